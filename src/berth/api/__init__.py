@@ -1,0 +1,1 @@
+"""Kubernetes objects: how they are written, and what berth reads from them."""

@@ -1,0 +1,64 @@
+"""JSON to wire types, with errors that name the field."""
+
+import re
+from typing import Any, TypeAlias, TypeVar
+
+import msgspec
+
+from berth.api.errors import FieldError
+
+T = TypeVar("T")
+Json: TypeAlias = bytes | msgspec.Raw
+
+_LABEL_MAPS = frozenset({"labels", "matchLabels", "nodeSelector"})
+_ERROR = re.compile(r"(.*?)(?: - at `\$\.?(.*)`)?", re.S)
+_STEP = re.compile(r"\[(\d+)\]|([^.\[]+)")
+
+
+def decode(data: Json, wire_type: type[T]) -> T:
+    try:
+        try:
+            return msgspec.json.decode(data, type=wire_type)
+        except msgspec.ValidationError:
+            # Kubernetes reads null as absent. That is rare, so only a failure pays for it.
+            return convert(without_nulls(msgspec.json.decode(data)), wire_type)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise FieldError("", str(error)) from None
+    except RecursionError:
+        raise FieldError("", "nested too deeply") from None
+
+
+def convert(tree: object, wire_type: type[T]) -> T:
+    try:
+        return msgspec.json.decode(msgspec.json.encode(tree), type=wire_type)
+    except msgspec.ValidationError as error:
+        raise _field_error(str(error), tree) from None
+
+
+def without_nulls(tree: Any, parent: str = "") -> Any:
+    if isinstance(tree, list):
+        return [without_nulls(item) for item in tree]
+    if not isinstance(tree, dict):
+        return tree
+    return {
+        key: "" if value is None else without_nulls(value, key)
+        for key, value in tree.items()
+        if value is not None or parent in _LABEL_MAPS
+    }
+
+
+def _field_error(text: str, tree: Any) -> FieldError:
+    match = _ERROR.fullmatch(text)
+    assert match is not None
+    message, path = match.groups("")
+    message = message.replace("Object contains unknown", "Unknown").replace("`", '"')
+    message = message[0].lower() + message[1:]
+    if path.endswith("[...]"):
+        # msgspec does not say which key of a map is at fault.
+        path = path.removesuffix("[...]")
+        for index, key in _STEP.findall(path):
+            tree = tree[int(index)] if index else tree[key]
+        allowed = (str, int, float) if "int |" in message else (str,)
+        path += f"[{next((k for k, v in tree.items() if type(v) not in allowed), '...')}]"
+    unquoted = re.match(r'expected "str", got "(int|float|bool)"', message)
+    return FieldError(path, message, "put the value in quotes" if unquoted else "")

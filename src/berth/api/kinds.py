@@ -1,0 +1,51 @@
+"""The kinds that an engine can read, as data: where each is served and how it is parsed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
+
+from berth.api.decoding import Json
+from berth.api.errors import FieldError
+from berth.api.groupings import Namespace, PodSet, parse_namespace, parse_pod_set
+from berth.api.node import Node, parse_node
+from berth.api.pod import Pod, parse_pod
+from berth.api.salvage import salvage_pod
+
+Object: TypeAlias = Pod | Node | Namespace | PodSet
+
+
+@dataclass(frozen=True)
+class Kind:
+    api_version: str
+    name: str
+    parse: Callable[[Json], Object]
+    namespaced: bool = True
+    field_selector: str = ""
+    salvage: Callable[[Json, FieldError], Object] | None = None
+
+    @property
+    def path(self) -> str:
+        root = "apis" if "/" in self.api_version else "api"
+        return f"/{root}/{self.api_version}/{self.name.lower()}s"
+
+
+def _pod_set(api_version: str, name: str) -> Kind:
+    return Kind(api_version, name, partial(parse_pod_set, name))
+
+
+NODE = Kind("v1", "Node", parse_node, namespaced=False)
+NAMESPACE = Kind("v1", "Namespace", parse_namespace, namespaced=False)
+POD = Kind(
+    "v1",
+    "Pod",
+    parse_pod,
+    field_selector="status.phase!=Succeeded,status.phase!=Failed",
+    salvage=salvage_pod,
+)
+SERVICE = _pod_set("v1", "Service")
+CONTROLLERS = (
+    _pod_set("v1", "ReplicationController"),
+    _pod_set("apps/v1", "ReplicaSet"),
+    _pod_set("apps/v1", "StatefulSet"),
+)

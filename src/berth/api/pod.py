@@ -1,0 +1,115 @@
+"""A pod, reduced to what scheduling reads."""
+
+from datetime import datetime
+from functools import lru_cache
+
+import msgspec
+from msgspec import Struct, field
+
+from berth.api.decoding import Json, decode
+from berth.api.errors import FieldError
+from berth.api.pod_spec import ContainerStatus, PodSpec
+from berth.api.requests import Amounts, pod_requests
+from berth.api.selectors import Labels, share_labels
+from berth.api.shape import Shape, shape_of
+from berth.api.wire import Condition, Named, Owner, Wire
+
+
+class PodStatus(Wire):
+    phase: str = ""
+    nominated_node_name: str = ""
+    conditions: tuple[Condition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class WirePod(Named):
+    spec: PodSpec = field(default_factory=PodSpec)
+    status: PodStatus = field(default_factory=PodStatus)
+
+
+class Pod(Struct, frozen=True, gc=False):
+    uid: str
+    namespace: str
+    name: str
+    labels: Labels
+    shape: Shape
+    usage: Amounts  # The shape's, unless a running pod is being resized.
+    node_name: str = ""
+    owner: Owner | None = None
+    created: datetime | None = None
+    terminating: bool = False
+    finished: bool = False
+    nominated_node: str = ""
+    being_preempted: bool = False
+    resource_version: str = ""
+    generation: int = 0
+    unscheduled: Condition | None = None  # Its PodScheduled condition, while that is False.
+    fault: str = ""  # Why the pod cannot be scheduled as it is written.
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+def parse_pod(data: Json) -> Pod:
+    return build_pod(decode(data, WirePod))
+
+
+def build_pod(wire: WirePod, fault: str = "") -> Pod:
+    meta, spec, status = wire.metadata, wire.spec, wire.status
+    try:
+        shape = shape_of(spec, meta.scope)
+    except FieldError as error:
+        raise error.under("spec") from None
+
+    unscheduled, being_preempted, resize_infeasible = None, False, False
+    for condition in status.conditions:
+        if condition.type == "PodScheduled" and condition.status == "False":
+            unscheduled = condition
+        elif condition.type == "DisruptionTarget" and condition.status == "True":
+            being_preempted = condition.reason == "PreemptionByScheduler"
+        elif condition.type == "PodResizePending":
+            resize_infeasible = condition.reason == "Infeasible"
+
+    usage = shape.requests.usage
+    if statuses := status.container_statuses + status.init_container_statuses:
+        usage = _running_usage(shape, msgspec.json.encode(statuses), resize_infeasible)
+    return Pod(
+        uid=meta.uid or f"{meta.scope}/{meta.name}",
+        namespace=shared_text(meta.scope),
+        name=meta.name,
+        labels=share_labels(meta.labels),
+        shape=shape,
+        usage=usage,
+        node_name=shared_text(spec.node_name),
+        owner=_shared_owner(meta.controller),
+        created=meta.creation_timestamp,
+        terminating=meta.deletion_timestamp is not None,
+        finished=status.phase in ("Succeeded", "Failed"),
+        nominated_node=status.nominated_node_name,
+        being_preempted=being_preempted,
+        resource_version=meta.resource_version,
+        generation=meta.generation,
+        unscheduled=unscheduled,
+        fault=fault,
+    )
+
+
+@lru_cache(maxsize=1 << 14)
+def shared_text(text: str) -> str:
+    # sys.intern would do, but Python 3.12 never frees what it interns.
+    return text
+
+
+@lru_cache(maxsize=1 << 14)
+def _shared_owner(owner: Owner | None) -> Owner | None:
+    return owner
+
+
+@lru_cache(maxsize=1 << 14)
+def _running_usage(shape: Shape, statuses: bytes, resize_infeasible: bool) -> Amounts:
+    parsed = msgspec.json.decode(statuses, type=list[ContainerStatus])
+    try:
+        return pod_requests(shape.spec(), parsed, resize_infeasible).usage
+    except FieldError as error:
+        raise error.under("status.containerStatuses") from None

@@ -1,0 +1,65 @@
+"""The least that berth can read of a pod whose constraints it does not understand."""
+
+from msgspec import field
+
+from berth.api.decoding import Json, decode
+from berth.api.errors import FieldError
+from berth.api.pod import Pod, PodStatus, WirePod, build_pod
+from berth.api.pod_spec import Container, PodSpec, Port, Reference, Resources
+from berth.api.quantity import Quantity
+from berth.api.requests import STANDARD, is_scalar
+from berth.api.wire import Condition, Metadata, Wire
+
+
+class _BareResources(Wire):
+    requests: dict[str, Quantity] = {}
+
+
+class _BareContainer(Wire):
+    name: str = ""
+    resources: _BareResources = field(default_factory=_BareResources)
+    ports: tuple[Port, ...] = ()
+    restart_policy: str = ""
+
+    def whole(self) -> Container:
+        known = {n: q for n, q in self.resources.requests.items() if n in STANDARD or is_scalar(n)}
+        return Container(self.name, "", Resources(known), self.ports, self.restart_policy)
+
+
+class _BareSpec(Wire):
+    containers: tuple[_BareContainer, ...] = ()
+    init_containers: tuple[_BareContainer, ...] = ()
+    resources: _BareResources = field(default_factory=_BareResources)
+    overhead: dict[str, Quantity] = {}
+    node_name: str = ""
+    scheduler_name: str = ""
+    scheduling_gates: tuple[Reference, ...] = ()
+    priority: int | None = None
+
+
+class _BareStatus(Wire):
+    phase: str = ""
+    conditions: tuple[Condition, ...] = ()
+
+
+class _BarePod(Wire):
+    metadata: Metadata
+    spec: _BareSpec
+    status: _BareStatus = field(default_factory=_BareStatus)
+
+
+def salvage_pod(data: Json, error: FieldError) -> Pod:
+    """A pod that berth cannot understand still takes room, or else waits and says why."""
+    bare = decode(data, _BarePod)
+    spec = PodSpec(
+        containers=tuple(each.whole() for each in bare.spec.containers),
+        init_containers=tuple(each.whole() for each in bare.spec.init_containers),
+        resources=Resources(bare.spec.resources.requests),
+        overhead=bare.spec.overhead,
+        node_name=bare.spec.node_name,
+        scheduler_name=bare.spec.scheduler_name,
+        scheduling_gates=bare.spec.scheduling_gates,
+        priority=bare.spec.priority,
+    )
+    status = PodStatus(phase=bare.status.phase, conditions=bare.status.conditions)
+    return build_pod(WirePod(bare.metadata, spec, status), f"berth cannot read this pod: {error}")

@@ -1,0 +1,114 @@
+"""A pod's spec, checked and compiled once for all the pods that share it."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import msgspec
+
+from berth.api.constraints import (
+    NodeChoice,
+    NodePreference,
+    PodTerms,
+    Spread,
+    Value,
+    parse_node_affinity,
+    parse_pod_terms,
+    parse_spread,
+)
+from berth.api.errors import FieldError, require_one_of
+from berth.api.pod_spec import PodSpec, Volume
+from berth.api.requests import Requests, containers_of, pod_requests
+from berth.api.taints import Toleration, check_tolerations
+
+DEFAULT_SCHEDULER = "default-scheduler"
+ANY_ADDRESS = "0.0.0.0"
+
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(PodSpec).decode
+_NO_SOURCE = Volume()
+
+
+class HostPort(NamedTuple):
+    protocol: str
+    port: int
+    address: str
+
+
+class Shape(Value, frozen=True):
+    source: bytes
+    requests: Requests
+    priority: int
+    scheduler_name: str
+    may_preempt: bool
+    gates: tuple[str, ...]
+    node_choice: NodeChoice
+    node_preferences: tuple[NodePreference, ...]
+    tolerations: tuple[Toleration, ...]
+    host_ports: tuple[HostPort, ...]
+    images: tuple[str, ...]
+    pod_terms: PodTerms
+    spread: tuple[Spread, ...]
+    volume_sources: tuple[str, ...]
+    has_device_claims: bool
+
+    def spec(self) -> PodSpec:
+        """A fresh copy of the spec, without nodeName, that the caller may edit."""
+        return _decode(self.source)
+
+
+def shape_of(spec: PodSpec, namespace: str) -> Shape:
+    """Raises a FieldError whose field is relative to the spec."""
+    volumes = spec.volumes and tuple(volume for volume in spec.volumes if volume != _NO_SOURCE)
+    shared = msgspec.structs.replace(spec, node_name="", volumes=volumes)
+    return _compile(_encode(shared), namespace)
+
+
+@lru_cache(maxsize=1 << 14)
+def _compile(source: bytes, namespace: str) -> Shape:
+    spec = _decode(source)
+    check_tolerations(spec.tolerations, "tolerations")
+    if not -(2**31) <= (spec.priority or 0) < 2**31:
+        raise FieldError("priority", f"{spec.priority} does not fit in 32 bits")
+    choice, preferences = parse_node_affinity(
+        spec.node_selector,
+        spec.affinity.node_affinity if spec.affinity else None,
+        "affinity.nodeAffinity",
+    )
+    return Shape(
+        source=source,
+        requests=pod_requests(spec),
+        priority=spec.priority or 0,
+        scheduler_name=spec.scheduler_name or DEFAULT_SCHEDULER,
+        may_preempt=spec.preemption_policy != "Never",
+        gates=tuple(gate.name for gate in spec.scheduling_gates),
+        node_choice=choice,
+        node_preferences=preferences,
+        tolerations=spec.tolerations,
+        host_ports=_host_ports(spec),
+        images=tuple(_tagged(each.image) for each in spec.init_containers + spec.containers),
+        pod_terms=parse_pod_terms(spec.affinity, namespace),
+        spread=tuple(
+            parse_spread(constraint, f"topologySpreadConstraints[{index}]")
+            for index, constraint in enumerate(spec.topology_spread_constraints)
+        ),
+        volume_sources=tuple(
+            source for volume in spec.volumes for source in msgspec.to_builtins(volume)
+        ),
+        has_device_claims=bool(spec.resource_claims),
+    )
+
+
+def _host_ports(spec: PodSpec) -> tuple[HostPort, ...]:
+    found = []
+    for container, role, field in containers_of(spec):
+        for index, port in enumerate(container.ports):
+            protocol = port.protocol or "TCP"
+            require_one_of(protocol, ("TCP", "UDP", "SCTP"), f"{field}.ports[{index}].protocol")
+            number = port.host_port or (port.container_port if spec.host_network else 0)
+            if number > 0 and role != "init":
+                found.append(HostPort(protocol, number, port.host_ip or ANY_ADDRESS))
+    return tuple(found)
+
+
+def _tagged(image: str) -> str:
+    return image if image.rfind(":") > image.rfind("/") else f"{image}:latest"
