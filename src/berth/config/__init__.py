@@ -1,0 +1,1 @@
+"""KubeSchedulerConfiguration: decoding, defaults, validation and plugin merging."""

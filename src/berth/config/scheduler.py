@@ -1,0 +1,168 @@
+"""A KubeSchedulerConfiguration document to a checked configuration with its defaults."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from berth.api.decoding import convert, decode, without_nulls
+from berth.api.documents import Document, read_documents
+from berth.api.errors import FieldError, InputError, Problem, did_you_mean
+from berth.api.files import display_name, read_file
+from berth.api.requests import is_extended
+from berth.api.shape import DEFAULT_SCHEDULER
+from berth.config import schema
+from berth.config.checks import Findings, parse_duration
+from berth.config.profiles import Profile, Registry, build_profile
+
+# kube-scheduler's defaults, for when only one of the two is given.
+_DEFAULT_QPS, _DEFAULT_BURST = 50.0, 100
+
+
+@dataclass(frozen=True)
+class Election:
+    namespace: str
+    name: str
+    lease_duration: float
+    renew_deadline: float
+    retry_period: float
+
+
+@dataclass(frozen=True)
+class SchedulerConfig:
+    profiles: tuple[Profile, ...]
+    extenders: tuple[schema.Extender, ...]
+    initial_backoff: float
+    max_backoff: float
+    kubeconfig: str
+    rate_limit: tuple[float, int] | None  # Requests a second, and the burst.
+    election: Election | None
+    warnings: tuple[Problem, ...]
+
+
+def is_scheduler_config(document: Document) -> bool:
+    return document.kind == schema.KIND and document.api_version.startswith(f"{schema.GROUP}/")
+
+
+def read_config_file(path: str) -> Document:
+    """The first document, which is all that kube-scheduler reads."""
+    name = display_name(path)
+    document = next(read_documents(name, read_file(path)), Problem(name, "holds no document"))
+    if isinstance(document, Problem):
+        raise InputError(document)
+    return document
+
+
+def load_config(
+    document: Document | None, registry: Registry, leader_elect: bool | None = None
+) -> SchedulerConfig:
+    """With no document, the defaults. `leader_elect`, from the flag, overrides the document."""
+    found = Findings()
+    file = document.file if document else "the default configuration"
+    with found.under("") as inner:
+        written = _decode(document) if document else schema.Configuration()
+        _check_limits(written, inner)
+        _check_extenders(written.extenders, inner)
+        config = SchedulerConfig(
+            profiles=_profiles(written, registry, inner),
+            extenders=written.extenders,
+            initial_backoff=written.pod_initial_backoff_seconds,
+            max_backoff=written.pod_max_backoff_seconds,
+            kubeconfig=written.client_connection.kubeconfig,
+            rate_limit=_rate_limit(written.client_connection),
+            election=_election(written.leader_election, leader_elect, inner),
+            warnings=tuple(each.located(file) for each in _warnings(written, registry)),
+        )
+    if found:
+        raise InputError(*(error.located(file, schema.KIND) for error in found))
+    return config
+
+
+def _decode(document: Document) -> schema.Configuration:
+    if (document.api_version, document.kind) != (schema.API_VERSION, schema.KIND):
+        raise FieldError(
+            "apiVersion" if document.kind == schema.KIND else "kind",
+            f"found {document.kind} of {document.api_version}",
+            f"berth reads {schema.KIND} of {schema.API_VERSION}",
+        )
+    if document.repeated_key:
+        raise FieldError("", f'key "{document.repeated_key}" is set twice in one map')
+    return convert(without_nulls(decode(document.data, dict[str, Any])), schema.Configuration)
+
+
+def _check_limits(written: schema.Configuration, found: Findings) -> None:
+    initial, longest = written.pod_initial_backoff_seconds, written.pod_max_backoff_seconds
+    message = "should be an integer value greater than zero"
+    found.require(written.parallelism > 0, "parallelism", message)
+    found.require_range(written.percentage_of_nodes_to_score, 0, 100, "percentageOfNodesToScore")
+    found.require(initial > 0, "podInitialBackoffSeconds", "must be greater than 0")
+    message = "must be greater than or equal to PodInitialBackoffSeconds"
+    found.require(longest >= initial, "podMaxBackoffSeconds", message)
+    burst = written.client_connection.burst
+    found.require(burst >= 0, "clientConnection.burst", "must be non-negative")
+
+
+def _check_extenders(extenders: tuple[schema.Extender, ...], found: Findings) -> None:
+    binders = sum(bool(each.bind_verb) for each in extenders)
+    found.require(binders <= 1, "extenders", "only one extender can implement bind")
+    for index, extender in enumerate(extenders):
+        at = f"extenders[{index}]"
+        message = "must have a positive weight applied to it"
+        found.require(not extender.prioritize_verb or extender.weight > 0, f"{at}.weight", message)
+        for number, resource in enumerate(extender.managed_resources):
+            message = f'"{resource.name}" is an invalid extended resource name'
+            found.require(is_extended(resource.name), f"{at}.managedResources[{number}]", message)
+
+
+def _profiles(
+    written: schema.Configuration, registry: Registry, found: Findings
+) -> tuple[Profile, ...]:
+    profiles: dict[str, Profile] = {}
+    listed = written.profiles or (schema.Profile(),)
+    for index, profile in enumerate(listed):
+        name = profile.scheduler_name
+        if name is None:
+            name = DEFAULT_SCHEDULER if len(listed) == 1 else ""
+        with found.under(f"profiles[{index}]") as inner:
+            inner.require(name, "schedulerName", "Required value")
+            inner.require(name not in profiles, "schedulerName", f'Duplicate value: "{name}"')
+            profiles[name] = build_profile(name, profile, registry, inner)
+    return tuple(profiles.values())
+
+
+def _rate_limit(connection: schema.ClientConnection) -> tuple[float, int] | None:
+    if connection.qps < 0 or not (connection.qps or connection.burst):
+        return None
+    return connection.qps or _DEFAULT_QPS, connection.burst or _DEFAULT_BURST
+
+
+def _election(
+    written: schema.LeaderElection, leader_elect: bool | None, found: Findings
+) -> Election | None:
+    with found.under("leaderElection") as inner:
+        lease = parse_duration(written.lease_duration, "leaseDuration") or 15.0
+        renew = parse_duration(written.renew_deadline, "renewDeadline") or 10.0
+        retry = parse_duration(written.retry_period, "retryPeriod") or 2.0
+        if not (written.leader_elect if leader_elect is None else leader_elect):
+            return None
+        inner.require(retry > 0, "retryPeriod", "must be greater than zero")
+        inner.require(renew > retry * 1.2, "renewDeadline", "must be greater than 1.2 retryPeriods")
+        inner.require(lease > renew, "leaseDuration", "must be greater than renewDeadline")
+        message = 'resourceLock value must be "leases"'
+        inner.require(written.resource_lock in ("", "leases"), "resourceLock", message)
+        namespace = written.resource_namespace or "kube-system"
+        return Election(namespace, written.resource_name or "kube-scheduler", lease, renew, retry)
+    return None
+
+
+def _warnings(written: schema.Configuration, registry: Registry) -> Iterator[FieldError]:
+    for index in range(len(written.extenders)):
+        message = "berth does not call extenders yet: the pods that need this one stay pending"
+        yield FieldError(f"extenders[{index}]", message)
+    for index, profile in enumerate(written.profiles):
+        for number, entry in enumerate(profile.plugin_config):
+            if entry.name not in registry:
+                yield FieldError(
+                    f"profiles[{index}].pluginConfig[{number}].name",
+                    f'unknown plugin "{entry.name}": its args do nothing',
+                    did_you_mean(entry.name, registry),
+                )

@@ -1,0 +1,151 @@
+"""KubeSchedulerConfiguration v1 and its plugin args, as they are written."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, field
+
+from berth.api.pod_spec import NodeAffinity, TopologySpreadConstraint
+from berth.api.wire import Whole
+
+GROUP = "kubescheduler.config.k8s.io"
+API_VERSION = f"{GROUP}/v1"
+KIND = "KubeSchedulerConfiguration"
+
+Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
+
+
+class PluginEntry(Whole):
+    name: str = ""
+    weight: Int32 = 0
+
+
+class PluginSet(Whole):
+    enabled: tuple[PluginEntry, ...] = ()
+    disabled: tuple[PluginEntry, ...] = ()
+
+
+class PluginConfig(Whole):
+    name: str = ""
+    args: dict[str, Any] = {}
+
+
+class Profile(Whole):
+    scheduler_name: str | None = None
+    percentage_of_nodes_to_score: int = 0
+    plugins: dict[str, Any] = {}  # A PluginSet for each extension point.
+    plugin_config: tuple[PluginConfig, ...] = ()
+
+
+class ClientConnection(Whole):
+    kubeconfig: str = ""
+    accept_content_types: str = ""
+    content_type: str = ""
+    qps: float = 0
+    burst: int = 0
+
+
+class LeaderElection(Whole):
+    leader_elect: bool = True
+    lease_duration: str = "0s"
+    renew_deadline: str = "0s"
+    retry_period: str = "0s"
+    resource_lock: str = ""
+    resource_name: str = ""
+    resource_namespace: str = ""
+
+
+class ManagedResource(Whole):
+    name: str = ""
+    ignored_by_scheduler: bool = False
+
+
+class Extender(Whole):
+    url_prefix: str = ""
+    filter_verb: str = ""
+    preempt_verb: str = ""
+    prioritize_verb: str = ""
+    weight: int = 0
+    bind_verb: str = ""
+    enable_https: bool = field(default=False, name="enableHTTPS")
+    tls_config: dict[str, Any] = {}
+    http_timeout: str = "0s"
+    node_cache_capable: bool = False
+    managed_resources: tuple[ManagedResource, ...] = ()
+    ignorable: bool = False
+
+
+class Typed(Whole):
+    api_version: str = ""
+    kind: str = ""
+
+
+class Configuration(Typed):
+    parallelism: int = 16
+    percentage_of_nodes_to_score: int = 0
+    pod_initial_backoff_seconds: Int32 = 1
+    pod_max_backoff_seconds: Int32 = 10
+    client_connection: ClientConnection = field(default_factory=ClientConnection)
+    leader_election: LeaderElection = field(default_factory=LeaderElection)
+    enable_profiling: bool = True
+    enable_contention_profiling: bool = True
+    delay_cache_until_active: bool = False
+    profiles: tuple[Profile, ...] = ()
+    extenders: tuple[Extender, ...] = ()
+
+
+class ResourceWeight(Whole):
+    name: str = ""
+    weight: int = 0
+
+
+class ShapePoint(Whole):
+    utilization: int = 0
+    score: int = 0
+
+
+class RatioShape(Whole):
+    shape: tuple[ShapePoint, ...] = ()
+
+
+class ScoringStrategy(Whole):
+    type: str = ""
+    resources: tuple[ResourceWeight, ...] = ()
+    requested_to_capacity_ratio: RatioShape | None = None
+
+
+class NodeResourcesFitArgs(Typed):
+    ignored_resources: tuple[str, ...] = ()
+    ignored_resource_groups: tuple[str, ...] = ()
+    scoring_strategy: ScoringStrategy | None = None
+
+
+class NodeResourcesBalancedAllocationArgs(Typed):
+    resources: tuple[ResourceWeight, ...] = ()
+
+
+class InterPodAffinityArgs(Typed):
+    hard_pod_affinity_weight: int = 1
+    ignore_preferred_terms_of_existing_pods: bool = False
+
+
+class NodeAffinityArgs(Typed):
+    added_affinity: NodeAffinity | None = None
+
+
+class PodTopologySpreadArgs(Typed):
+    default_constraints: tuple[TopologySpreadConstraint, ...] = ()
+    defaulting_type: str = ""
+
+
+class DefaultPreemptionArgs(Typed):
+    min_candidate_nodes_percentage: int = 10
+    min_candidate_nodes_absolute: int = 100
+
+
+class VolumeBindingArgs(Typed):
+    bind_timeout_seconds: int = 600
+    shape: tuple[ShapePoint, ...] = ()
+
+
+class DynamicResourcesArgs(Typed):
+    filter_timeout: str = "10s"
