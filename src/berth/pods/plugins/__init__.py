@@ -1,0 +1,48 @@
+"""The built-in plugins, one to a module, under kube-scheduler's names."""
+
+from berth.pods.plugin import Plugin
+from berth.pods.plugins.balanced_allocation import NodeResourcesBalancedAllocation
+from berth.pods.plugins.default_preemption import DefaultPreemption
+from berth.pods.plugins.image_locality import ImageLocality
+from berth.pods.plugins.inter_pod_affinity import InterPodAffinity
+from berth.pods.plugins.lifecycle import DefaultBinder, PrioritySort, SchedulingGates
+from berth.pods.plugins.node_affinity import NodeAffinity
+from berth.pods.plugins.node_name import NodeName
+from berth.pods.plugins.node_ports import NodePorts
+from berth.pods.plugins.node_resources_fit import NodeResourcesFit
+from berth.pods.plugins.node_unschedulable import NodeUnschedulable
+from berth.pods.plugins.pod_topology_spread import PodTopologySpread
+from berth.pods.plugins.taint_toleration import TaintToleration
+from berth.pods.plugins.unsupported import (
+    DynamicResources,
+    NodeVolumeLimits,
+    VolumeBinding,
+    VolumeRestrictions,
+    VolumeZone,
+)
+
+PLUGINS: dict[str, type[Plugin]] = {
+    plugin.__name__: plugin
+    for plugin in (
+        DefaultBinder,
+        DefaultPreemption,
+        DynamicResources,
+        ImageLocality,
+        InterPodAffinity,
+        NodeAffinity,
+        NodeName,
+        NodePorts,
+        NodeResourcesBalancedAllocation,
+        NodeResourcesFit,
+        NodeUnschedulable,
+        NodeVolumeLimits,
+        PodTopologySpread,
+        PrioritySort,
+        SchedulingGates,
+        TaintToleration,
+        VolumeBinding,
+        VolumeRestrictions,
+        VolumeZone,
+    )
+}
+REGISTRY = {name: plugin.points for name, plugin in PLUGINS.items()}

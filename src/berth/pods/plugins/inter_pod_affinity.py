@@ -1,0 +1,167 @@
+from collections.abc import Iterable
+
+import numpy as np
+
+from berth.api.constraints import NO_POD_TERMS, PodMatcher, PodTerm, PodTerms, Value
+from berth.api.pod import Pod
+from berth.api.selectors import Labels
+from berth.config.schema import InterPodAffinityArgs
+from berth.pods.census import Query
+from berth.pods.plugin import MAX_SCORE, Change, Depends, Plugin, Reason, Rejections
+from berth.pods.selector_index import SelectorIndex
+from berth.pods.state import ClusterState, Tracker
+from berth.pods.topology import Counter, Domains, Tally, domains_by_label
+from berth.pods.views import Feasible, Mask, Nodes, Row, Values, highest, lowest
+
+_NOT_NEAR = "node(s) didn't match pod affinity rules"
+_TOO_NEAR = "node(s) didn't match pod anti-affinity rules"
+_UNWELCOME = "node(s) didn't satisfy existing pods anti-affinity rules"
+
+
+class _TermCounts:
+    """For each distinct term, where the pods that carry it are."""
+
+    def __init__(self, state: ClusterState) -> None:
+        self._state = state
+        self.counters: dict[PodTerm, Counter] = {}
+        self._index: SelectorIndex[PodTerm] = SelectorIndex()
+
+    def add(self, terms: Iterable[PodTerm], row: int, change: int) -> None:
+        for term in terms:
+            counter = self.counters.get(term)
+            if counter is None:
+                counter = self.counters[term] = Counter()
+                self._index.add(term, term.pods)
+            counter.add(row, change)
+            if not counter.rows:
+                del self.counters[term]
+                self._index.remove(term)
+                self._state.tallies.release(counter)
+
+    def matching(self, namespace: str, labels: Labels) -> list[tuple[PodTerm, Domains, Tally]]:
+        state, found = self._state, []
+        for term in self._index.candidates(namespace, labels):
+            if state.catalog.matches(term.pods, namespace, labels):
+                domains = domains_by_label(state.nodes, term.topology_key)
+                found.append((term, domains, state.tallies.of(self.counters[term], domains)))
+        return found
+
+
+class _PlacedTerms(Tracker):
+    def __init__(self, state: ClusterState) -> None:
+        super().__init__(state)
+        self.repelling = _TermCounts(state)
+        self.scoring = _TermCounts(state)
+
+    def assume(self, pod: Pod, row: Row) -> None:
+        if pod.shape.pod_terms is not NO_POD_TERMS:
+            self._add(pod.shape.pod_terms, row.index, 1)
+
+    def forget(self, pod: Pod, row: Row) -> None:
+        if pod.shape.pod_terms is not NO_POD_TERMS:
+            self._add(pod.shape.pod_terms, row.index, -1)
+
+    def _add(self, terms: PodTerms, row: int, change: int) -> None:
+        self.repelling.add(terms.anti_affinity, row, change)
+        self.scoring.add(terms.affinity + terms.preferred, row, change)
+
+
+class _Need(Value, frozen=True):
+    namespace: str
+    labels: Labels
+    terms: PodTerms
+
+
+class InterPodAffinity(Plugin):
+    """Puts pods near or away from others, by their own terms and by those of placed pods."""
+
+    args: InterPodAffinityArgs
+    points = ("preFilter", "filter", "preScore", "score")
+    depends = Depends.CLUSTER
+    retry_on = frozenset(Change) - {Change.NODE_ALLOCATABLE, Change.NODE_TAINTS}
+    is_relative = True
+
+    def __init__(self, args: InterPodAffinityArgs, state: ClusterState) -> None:
+        super().__init__(args, state)
+        self._placed = state.tracker(_PlacedTerms)
+
+    def pre_filter(self, pod: Pod) -> _Need:
+        return _Need(pod.namespace, pod.labels, pod.shape.pod_terms)
+
+    def filter(self, need: _Need, nodes: Nodes) -> Rejections:
+        rejections = self._not_near(need) if need.terms.affinity else []
+        for term in need.terms.anti_affinity:
+            domains, tally = self._tally(term, (term.pods,))
+            if tally.total:
+                rejections.append((_occupied(domains, tally), Reason(_TOO_NEAR, True, term)))
+        if self._placed.repelling.counters:
+            for term, domains, tally in self._placed.repelling.matching(
+                need.namespace, need.labels
+            ):
+                rejections.append((_occupied(domains, tally), Reason(_UNWELCOME, True, term)))
+        return rejections
+
+    def _not_near(self, need: _Need) -> list[tuple[Values, Reason]]:
+        # Only a pod that matches every term counts, for any of them.
+        terms = need.terms.affinity
+        wanted = tuple(term.pods for term in terms)
+        tallies = [self._tally(term, wanted) for term in terms]
+        # The first of a group that wants to be together has nobody to join.
+        is_first = not any(tally.total for _, tally in tallies) and all(
+            self.state.catalog.matches(each, need.namespace, need.labels) for each in wanted
+        )
+        return [
+            (
+                domains.unkeyed if is_first else ~_occupied(domains, tally),
+                Reason(_NOT_NEAR, False, term),
+            )
+            for term, (domains, tally) in zip(terms, tallies, strict=True)
+        ]
+
+    def _tally(self, term: PodTerm, matchers: tuple[PodMatcher, ...]) -> tuple[Domains, Tally]:
+        domains = domains_by_label(self.state.nodes, term.topology_key)
+        return domains, self.state.census.tally(Query(matchers, True), domains)
+
+    def awaits(self, need: _Need) -> tuple[PodMatcher, ...]:
+        return tuple(term.pods for term in need.terms.affinity[:1])
+
+    def describe(self, need: _Need, reason: Reason, rejected: Mask) -> str:
+        term = reason.subject
+        assert isinstance(term, PodTerm)
+        where = f"the same {term.topology_key}"
+        if reason.text == _NOT_NEAR:
+            wanted = " and ".join(str(each.pods) for each in need.terms.affinity)
+            return f"needs a pod matching {wanted} in {where}"
+        if reason.text == _TOO_NEAR:
+            return f"a pod matching {term.pods} is in {where}"
+        return f"a pod in {where} keeps out pods matching {term.pods}"
+
+    def pre_score(self, pod: Pod) -> _Need | None:
+        if self.args.ignore_preferred_terms_of_existing_pods and not pod.shape.pod_terms.preferred:
+            return None
+        return self.pre_filter(pod)
+
+    def rank(self, need: _Need, feasible: Feasible) -> Values | None:
+        if not need.terms.preferred and not self._placed.scoring.counters:
+            return None
+        pulls = [(term, *self._tally(term, (term.pods,))) for term in need.terms.preferred]
+        pulls += self._placed.scoring.matching(need.namespace, need.labels)
+        sums: dict[Domains, Values] = {}
+        for term, domains, tally in pulls:
+            weight = term.weight or self.args.hard_pod_affinity_weight
+            if weight and tally.total:
+                part = tally.by_domain * weight
+                sums[domains] = sums[domains] + part if domains in sums else part
+        if not sums:
+            return None
+        parts = [domains.to_nodes(by_domain) for domains, by_domain in sums.items()]
+        raw = feasible.pick(sum(parts[1:], parts[0]))
+        least, most = lowest(raw), highest(raw)
+        if least == most:
+            return 0
+        # Upstream divides first, in floats, so 29 of 100 scores 28.
+        return ((raw - least) / (most - least) * MAX_SCORE).astype(np.int64)
+
+
+def _occupied(domains: Domains, tally: Tally) -> Values:
+    return domains.to_nodes(tally.by_domain > 0)

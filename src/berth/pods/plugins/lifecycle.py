@@ -1,0 +1,24 @@
+"""Plugins that judge no node."""
+
+from berth.api.pod import Pod
+from berth.pods.plugin import Plugin
+
+
+class SchedulingGates(Plugin):
+    points = ("preEnqueue",)
+
+    def pre_enqueue(self, pod: Pod) -> str:
+        gates = pod.shape.gates
+        return f"waiting for scheduling gates: [{' '.join(gates)}]" if gates else ""
+
+
+class PrioritySort(Plugin):
+    """The only order there is: the queue implements it."""
+
+    points = ("queueSort",)
+
+
+class DefaultBinder(Plugin):
+    """The only way to bind there is: the driver implements it."""
+
+    points = ("bind",)

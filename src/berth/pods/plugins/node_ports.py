@@ -1,0 +1,53 @@
+from berth.api.pod import Pod
+from berth.api.requests import Amounts
+from berth.api.shape import ANY_ADDRESS, HostPort
+from berth.pods.plugin import Change, Depends, Plugin, Reason, Rejections
+from berth.pods.state import ClusterState, Tracker
+from berth.pods.views import Mask, Nodes, Row
+
+_TAKEN = Reason("node(s) didn't have free ports for the requested pod ports", eviction_helps=True)
+
+
+def _column(port: HostPort, address: str = "") -> str:
+    """Counts the port's users at one address, or with none at all addresses."""
+    return f"port {address}:{port.port} {port.protocol}"
+
+
+def _usage(ports: tuple[HostPort, ...]) -> Amounts:
+    return tuple((_column(port, address), 1) for port in ports for address in ("", port.address))
+
+
+class _PortsInUse(Tracker):
+    def assume(self, pod: Pod, row: Row) -> None:
+        if pod.shape.host_ports:
+            self.state.nodes.charge(row, _usage(pod.shape.host_ports), 1)
+
+    def forget(self, pod: Pod, row: Row) -> None:
+        if pod.shape.host_ports:
+            self.state.nodes.charge(row, _usage(pod.shape.host_ports), -1)
+
+
+class NodePorts(Plugin):
+    """Keeps pods that want the same host port apart."""
+
+    points = ("preFilter", "filter")
+    depends = Depends.ROW
+    retry_on = frozenset({Change.POD_LEFT})
+
+    def __init__(self, args: None, state: ClusterState) -> None:
+        super().__init__(args, state)
+        state.tracker(_PortsInUse)
+
+    def pre_filter(self, pod: Pod) -> tuple[HostPort, ...] | None:
+        return pod.shape.host_ports or None
+
+    def filter(self, need: tuple[HostPort, ...], nodes: Nodes) -> Rejections:
+        users = sum(
+            nodes.requested[_column(port, address)]
+            for port in need
+            for address in (("",) if port.address == ANY_ADDRESS else (ANY_ADDRESS, port.address))
+        )
+        return [(users > 0, _TAKEN)]
+
+    def describe(self, need: tuple[HostPort, ...], reason: Reason, rejected: Mask) -> str:
+        return "needs host port " + ", ".join(f"{each.port}/{each.protocol}" for each in need)

@@ -1,0 +1,118 @@
+from functools import lru_cache
+from itertools import pairwise
+
+import numpy as np
+
+from berth.api.pod import Pod
+from berth.api.quantity import format_amount
+from berth.api.requests import NON_ZERO, PODS, STANDARD, is_extended, is_scalar
+from berth.config.plugin_args import FitArgs
+from berth.pods.plugin import MAX_SCORE, Change, Depends, Plugin, Reason, Rejections
+from berth.pods.state import ClusterState
+from berth.pods.views import Integers, Mask, Nodes, Values
+
+Needs = tuple[tuple[str, int, Reason], ...]
+# The resource, the column of what is requested of it, the pod's amount, and its weight.
+Shares = tuple[tuple[str, str, int, int], ...]
+
+_POD_SLOT = (PODS, 1, Reason("Too many pods", eviction_helps=True, subject=PODS))
+
+
+@lru_cache(maxsize=256)
+def _insufficient(resource: str) -> Reason:
+    return Reason(f"Insufficient {resource}", eviction_helps=True, subject=resource)
+
+
+class NodeResourcesFit(Plugin):
+    """Keeps nodes from being overcommitted, and scores them by how full they would be."""
+
+    args: FitArgs
+    points = ("preFilter", "filter", "preScore", "score")
+    depends = Depends.ROW
+    retry_on = frozenset({Change.NODE_ALLOCATABLE, Change.POD_LEFT})
+    gives_every_reason = True
+
+    def __init__(self, args: FitArgs, state: ClusterState) -> None:
+        super().__init__(args, state)
+        self._curve = _curve(args.shape) if args.strategy == "RequestedToCapacityRatio" else None
+        self._spreads = args.strategy == "LeastAllocated"
+
+    def pre_filter(self, pod: Pod) -> Needs:
+        needs = [_POD_SLOT]
+        for name, amount in pod.shape.requests.plain:
+            if not (is_extended(name) and self._ignores(name)):
+                needs.append((name, amount, _insufficient(name)))
+        return tuple(needs)
+
+    def _ignores(self, resource: str) -> bool:
+        group = resource.partition("/")[0]
+        return resource in self.args.ignored_resources or group in self.args.ignored_groups
+
+    def filter(self, need: Needs, nodes: Nodes) -> Rejections:
+        allocatable, requested = nodes.allocatable, nodes.requested
+        rejections = []
+        for name, amount, reason in need:
+            rejections.append((allocatable[name] - requested[name] < amount, reason))
+        return rejections
+
+    def beyond_eviction(self, need: Needs) -> Values:
+        too_small = False
+        for name, amount, _ in need[1:]:
+            too_small = too_small | (self.state.nodes.allocatable[name] < amount)
+        return too_small
+
+    def describe(self, need: Needs, reason: Reason, rejected: Mask) -> str:
+        name, amount = next((name, amount) for name, amount, each in need if each == reason)
+        nodes = self.state.nodes
+        sizes = nodes.allocatable[name][rejected]
+        largest = int(sizes.max())
+        if name == PODS:
+            return f"every pod slot is taken; the largest has {largest}"
+        needs = f"needs {format_amount(name, amount)} {name}"
+        if not largest:
+            return f"{needs}, they have none"
+        freest = max(0, int((sizes - nodes.requested[name][rejected]).max()))
+        even_empty = f" (the largest has {format_amount(name, largest)} in all)"
+        return f"{needs}, the freest has {format_amount(name, freest)}" + (
+            even_empty if largest < amount else ""
+        )
+
+    def pre_score(self, pod: Pod) -> Shares:
+        amounts = dict(pod.shape.requests.scored)
+        return tuple(
+            (name, NON_ZERO.get(name, name), amounts.get(name, 0), weight)
+            for name, weight in self.args.weights
+            if name in STANDARD or (name in amounts and is_scalar(name))
+        )
+
+    def score(self, need: Shares, nodes: Nodes) -> Values:
+        total: Values = None
+        weights: Values = 0
+        for name, column, amount, weight in need:
+            size = nodes.allocatable[name]
+            used = nodes.minimum(nodes.requested[column] + amount, size)
+            score = (size - used if self._spreads else used) * MAX_SCORE // nodes.divisor(name)
+            counts = nodes.offers(name)
+            if self._curve is not None:
+                score = self._curve[score] * counts
+                counts = score > 0
+            if weight != 1:
+                score = score * weight
+            total = score if total is None else total + score
+            weights = weights + weight * counts
+        if total is None:
+            return 0
+        weights = weights + (weights == 0)
+        # Only the ratio strategy rounds its mean to the nearest.
+        return total // weights if self._curve is None else (2 * total + weights) // (2 * weights)
+
+
+def _curve(shape: tuple[tuple[int, int], ...]) -> Integers:
+    """The score for each whole percent of utilisation."""
+    points = [(utilization, score * 10) for utilization, score in shape]
+    curve = [points[0][1] if percent <= points[0][0] else points[-1][1] for percent in range(101)]
+    for (left, low), (right, high) in pairwise(points):
+        for percent in range(left + 1, right + 1):
+            # int() cuts toward zero, as Go's division does on a falling stretch.
+            curve[percent] = low + int((high - low) * (percent - left) / (right - left))
+    return np.array(curve, dtype=np.int64)

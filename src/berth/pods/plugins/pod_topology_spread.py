@@ -1,0 +1,185 @@
+import math
+
+import numpy as np
+
+from berth.api.constraints import NodeChoice, PodMatcher, Spread, Value
+from berth.api.pod import Pod
+from berth.api.selectors import HOSTNAME, Requirement, Selector
+from berth.api.taints import BLOCKING, Toleration
+from berth.config.plugin_args import SpreadDefaults
+from berth.pods.census import Query
+from berth.pods.plugin import MAX_SCORE, Change, Depends, Plugin, Reason, Rejections
+from berth.pods.plugins.node_affinity import chosen
+from berth.pods.plugins.taint_toleration import count_untolerated
+from berth.pods.topology import Domains
+from berth.pods.views import Feasible, Integers, Mask, Nodes, Values, highest, is_uniform, lowest
+
+_SKEWED = "node(s) didn't match pod topology spread constraints"
+_UNLABELLED = f"{_SKEWED} (missing required label)"
+
+
+class _Scope(Value, frozen=True):
+    """The nodes whose pods count toward a constraint's domains."""
+
+    key: str | None  # None: each node is a domain, whatever its labels.
+    required_keys: tuple[str, ...] = ()  # Empty under the system's defaults, which are lenient.
+    choice: NodeChoice | None = None
+    tolerations: tuple[Toleration, ...] | None = None
+
+
+class _Rule(Value, frozen=True):
+    key: str
+    scope: _Scope
+    query: Query
+    max_skew: int
+    min_domains: int
+    counts_itself: bool
+
+
+Rules = tuple[_Rule, ...]
+
+
+class PodTopologySpread(Plugin):
+    """Keeps matching pods even across zones, nodes or any other domain."""
+
+    args: SpreadDefaults
+    points = ("preFilter", "filter", "preScore", "score")
+    depends = Depends.CLUSTER
+    retry_on = frozenset(Change) - {Change.NODE_ALLOCATABLE}
+    is_relative = True
+
+    def pre_filter(self, pod: Pod) -> Rules | None:
+        return self._rules(pod, hard=True)
+
+    def filter(self, need: Rules, nodes: Nodes) -> Rejections:
+        rejections = []
+        for index, rule in enumerate(need):
+            domains, counts = self._counts(rule)
+            if domains.unkeyed is not False:
+                rejections.append((domains.unkeyed, Reason(_UNLABELLED, False, index)))
+            full = counts > _fewest(rule, domains, counts) + rule.max_skew - rule.counts_itself
+            if np.count_nonzero(full):
+                rejections.append((domains.to_nodes(full), Reason(_SKEWED, True, index)))
+        return rejections
+
+    def awaits(self, need: Rules) -> tuple[PodMatcher, ...]:
+        return tuple(rule.query.matchers[0] for rule in need)
+
+    def describe(self, need: Rules, reason: Reason, rejected: Mask) -> str:
+        assert isinstance(reason.subject, int)
+        rule = need[reason.subject]
+        if reason.text == _UNLABELLED:
+            return f"needs the label {rule.key}"
+        domains, counts = self._counts(rule)
+        here, fewest = lowest(domains.to_nodes(counts)[rejected]), _fewest(rule, domains, counts)
+        baseline = f"the emptiest has {fewest}"
+        if len(domains.occupied) < rule.min_domains:
+            baseline = f"only {len(domains.occupied)} of minDomains {rule.min_domains} exist"
+        return (
+            f"maxSkew is {rule.max_skew} by {rule.key}: these domains have {here} or more "
+            f"matching {rule.query.matchers[0]}, and {baseline}"
+        )
+
+    def pre_score(self, pod: Pod) -> Rules | None:
+        return self._rules(pod, hard=False)
+
+    def rank(self, need: Rules, feasible: Feasible) -> Values:
+        # A node that lacks a required key scores 0, and is left out of everything else.
+        ignored = self._domains(_Scope(None, need[0].scope.required_keys)).unkeyed
+        if ignored is False:
+            return self._rank_labelled(need, feasible)
+        scores = np.zeros(len(feasible.rows), dtype=np.int64)
+        if not is_uniform(ignored) and (labelled := ~feasible.pick(ignored)).any():
+            scores[labelled] = self._rank_labelled(need, feasible.narrowed(labelled))
+        return scores
+
+    def _rank_labelled(self, need: Rules, feasible: Feasible) -> Values:
+        crowding: Values = None
+        for rule in need:
+            domains, counts = self._counts(rule)
+            if domains.per_node:
+                part = feasible.pick(counts) * math.log(len(feasible.rows) + 2)
+                part += rule.max_skew - 1
+            else:
+                domain = feasible.pick(domains.of_row)
+                size = np.count_nonzero(np.bincount(domain))
+                part = (counts * math.log(size + 2) + (rule.max_skew - 1)).take(domain)
+            unkeyed = self._domains(_Scope(None, (rule.key,))).unkeyed
+            if unkeyed is not False:
+                part *= False if unkeyed is True else ~feasible.pick(unkeyed)
+            crowding = part if crowding is None else crowding + part
+        rounded = (crowding + 0.5).astype(np.int64)
+        least, most = lowest(rounded), highest(rounded)
+        if least == most:
+            return MAX_SCORE
+        return (most + least - rounded) * MAX_SCORE // most
+
+    def _rules(self, pod: Pod, hard: bool) -> Rules | None:
+        own = pod.shape.spread
+        constraints = [each for each in own or self.args.constraints if each.hard == hard]
+        siblings = self.state.catalog.siblings(pod) if constraints and not own else None
+        if not constraints or not (own or siblings):
+            return None
+        lenient = not own and self.args.from_system
+        keys = () if lenient else tuple(each.topology_key for each in constraints)
+        return tuple(
+            _rule(pod, each, _own_selector(pod, each) if own else siblings, keys)
+            for each in constraints
+        )
+
+    def _counts(self, rule: _Rule) -> tuple[Domains, Integers]:
+        domains = self._domains(rule.scope)
+        return domains, self.state.census.tally(rule.query, domains).by_domain
+
+    def _domains(self, scope: _Scope) -> Domains:
+        return self.state.nodes.memo(scope, lambda: self._build_domains(scope))
+
+    def _build_domains(self, scope: _Scope) -> Domains:
+        nodes = self.state.nodes
+        counted = nodes.alive.copy()
+        for key in scope.required_keys:
+            counted &= nodes.label(key).ids > 0
+        if scope.key is None:
+            return Domains(nodes, np.arange(len(counted)), counted, counted)
+        if scope.choice is not None:
+            counted &= chosen(nodes, scope.choice)
+        if scope.tolerations is not None:
+            counted &= count_untolerated(nodes, scope.tolerations, BLOCKING) == 0
+        column = nodes.label(scope.key)
+        if scope.required_keys:
+            return Domains(nodes, column.ids, counted, column.ids > 0)
+        # The lenient defaults read a missing label as an empty one.
+        return Domains(nodes, column.ids * ~column.among([""]), counted, nodes.alive)
+
+
+def _own_selector(pod: Pod, constraint: Spread) -> Selector | None:
+    keys = [key for key in constraint.match_label_keys if key in pod.labels]
+    if constraint.selector is None or not keys:
+        return constraint.selector
+    same = (Requirement(key, "In", (pod.labels[key],)) for key in keys)
+    return Selector.of((*constraint.selector.requirements, *same))
+
+
+def _rule(pod: Pod, constraint: Spread, selector: Selector | None, keys: tuple[str, ...]) -> _Rule:
+    key, shape = constraint.topology_key, pod.shape
+    if key == HOSTNAME and not constraint.hard:
+        scope = _Scope(None, keys)
+    else:
+        choice = shape.node_choice if constraint.honor_affinity and shape.node_choice else None
+        scope = _Scope(key, keys, choice, shape.tolerations if constraint.honor_taints else None)
+    # Upstream counts no pod for an empty selector, although the pod itself matches it.
+    counted = selector if selector is not None and selector.requirements else None
+    return _Rule(
+        key=key,
+        scope=scope,
+        query=Query((PodMatcher(counted, frozenset([pod.namespace])),), with_terminating=False),
+        max_skew=constraint.max_skew,
+        min_domains=constraint.min_domains,
+        counts_itself=selector is not None and selector.matches(pod.labels),
+    )
+
+
+def _fewest(rule: _Rule, domains: Domains, counts: Integers) -> int:
+    if len(domains.occupied) < rule.min_domains:
+        return 0
+    return lowest(counts if len(domains.occupied) == len(counts) else counts[domains.occupied])

@@ -1,0 +1,12 @@
+"""The normalisation that several plugins share."""
+
+from berth.pods.plugin import MAX_SCORE
+from berth.pods.views import Feasible, Values, highest, is_uniform
+
+
+def share_of_highest(column: Values, feasible: Feasible) -> Values:
+    if is_uniform(column):
+        return MAX_SCORE if column else 0
+    values = feasible.pick(column)
+    top = highest(values)
+    return values * MAX_SCORE // top if top else 0

@@ -1,0 +1,52 @@
+import numpy as np
+
+from berth.api.pod import Pod
+from berth.api.taints import BLOCKING, Toleration, untolerated
+from berth.pods.plugin import MAX_SCORE, Change, Depends, Plugin, Reason, Rejections
+from berth.pods.plugins.scaling import share_of_highest
+from berth.pods.table import NodeTable
+from berth.pods.views import Feasible, Mask, Nodes, Values
+
+Tolerations = tuple[Toleration, ...]
+
+_TAINTED = Reason("node(s) had untolerated taint(s)")
+
+
+class TaintToleration(Plugin):
+    """Keeps pods off nodes whose taints they do not tolerate."""
+
+    points = ("filter", "preScore", "score")
+    depends = Depends.NODES
+    retry_on = frozenset({Change.NODE_TAINTS})
+    is_relative = True
+
+    def pre_filter(self, pod: Pod) -> Tolerations:
+        return pod.shape.tolerations
+
+    def filter(self, need: Tolerations, nodes: Nodes) -> Rejections:
+        return [(count_untolerated(self.state.nodes, need, BLOCKING) > 0, _TAINTED)]
+
+    def describe(self, need: Tolerations, reason: Reason, rejected: Mask) -> str:
+        column = self.state.nodes.taints
+        sets = list(column.numbers)
+        found = (sets[number] for number in np.unique(column.ids[rejected]))
+        taints = sorted(
+            {str(taint) for each in found for taint in untolerated(each, need, BLOCKING)}
+        )
+        more = f" and {len(taints) - 3} more" if len(taints) > 3 else ""
+        return f"does not tolerate {', '.join(taints[:3])}{more}"
+
+    def pre_score(self, pod: Pod) -> Tolerations:
+        return pod.shape.tolerations
+
+    def rank(self, need: Tolerations, feasible: Feasible) -> Values:
+        nodes = self.state.nodes
+        counts = nodes.memo(
+            (TaintToleration, need),
+            lambda: nodes.simplified(count_untolerated(nodes, need, ("PreferNoSchedule",))),
+        )
+        return MAX_SCORE - share_of_highest(counts, feasible)
+
+
+def count_untolerated(nodes: NodeTable, need: Tolerations, effects: tuple[str, ...]) -> Values:
+    return nodes.taints.map(lambda taints: len(untolerated(taints, need, effects)))

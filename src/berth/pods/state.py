@@ -1,0 +1,141 @@
+"""Everything that the pod engine knows of the cluster, kept consistent under change."""
+
+from typing import TypeVar
+
+from berth.api.groupings import Namespace, PodSet
+from berth.api.node import Node
+from berth.api.pod import Pod
+from berth.pods.catalog import Catalog
+from berth.pods.census import Census
+from berth.pods.table import NodeTable
+from berth.pods.topology import Tallies
+from berth.pods.views import Row
+
+
+class Tracker:
+    """Columns that a plugin owns. One instance serves every profile, and sees trials too."""
+
+    def __init__(self, state: "ClusterState") -> None:
+        self.state = state
+
+    def assume(self, pod: Pod, row: Row) -> None:
+        """The pod now takes room on the node."""
+
+    def forget(self, pod: Pod, row: Row) -> None:
+        """Undoes `assume`."""
+
+    def add_node(self, row: Row) -> None:
+        """The row has a node, or a new version of it."""
+
+    def remove_node(self, row: Row) -> None:
+        """Undoes `add_node`."""
+
+
+T = TypeVar("T", bound=Tracker)
+
+
+class ClusterState:
+    def __init__(self) -> None:
+        self.nodes = NodeTable()
+        self.catalog = Catalog()
+        self.tallies = Tallies()
+        self.census = Census(self.catalog, self.tallies)
+        self.placed: dict[str, Pod] = {}
+        self.nominated: dict[str, Pod] = {}
+        # Rises with every change that could alter a decision, and `groupings` with the catalog's.
+        self.version = self.groupings = 0
+        self.now = 0.0
+        self._trackers: list[Tracker] = []
+        # A pod may be seen before its node, or outlive it.
+        self._nodeless: dict[str, dict[str, Pod]] = {}
+
+    def tracker(self, kind: type[T]) -> T:
+        """Plugins ask for theirs when they are built, before any object arrives."""
+        for tracker in self._trackers:
+            if isinstance(tracker, kind):
+                return tracker
+        self._trackers.append(new := kind(self))
+        return new
+
+    def set_node(self, node: Node) -> None:
+        row = self.nodes.by_name.get(node.name)
+        if row is None:
+            row = self.nodes.add(node)
+        else:
+            for tracker in self._trackers:
+                tracker.remove_node(row)
+            self.nodes.replace(row, node)
+        self.tallies.clear()
+        self.version += 1
+        for tracker in self._trackers:
+            tracker.add_node(row)
+        if node.name in self._nodeless:
+            for pod in self._nodeless.pop(node.name).values():
+                self.place(pod)
+
+    def remove_node(self, name: str) -> None:
+        row = self.nodes.by_name[name]
+        pods = [self.unplace(uid) for uid in tuple(row.pods)]
+        for tracker in self._trackers:
+            tracker.remove_node(row)
+        self.nodes.remove(row)
+        self.tallies.clear()
+        self.version += 1
+        for pod in pods:
+            self.place(pod)
+
+    def place(self, pod: Pod) -> None:
+        """Counts the pod on its `node_name`."""
+        self.placed[pod.uid] = pod
+        row = self.nodes.by_name.get(pod.node_name)
+        if row is None:
+            self._nodeless.setdefault(pod.node_name, {})[pod.uid] = pod
+            return
+        self.version += 1
+        row.pods[pod.uid] = pod
+        self.nodes.charge(row, pod.usage, 1)
+        self.census.add(pod, row.index, 1)
+        for tracker in self._trackers:
+            tracker.assume(pod, row)
+
+    def unplace(self, uid: str) -> Pod:
+        pod = self.placed.pop(uid)
+        row = self.nodes.by_name.get(pod.node_name)
+        if row is None:
+            del self._nodeless[pod.node_name][uid]
+            if not self._nodeless[pod.node_name]:
+                del self._nodeless[pod.node_name]
+            return pod
+        self.version += 1
+        del row.pods[uid]
+        self.nodes.charge(row, pod.usage, -1)
+        self.census.add(pod, row.index, -1)
+        for tracker in self._trackers:
+            tracker.forget(pod, row)
+        return pod
+
+    def refresh(self, pod: Pod) -> None:
+        """Swaps in a newer copy of a placed pod that counts exactly as the old one did."""
+        self.placed[pod.uid] = pod
+        row = self.nodes.by_name.get(pod.node_name)
+        (self._nodeless[pod.node_name] if row is None else row.pods)[pod.uid] = pod
+
+    def nominate(self, uid: str, pod: Pod | None) -> bool:
+        """Sets or clears the pod's claim on its nominated node. Returns whether one was freed."""
+        old = self.nominated.pop(uid, None)
+        if pod is not None and pod.nominated_node:
+            self.nominated[uid] = pod
+        elif old is None:
+            return False
+        self.version += 1
+        return old is not None and (pod is None or pod.nominated_node != old.nominated_node)
+
+    def set_grouping(self, grouping: Namespace | PodSet, exists: bool) -> bool:
+        """Returns whether anything changed."""
+        if isinstance(grouping, PodSet):
+            changed = self.catalog.set_pod_set(grouping, exists)
+        elif changed := self.catalog.set_namespace(grouping, exists):
+            self.census.forget_counters()
+        self.version += changed
+        self.groupings += changed
+        return changed

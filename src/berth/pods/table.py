@@ -1,0 +1,209 @@
+"""Nodes as rows of columns. The rows hold the truth; a column is built when first read."""
+
+import heapq
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from berth.api.node import Node
+from berth.api.requests import Amounts
+from berth.api.taints import Taint
+from berth.pods.bounded import BoundedCache
+from berth.pods.views import ArrayFunctions, Columns, Integers, Mask, Row, Values
+
+T = TypeVar("T")
+H = TypeVar("H", bound=Hashable)
+
+_MEMO_BYTES = 16 * 2**20
+_ENTRY_BYTES = 500
+_MAX_TOTAL = 2**62
+
+
+class Interned(Generic[H]):
+    """A column of values that many nodes share, each held as a small integer. 0 is `absent`."""
+
+    def __init__(self, table: "NodeTable", read: Callable[[Node], H], absent: H) -> None:
+        self._read = read
+        numbers = self.numbers = {absent: 0}
+        self.ids = table.column(lambda row: numbers.setdefault(read(row.node), len(numbers)))
+
+    def set(self, index: int, node: Node | None) -> None:
+        numbers = self.numbers
+        self.ids[index] = 0 if node is None else numbers.setdefault(self._read(node), len(numbers))
+
+    def map(self, judge: Callable[[H], int]) -> Values:
+        """Judges each distinct value once."""
+        return np.array([judge(value) for value in self.numbers]).take(self.ids)
+
+    def among(self, values: Iterable[H]) -> Mask:
+        wanted = np.zeros(len(self.numbers), dtype=bool)
+        wanted[[self.numbers[value] for value in values if value in self.numbers]] = True
+        return wanted.take(self.ids)
+
+
+class NodeTable(ArrayFunctions):
+    def __init__(self) -> None:
+        self.by_name: dict[str, Row] = {}
+        self.rows: list[Row | None] = []
+        # Rises whenever a node is added, changed or removed.
+        self.epoch = 0
+        self.allocatable = Columns(lambda name: self.column(lambda row: row.allocatable[name]))
+        self.requested = Columns(
+            lambda name: self.column(lambda row: min(row.requested[name], _MAX_TOTAL))
+        )
+        self._labels = Columns(lambda key: Interned(self, lambda n: n.labels.get(key), None))
+        self._traits = Columns(lambda name: Interned(self, lambda n: getattr(n, name), ()))
+        self._divisors = Columns(lambda name: np.maximum(self.allocatable[name], 1))
+        self._offers = Columns(self._offered)
+        self._alive: Mask | None = None
+        self._free: list[int] = []
+        self._memo: BoundedCache[Hashable, tuple[Any]] = BoundedCache(_MEMO_BYTES)
+        self._journal: list[int] = []
+        self._journal_start = 0
+
+    def __len__(self) -> int:
+        return len(self.by_name)
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self.by_name.values())
+
+    def row(self, index: int) -> Row:
+        row = self.rows[index]
+        assert row is not None
+        return row
+
+    @property
+    def alive(self) -> Mask:
+        """Rows that hold a node. The others are spare, and wait to be used again."""
+        if self._alive is None:
+            self._alive = self.column(lambda _: 1) > 0
+        return self._alive
+
+    def column(self, read: Callable[[Row], int]) -> Integers:
+        return np.array([0 if row is None else read(row) for row in self.rows], dtype=np.int64)
+
+    def label(self, key: str) -> Interned[str | None]:
+        column: Interned[str | None] = self._labels[key]
+        return column
+
+    @property
+    def taints(self) -> Interned[tuple[Taint, ...]]:
+        column: Interned[tuple[Taint, ...]] = self._traits["taints"]
+        return column
+
+    @property
+    def cordoned(self) -> Mask:
+        mask: Mask = self._traits["unschedulable"].among([True])
+        return mask
+
+    def named(self, names: Iterable[str]) -> Mask:
+        mask = np.zeros(len(self.rows), dtype=bool)
+        mask[[self.by_name[name].index for name in names if name in self.by_name]] = True
+        return mask
+
+    def offers(self, resource: str) -> Values:
+        return self._offers[resource]
+
+    def divisor(self, resource: str) -> Values:
+        return self._divisors[resource]
+
+    def _offered(self, resource: str) -> Values:
+        offered = self.allocatable[resource] > 0
+        return True if np.count_nonzero(offered) == len(self) else offered
+
+    def simplified(self, values: Values) -> Values:
+        """One plain value, if every node has the same."""
+        live = values[self.alive] if self._free else values
+        return live.item(0) if len(live) and (live == live[0]).all() else values
+
+    def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Keeps a result that depends on the node objects alone, until one of them changes."""
+        entry = self._memo.get(key)
+        if entry is None:
+            value = compute()
+            entry = self._memo.put(key, (value,), _ENTRY_BYTES + _size(value))
+        result: T = entry[0]
+        return result
+
+    def add(self, node: Node) -> Row:
+        if not self._free:
+            self._grow()
+        row = Row(heapq.heappop(self._free), node)
+        self.rows[row.index] = self.by_name[node.name] = row
+        self._rewrite(row.index, node)
+        return row
+
+    def replace(self, row: Row, node: Node) -> None:
+        row.node, row.allocatable = node, node.allocatable
+        self._rewrite(row.index, node)
+
+    def remove(self, row: Row) -> None:
+        """The row must hold no pods."""
+        del self.by_name[row.node.name]
+        self.rows[row.index] = None
+        heapq.heappush(self._free, row.index)
+        self._rewrite(row.index, None)
+
+    def _grow(self) -> None:
+        # Spare rows keep a run of new nodes from rebuilding every column each time.
+        start = len(self.rows)
+        spare = 1 if self._alive is None else 1 + start // 16
+        self.rows += [None] * spare
+        self._free += range(start, start + spare)
+        self._alive = None
+        for columns in self.allocatable, self.requested, self._labels, self._traits:
+            columns.clear()
+
+    def _rewrite(self, index: int, node: Node | None) -> None:
+        self.epoch += 1
+        self._memo.clear()
+        self._divisors.clear()
+        self._offers.clear()
+        if self._alive is not None:
+            self._alive[index] = node is not None
+        for resource, column in self.allocatable.items():
+            column[index] = node.allocatable[resource] if node else 0
+        for columns in self._labels, self._traits:
+            for key, interned in tuple(columns.items()):
+                interned.set(index, node)
+                if len(interned.numbers) > 2 * len(self.rows):  # Mostly values that are gone.
+                    del columns[key]
+        self._journal.append(index)
+        self._trim_journal()
+
+    def charge(self, row: Row, amounts: Amounts, sign: int) -> None:
+        """Adds amounts to the row's `requested`, or takes them off, and marks the row changed."""
+        requested, columns = row.requested, self.requested
+        for name, amount in amounts:
+            total = requested[name] = requested.get(name, 0) + sign * amount
+            if not total:
+                del requested[name]
+            if name in columns:
+                columns[name][row.index] = total if total < _MAX_TOTAL else _MAX_TOTAL
+        self._journal.append(row.index)
+        if len(self._journal) > 1 << 16:
+            self._trim_journal()
+
+    def _trim_journal(self) -> None:
+        if len(self._journal) > 1 << 16:
+            self._journal_start += len(self._journal)
+            self._journal.clear()
+
+    @property
+    def position(self) -> int:
+        """A mark for `changed_since`."""
+        return self._journal_start + len(self._journal)
+
+    def changed_since(self, position: int) -> list[int] | None:
+        """The rows changed since the mark, with repeats; None if doing all rows is as cheap."""
+        start = position - self._journal_start
+        if start < 0 or len(self._journal) - start > 8 + len(self.rows) // 8:
+            return None
+        return self._journal[start:]
+
+
+def _size(value: object) -> int:
+    if isinstance(value, list | tuple):
+        return sum(map(_size, value))
+    return getattr(value, "nbytes", 0)

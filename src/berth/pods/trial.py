@@ -1,0 +1,56 @@
+"""Changes that are undone unless they are kept."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from berth.api.node import Node
+from berth.api.pod import Pod
+from berth.pods.diagnosis import Failure
+from berth.pods.state import ClusterState
+from berth.pods.views import Row
+
+
+class Trial:
+    """Comes from `PodEngine.trial`. It wakes no pod until the outermost trial is kept."""
+
+    def __init__(self, state: ClusterState, choose: Callable[[Pod], Row | Failure]) -> None:
+        self._state, self._choose = state, choose
+        self.kept = False
+        # Each step's object before and after it.
+        self.steps: list[tuple[Pod | None, Pod | None] | tuple[Node | None, Node]] = []
+
+    def place(self, pod: Pod) -> str | Failure:
+        """Schedules a pod that is not placed, and gives its node's name."""
+        if pod.uid in self._state.placed:
+            raise ValueError(f"{pod} is already placed")
+        chosen = self._choose(pod)
+        if isinstance(chosen, Failure):
+            return chosen
+        placed = replace(pod, node_name=chosen.node.name)
+        self._state.place(placed)
+        self.steps.append((None, placed))
+        return placed.node_name
+
+    def remove(self, uid: str) -> None:
+        self.steps.append((self._state.unplace(uid), None))
+
+    def add_node(self, node: Node) -> None:
+        row = self._state.nodes.by_name.get(node.name)
+        self.steps.append((row.node if row else None, node))
+        self._state.set_node(node)
+
+    def keep(self) -> None:
+        self.kept = True
+
+    def undo(self) -> None:
+        while self.steps:
+            match self.steps.pop():
+                case Pod() as removed, None:
+                    self._state.place(removed)
+                case None, Pod() as placed:
+                    self._state.unplace(placed.uid)
+                case None, Node() as added:
+                    self._state.remove_node(added.name)
+                case Node() as replaced, _:
+                    self._state.set_node(replaced)

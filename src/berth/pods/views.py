@@ -1,0 +1,156 @@
+"""Views of the node table: one node as plain numbers, or many nodes as arrays.
+
+A rule written with operators and a view's functions runs on either. So it exists once, yet a
+single changed node is judged again without NumPy's cost per call.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from berth.api.node import Node, Totals
+from berth.api.pod import Pod
+
+# An array with an element a node, or one number or bool that stands for every node in the view.
+Values: TypeAlias = Any
+Mask: TypeAlias = NDArray[np.bool_]
+Integers: TypeAlias = NDArray[np.int64]
+Indexes: TypeAlias = NDArray[np.intp]
+
+
+class ByResource(Protocol):
+    def __getitem__(self, resource: str, /) -> Values: ...
+
+
+class Nodes(Protocol):
+    @property
+    def allocatable(self) -> ByResource: ...
+
+    @property
+    def requested(self) -> ByResource: ...
+
+    def offers(self, resource: str) -> Values:
+        """Whether the node has any of the resource. Plain True where all do."""
+
+    def divisor(self, resource: str) -> Values:
+        """The allocatable amount, with 1 for 0."""
+
+    def minimum(self, first: Values, second: Values, /) -> Values: ...
+
+    def maximum(self, first: Values, second: Values, /) -> Values: ...
+
+    def truncate(self, value: Values, /) -> Values: ...
+
+    def sqrt(self, value: Values, /) -> Values: ...
+
+
+class Row:
+    """One node and the pods on it."""
+
+    __slots__ = ("allocatable", "index", "node", "pods", "requested")
+
+    def __init__(self, index: int, node: Node) -> None:
+        self.index = index
+        self.node = node
+        self.allocatable = node.allocatable
+        self.requested = Totals()
+        self.pods: dict[str, Pod] = {}
+
+    def offers(self, resource: str) -> bool:
+        return self.allocatable[resource] > 0
+
+    def divisor(self, resource: str) -> int:
+        return self.allocatable[resource] or 1
+
+    def minimum(self, first: float, second: float, /) -> float:
+        return first if first < second else second
+
+    def maximum(self, first: float, second: float, /) -> float:
+        return first if first > second else second
+
+    truncate = staticmethod(math.trunc)
+    sqrt = staticmethod(math.sqrt)
+
+
+class Columns(dict[str, Values]):
+    """Builds each column when it is first read."""
+
+    __slots__ = ("_build",)
+    _MOST = 256
+
+    def __init__(self, build: Callable[[str], Values]) -> None:
+        self._build = build
+
+    def __missing__(self, name: str) -> Values:
+        if len(self) >= self._MOST:
+            del self[next(iter(self))]
+        column = self[name] = self._build(name)
+        return column
+
+
+class ArrayFunctions:
+    minimum = staticmethod(np.minimum)
+    maximum = staticmethod(np.maximum)
+    sqrt = staticmethod(np.sqrt)
+
+    @staticmethod
+    def truncate(value: Values, /) -> Values:
+        return np.asarray(value).astype(np.int64)
+
+
+class SomeRows(ArrayFunctions):
+    """The chosen rows of a view of all nodes."""
+
+    def __init__(self, whole: Nodes, rows: Indexes) -> None:
+        self._whole, self._rows = whole, rows
+        self.allocatable = Columns(lambda resource: whole.allocatable[resource][rows])
+        self.requested = Columns(lambda resource: whole.requested[resource][rows])
+
+    def offers(self, resource: str) -> Values:
+        offered = self._whole.offers(resource)
+        return True if offered is True else offered[self._rows]
+
+    def divisor(self, resource: str) -> Values:
+        return self._whole.divisor(resource)[self._rows]
+
+
+class Feasible:
+    """The nodes that passed every filter."""
+
+    __slots__ = ("_floor", "_rows", "_totals")
+
+    def __init__(self, totals: Integers, floor: int) -> None:
+        self._totals, self._floor = totals, floor
+        self._rows: Indexes | None = None
+
+    @property
+    def rows(self) -> Indexes:
+        if self._rows is None:
+            self._rows = (self._totals > self._floor).nonzero()[0]
+        return self._rows
+
+    def narrowed(self, keep: Mask) -> "Feasible":
+        fewer = Feasible(self._totals, self._floor)
+        fewer._rows = self.rows[keep]
+        return fewer
+
+    def pick(self, column: Values) -> Values:
+        """The column's elements for these nodes. The result must not be changed in place."""
+        rows = self.rows
+        is_prefix = rows[-1] == len(rows) - 1
+        return column[: len(rows)] if is_prefix else column.take(rows)
+
+
+def is_uniform(values: Values) -> bool:
+    return type(values) is not np.ndarray
+
+
+def highest(values: Values) -> int:
+    return int(values.item(values.argmax()))  # Several times faster than max().
+
+
+def lowest(values: Values) -> int:
+    return int(values.item(values.argmin()))
