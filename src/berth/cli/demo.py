@@ -1,0 +1,32 @@
+import click
+
+
+@click.command()
+def demo() -> None:
+    """Schedule a generated cluster, and explain one pending pod."""
+    import msgspec
+
+    from berth.api.documents import read_documents
+    from berth.cli import explanation_view, simulation_view
+    from berth.cli.text import Page
+    from berth.cluster.explanation import explain_pod
+    from berth.offline import demo_cluster
+    from berth.offline.loading import Loader
+    from berth.offline.simulation import simulate
+
+    loader = Loader()
+    loader.add_all(read_documents("demo", msgspec.json.encode(list(demo_cluster.manifests()))))
+    result = simulate(loader.finish(), now=0)
+    stuck = next(outcome.pod for outcome in result.outcomes if outcome.node is None)
+
+    page = Page()
+    page.line("A generated cluster: a web shop, batch jobs and GPU training, all starting at once.")
+    page.line()
+    simulation_view.show(result, "table")
+    page.line()
+    explanation_view.show(explain_pod(result.engine, stuck), "table")
+    page.line()
+    page.line("Now try it on a cluster of your own:", "bold")
+    page.line("  kubectl get nodes,namespaces,pods,services,rs,sts -A -o json > cluster.json")
+    page.line("  berth simulate cluster.json")
+    page.line("  berth explain POD -n NAMESPACE -f cluster.json")

@@ -1,0 +1,74 @@
+"""Prints an explanation."""
+
+from typing import Any
+
+import click
+import msgspec
+
+from berth.cli.text import Page, plural, some
+from berth.cluster.explanation import Explanation
+
+_BEST_SHOWN = 5
+
+
+def show(explanation: Explanation, output: str) -> None:
+    if output == "json":
+        click.echo(msgspec.json.format(msgspec.json.encode(_as_data(explanation))))
+        return
+    page = Page()
+    _show_verdict(page, explanation)
+    if explanation.rejected:
+        groups = sorted(explanation.rejected, key=lambda group: -len(group.nodes))
+        page.table(
+            ("NODES", "REJECTED BECAUSE", "DETAIL", "SUCH AS"),
+            ((len(each.nodes), each.reason, each.detail, some(each.nodes, 2)) for each in groups),
+        )
+    if explanation.scores:
+        _show_scores(page, explanation)
+
+
+def _as_data(explanation: Explanation) -> dict[str, Any]:
+    verdicts: dict[str, dict[str, Any]] = {
+        name: {"feasible": True, "total": scored.total, "scores": scored.by_plugin}
+        for name, scored in explanation.scores.items()
+    }
+    for group in explanation.rejected:
+        for name in group.nodes:
+            blank = {"feasible": False, "plugin": group.plugin, "reasons": []}
+            verdicts.setdefault(name, blank)["reasons"].append(group.reason)
+    return {
+        "best": explanation.best,
+        "message": explanation.message,
+        "profile": explanation.profile,
+        "nodes": [{"name": name, **verdicts[name]} for name in explanation.nodes],
+    }
+
+
+def _show_verdict(page: Page, explanation: Explanation) -> None:
+    pod, best = explanation.pod, explanation.best
+    if pod.node_name:
+        page.line(f"Pod {pod} is already on {pod.node_name}. If it were scheduled afresh:")
+    if not best:
+        page.line(f"Pod {pod} cannot be scheduled.", "bold red")
+        page.line(explanation.message, "dim")
+    else:
+        fits = f"fits on {len(explanation.scores):,} of {plural(len(explanation.nodes), 'node')}"
+        if pod.nominated_node in explanation.scores:
+            choice = f"it is nominated to {pod.nominated_node}, and goes there whatever the scores"
+        else:
+            choice = f"the best is {best[0]}" if len(best) == 1 else f"{some(best)} tie for best"
+        page.line(f"Pod {pod} {fits}; {choice}.", "bold green")
+    if explanation.profile is not None:
+        page.line(f"Profile: {explanation.profile}", "dim")
+
+
+def _show_scores(page: Page, explanation: Explanation) -> None:
+    ranked = sorted(explanation.scores.items(), key=lambda each: (-each[1].total, each[0]))
+    best = ranked[:_BEST_SHOWN]
+    # A column a node keeps the plugins' long names from making the table too wide.
+    rows: list[tuple[str | int, ...]] = [
+        (plugin, *(scored.by_plugin[plugin] for _, scored in best))
+        for plugin in best[0][1].by_plugin
+    ]
+    rows.append(("total", *(scored.total for _, scored in best)))
+    page.table(("BEST NODES", *(name for name, _ in best)), rows)

@@ -1,0 +1,33 @@
+"""The `berth` command. A command imports what it needs when it runs, so --help stays quick."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from berth import __version__
+from berth.cli.demo import demo
+from berth.cli.explain import explain
+from berth.cli.run import run
+from berth.cli.simulate import simulate
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, message="berth %(version)s")
+def berth() -> None:
+    """A Kubernetes scheduler that decides as kube-scheduler does, live or on files."""
+
+
+@berth.command()
+def version() -> None:
+    """Print berth's version."""
+    click.echo(f"berth {__version__} (follows kube-scheduler 1.34)")
+
+
+for command in demo, simulate, explain, run:
+    berth.add_command(command)
+
+
+def main() -> None:
+    is_plugin = Path(sys.argv[0]).name == "kubectl-berth"
+    berth(prog_name="kubectl berth" if is_plugin else "berth")

@@ -1,0 +1,6 @@
+import click
+
+
+@click.command()
+def run() -> None:
+    """Schedule the pods of a live cluster."""

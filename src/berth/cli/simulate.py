@@ -1,0 +1,25 @@
+import click
+
+from berth.cli.options import config_option, now_option
+
+
+@click.command(short_help="Schedule the pending pods in dumps and manifests.")
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@config_option
+@now_option
+@click.option("--seed", type=int, default=0, show_default=True, help="Breaks ties between nodes.")
+@click.option("-o", "--output", type=click.Choice(["table", "json", "yaml"]), default="table")
+def simulate(
+    paths: tuple[str, ...], config_paths: tuple[str, ...], now: float, seed: int, output: str
+) -> None:
+    """Schedule the pending pods in dumps and manifests, and say where each would go.
+
+    PATH is a file, a folder or - for standard input: YAML or JSON, gzipped or not.
+    """
+    from berth.cli import simulation_view
+    from berth.cli.reading import bad_input_exits, read_inputs
+    from berth.offline import simulation
+
+    with bad_input_exits():
+        result = simulation.simulate(read_inputs(paths, config_paths), now, seed)
+    simulation_view.show(result, output)

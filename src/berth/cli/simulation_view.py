@@ -1,0 +1,93 @@
+"""Prints a simulation."""
+
+from typing import Any
+
+import click
+import msgspec
+import yaml
+
+from berth.api.quantity import format_amount
+from berth.cli.text import Page, plural, some
+from berth.offline.simulation import Outcome, Simulation
+
+_MOST_ROWS = 50
+
+
+def show(result: Simulation, output: str) -> None:
+    if output == "json":
+        click.echo(msgspec.json.format(msgspec.json.encode(_as_data(result))))
+    elif output == "yaml":
+        click.echo(yaml.dump(_as_data(result), Dumper=yaml.CSafeDumper, sort_keys=False), nl=False)
+    else:
+        _show_table(result)
+
+
+def _as_data(result: Simulation) -> dict[str, Any]:
+    pods: list[dict[str, Any]] = [
+        {
+            "namespace": outcome.pod.namespace,
+            "name": outcome.pod.name,
+            "node": outcome.node,
+            "message": outcome.message,
+            "preempted": [],
+        }
+        for outcome in result.outcomes
+    ]
+    allocated = {name: used / total for name, (used, total) in result.allocation().items()}
+    summary = {"decideSeconds": result.decide_seconds, "allocated": allocated}
+    return {"pods": pods, "workloads": [], "shoots": [], "summary": summary}
+
+
+def _show_table(result: Simulation) -> None:
+    page, nodes = Page(), plural(len(result.engine.state.nodes), "node")
+    placed = [outcome for outcome in result.outcomes if outcome.node is not None]
+    pending = [outcome for outcome in result.outcomes if outcome.node is None]
+    if result.outcomes:
+        total = plural(len(result.outcomes), "pending pod")
+        page.line(f"Placed {len(placed):,} of {total} in a cluster of {nodes}.", "bold")
+    else:
+        page.line(f"No pod is pending in this cluster of {nodes}.", "bold")
+
+    if len(placed) > _MOST_ROWS:
+        _show_by_owner(page, placed)
+    elif placed:
+        rows = ((each.pod.namespace, each.pod.name, each.node or "") for each in placed)
+        page.table(("NAMESPACE", "POD", "NODE"), rows)
+    if allocation := result.allocation():
+        page.table(
+            ("RESOURCE", "REQUESTED", "ALLOCATABLE", "USED"),
+            (
+                (name, format_amount(name, used), format_amount(name, total), f"{used / total:.0%}")
+                for name, (used, total) in allocation.items()
+            ),
+        )
+    if pending:
+        _show_pending(page, pending)
+    # The time goes apart from the result, which is the same on every run.
+    click.echo(f"decided in {result.decide_seconds:.2f} s", err=True)
+
+
+def _show_by_owner(page: Page, placed: list[Outcome]) -> None:
+    groups: dict[tuple[str, str], list[str | None]] = {}
+    for outcome in placed:
+        owner = outcome.pod.owner
+        name = f"{owner.kind}/{owner.name}" if owner else "(none)"
+        groups.setdefault((outcome.pod.namespace, name), []).append(outcome.node)
+    largest = sorted(groups.items(), key=lambda group: -len(group[1]))[:_MOST_ROWS]
+    rows = ((*key, len(nodes), len(set(nodes))) for key, nodes in largest)
+    page.table(("NAMESPACE", "OWNER", "PODS", "NODES"), rows)
+    more = f"{len(groups) - len(largest):,} more owners. " if len(groups) > len(largest) else ""
+    page.line(f"{more}-o json lists each pod's node.", "dim")
+
+
+def _show_pending(page: Page, pending: list[Outcome]) -> None:
+    by_message: dict[str, list[str]] = {}
+    for outcome in pending:
+        by_message.setdefault(outcome.message, []).append(str(outcome.pod))
+    page.line()
+    page.line(f"Still pending: {plural(len(pending), 'pod')}", "bold yellow")
+    for message, pods in sorted(by_message.items(), key=lambda each: -len(each[1]))[:_MOST_ROWS]:
+        page.line(f"  {some(pods, 5)}")
+        page.line(f"    {message}", "dim")
+    if len(by_message) > _MOST_ROWS:
+        page.line(f"  {len(by_message) - _MOST_ROWS:,} more messages; -o json lists them all.")

@@ -1,0 +1,1 @@
+"""The engines wired together for both drivers, and explanations of their decisions."""

@@ -1,0 +1,1 @@
+"""A Kubernetes API client that knows nothing of scheduling."""

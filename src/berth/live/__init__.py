@@ -1,0 +1,1 @@
+"""The live driver: watches in, writes out."""

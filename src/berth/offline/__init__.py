@@ -1,0 +1,1 @@
+"""The offline driver: files in, decisions applied in memory."""

@@ -1,0 +1,100 @@
+"""Objects that make pods from a template: Deployments, Jobs and their kin."""
+
+from typing import Any
+
+from msgspec import Struct, field
+
+from berth.api.decoding import Json, convert, decode, without_nulls
+from berth.api.errors import FieldError
+from berth.api.pod import Pod, WirePod, build_pod
+from berth.api.pod_spec import PodSpec, Volume
+from berth.api.selectors import LabelSelector, Selector, parse_selector
+from berth.api.wire import Condition, Metadata, Named, Owner, Wire
+
+APP_KINDS = {
+    "Deployment": "apps/v1",
+    "ReplicaSet": "apps/v1",
+    "ReplicationController": "v1",
+    "StatefulSet": "apps/v1",
+    "DaemonSet": "apps/v1",
+    "Job": "batch/v1",
+}
+
+
+class _Template(Named):
+    spec: PodSpec = field(default_factory=PodSpec)
+
+
+class _Ordinals(Wire):
+    start: int = 0
+
+
+class AppSpec(Wire):
+    selector: dict[str, Any] | None = None
+    template: _Template = field(default_factory=_Template)
+    replicas: int = 1
+    ordinals: _Ordinals = field(default_factory=_Ordinals)
+    volume_claim_templates: tuple[Named, ...] = ()
+    parallelism: int = 1
+    completions: int | None = None
+    completion_mode: str = ""
+    pod_replacement_policy: str = ""
+    suspend: bool = False
+
+
+class AppStatus(Wire):
+    succeeded: int = 0
+    completed_indexes: str = ""
+    update_revision: str = ""
+    conditions: tuple[Condition, ...] = ()
+
+
+class _WireApp(Named):
+    spec: AppSpec = field(default_factory=AppSpec)
+    status: AppStatus = field(default_factory=AppStatus)
+
+
+class App(Struct, gc=False):
+    file: str
+    identity: Owner  # As its pods' owner reference would name it.
+    metadata: Metadata
+    selector: Selector
+    template: Pod
+    spec: AppSpec
+    status: AppStatus
+
+
+def parse_app(file: str, kind: str, name: str, data: Json) -> App:
+    wire = decode(data, _WireApp)
+    meta, spec, template = wire.metadata, wire.spec, wire.spec.template
+    for number in "replicas", "parallelism", "completions":
+        if (getattr(spec, number) or 0) < 0:
+            raise FieldError(f"spec.{number}", "must not be negative")
+    if not template.spec.containers:
+        raise FieldError("spec.template.spec.containers", "is missing")
+    if spec.volume_claim_templates:
+        template.spec.volumes += (Volume(persistent_volume_claim={}),)
+    try:
+        pod_meta = Metadata(namespace=meta.scope, labels=template.metadata.labels)
+        pod = build_pod(WirePod(pod_meta, template.spec))
+    except FieldError as error:
+        raise error.under("spec.template") from None
+    spec.template = _Template()  # The compiled pod stands for it.
+    identity = Owner(APP_KINDS[kind], kind, name, controller=True)
+    return App(file, identity, meta, _selector(kind, spec, pod), pod, spec, wire.status)
+
+
+def _selector(kind: str, spec: AppSpec, template: Pod) -> Selector:
+    written = without_nulls(
+        spec.selector or {}, "labels" if kind == "ReplicationController" else ""
+    )
+    if kind == "ReplicationController" or not written:
+        written = {"matchLabels": written or dict(template.labels)}
+    try:
+        wire = convert(written, LabelSelector)
+    except FieldError as error:
+        raise error.under("spec.selector") from None
+    selector = parse_selector(wire, "spec.selector") or Selector()
+    if not selector.matches(template.labels):
+        raise FieldError("spec.selector", f"{selector} does not match the template's labels")
+    return selector

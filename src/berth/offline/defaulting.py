@@ -1,0 +1,120 @@
+"""Does to a hand-written pod what the API server's admission would do.
+
+The defaults that need no other object (a limit as the request, host ports under hostNetwork) are
+part of every shape.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
+from berth.api.errors import FieldError
+from berth.api.pod import Pod
+from berth.api.pod_spec import PodAffinityTerm, PodSpec
+from berth.api.selectors import Expression, Labels
+from berth.api.shape import Shape, shape_of
+from berth.api.taints import Toleration
+from berth.api.wire import Metadata
+from berth.offline.limit_ranges import apply_limit_ranges
+from berth.offline.policies import LimitRange, Policy, PriorityClass, RuntimeClass
+
+NODE_TROUBLE = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+
+_SYSTEM_CLASSES = (
+    PriorityClass(Metadata(name="system-cluster-critical"), 2_000_000_000),
+    PriorityClass(Metadata(name="system-node-critical"), 2_000_001_000),
+)
+
+
+class Defaulter:
+    def __init__(self, policies: Iterable[Policy]) -> None:
+        self._priorities: dict[str, PriorityClass] = {}
+        self._runtimes: dict[str, RuntimeClass] = {}
+        self._ranges: dict[str, list[LimitRange]] = {}
+        for policy in (*_SYSTEM_CLASSES, *policies):
+            if isinstance(policy, PriorityClass):
+                self._priorities[policy.metadata.name] = policy
+            elif isinstance(policy, RuntimeClass):
+                self._runtimes[policy.metadata.name] = policy
+            else:
+                self._ranges.setdefault(policy.metadata.scope, []).append(policy)
+        defaults = (each for each in self._priorities.values() if each.global_default)
+        self._default_priority = min(defaults, key=lambda each: each.value, default=PriorityClass())
+        self._done: dict[tuple[Shape, str, Labels | None], tuple[Shape, str]] = {}
+
+    def admit(self, pod: Pod) -> Pod:
+        """A pod that the API server would refuse gets a fault that says why."""
+        reads_labels = b'atchLabelKeys":' in pod.shape.source
+        key = pod.shape, pod.namespace, pod.labels if reads_labels else None
+        if key not in self._done:
+            self._done[key] = self._admit(pod)
+        shape, fault = self._done[key]
+        usage = shape.requests.usage if pod.usage == pod.shape.requests.usage else pod.usage
+        return replace(pod, shape=shape, usage=usage, fault=fault)
+
+    def _admit(self, pod: Pod) -> tuple[Shape, str]:
+        spec, shape = pod.shape.spec(), pod.shape
+        _tolerate_node_trouble(spec)
+        _merge_label_keys(spec, pod.labels)
+        refusals = [*self._set_priority(spec), *self._set_runtime(spec)]
+        try:
+            if pod.namespace in self._ranges:
+                refusals += apply_limit_ranges(spec, self._ranges[pod.namespace])
+            shape = shape_of(spec, pod.namespace)
+        except FieldError as error:
+            refusals.append(str(error))
+        why = "; ".join(dict.fromkeys(refusals))
+        return shape, why and f"the API server would refuse this pod: {why}"
+
+    def _set_priority(self, spec: PodSpec) -> Iterator[str]:
+        if spec.priority is not None:
+            return
+        name = spec.priority_class_name
+        found = self._priorities.get(name) if name else self._default_priority
+        if found is None:
+            yield f"no PriorityClass with name {name} was found in the input"
+        else:
+            spec.priority = found.value
+            spec.preemption_policy = spec.preemption_policy or found.preemption_policy
+
+    def _set_runtime(self, spec: PodSpec) -> Iterator[str]:
+        found = self._runtimes.get(spec.runtime_class_name)
+        if found is None:
+            if spec.runtime_class_name and not spec.overhead:
+                yield f'RuntimeClass "{spec.runtime_class_name}" not found in the input'
+            return
+        spec.overhead = spec.overhead or found.overhead.pod_fixed
+        for key, value in found.scheduling.node_selector.items():
+            if spec.node_selector.setdefault(key, value) != value:
+                yield f"its nodeSelector conflicts with its RuntimeClass's {key}={value}"
+        spec.tolerations += found.scheduling.tolerations
+
+
+def _tolerate_node_trouble(spec: PodSpec) -> None:
+    covered = {each.key for each in spec.tolerations if each.effect in ("", "NoExecute")}
+    spec.tolerations += tuple(
+        Toleration(key, "Exists", effect="NoExecute", toleration_seconds=300)
+        for key in NODE_TROUBLE
+        if covered.isdisjoint(("", key))
+    )
+
+
+def _merge_label_keys(spec: PodSpec, labels: Labels) -> None:
+    """Spread constraints are left alone: the scheduler merges their keys itself."""
+    if spec.affinity is None:
+        return
+    terms: list[PodAffinityTerm] = []
+    for affinity in spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity:
+        if affinity is not None:
+            terms += (*affinity.required, *(each.pod_affinity_term for each in affinity.preferred))
+    for term in terms:
+        if term.label_selector is not None:
+            term.label_selector.match_expressions += tuple(
+                Expression(key, operator, (labels[key],))
+                for operator, keys in (
+                    ("In", term.match_label_keys),
+                    ("NotIn", term.mismatch_label_keys),
+                )
+                for key in keys
+                if key in labels
+            )

@@ -1,0 +1,244 @@
+"""The pods that each controller would create next."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import count, islice
+from operator import attrgetter
+
+from msgspec.structs import replace
+
+from berth.api import pod_spec
+from berth.api.constraints import PodMatcher
+from berth.api.errors import InputError, Problem
+from berth.api.groupings import PodSet
+from berth.api.pod import Pod
+from berth.api.selectors import (
+    Expression,
+    NodeSelector,
+    NodeSelectorTerm,
+    Requirement,
+    Selector,
+    share_labels,
+)
+from berth.api.shape import shape_of
+from berth.api.taints import BLOCKING, Toleration
+from berth.api.wire import Owner
+from berth.offline.apps import App
+from berth.offline.defaulting import NODE_TROUBLE
+from berth.pods.plugins.node_affinity import chosen
+from berth.pods.plugins.taint_toleration import count_untolerated
+from berth.pods.selector_index import SelectorIndex
+from berth.pods.table import NodeTable
+
+MAX_NEW_PODS = 1_000_000
+
+_Key = tuple[str, str, str]  # A controller's namespace, kind and name.
+_HASH = "pod-template-hash"
+_JOB_ENDS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
+_JOB_INDEX = "batch.kubernetes.io/job-completion-index"
+_DAEMON_TOLERATES = ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")
+
+
+class Expansion:
+    def __init__(self, apps: list[App], pods: Mapping[str, Pod], nodes: NodeTable) -> None:
+        """`pods` holds every pod that has not finished, by namespace/name."""
+        self._nodes, self._existing = nodes, pods
+        self._new: set[str] = set()
+        self._apps = {_key(app.metadata.scope, app.identity): app for app in apps}
+        self._replica_sets: dict[_Key, list[App]] = {}
+        for app in apps:
+            if (parent := self._parent(app.metadata.scope, app.identity)) is not None:
+                self._replica_sets.setdefault(parent, []).append(app)
+        self._pods = self._sort_pods(pods.values()) if apps else {}
+        # The ReplicaSets that Deployments would create, which default spreading reads.
+        self.pod_sets: list[PodSet] = []
+
+    def missing_pods(self, app: App) -> list[Pod]:
+        scope, kind = app.metadata.scope, app.identity.kind
+        if app.metadata.deletion_timestamp or self._parent(scope, app.identity) is not None:
+            return []
+        owned = self._pods.get(_key(scope, app.identity), [])
+        if kind == "DaemonSet":
+            return list(self._daemons(app, owned))
+        if kind == "StatefulSet":
+            return list(self._ordinals(app))
+        if kind == "Job":
+            return list(self._job_pods(app, owned))
+        missing = self._allowed(app, app.spec.replicas - _active(owned))
+        if missing <= 0:
+            return []
+        owner, labels = self._revision(app) if kind == "Deployment" else (app.identity, {})
+        return [self._pod(app, name, owner, labels) for name in islice(self._names(app), missing)]
+
+    def _parent(self, namespace: str, owner: Owner) -> _Key | None:
+        """The Deployment in the input that speaks for this ReplicaSet."""
+        if owner.kind != "ReplicaSet":
+            return None
+        known = self._apps.get(_key(namespace, owner))
+        if known is None:  # Not in the input, but a Deployment names its sets NAME-HASH.
+            key = namespace, "Deployment", owner.name.rpartition("-")[0]
+        elif (controller := known.metadata.controller) is not None:
+            key = _key(namespace, controller)
+        else:
+            return None
+        return key if key[1] == "Deployment" and key in self._apps else None
+
+    def _sort_pods(self, pods: Iterable[Pod]) -> dict[_Key, list[Pod]]:
+        by_owner: dict[tuple[str, Owner | None], list[Pod]] = {}
+        for pod in pods:
+            by_owner.setdefault((pod.namespace, pod.owner), []).append(pod)
+        by_app: dict[_Key, list[Pod]] = {}
+        orphans = []
+        for (namespace, owner), owned in by_owner.items():
+            if owner is None:
+                orphans += owned
+            else:
+                key = self._parent(namespace, owner) or _key(namespace, owner)
+                by_app.setdefault(key, []).extend(owned)
+        for key, pod in self._adoptions(orphans) if orphans else ():
+            by_app.setdefault(key, []).append(pod)
+        return by_app
+
+    def _adoptions(self, orphans: list[Pod]) -> Iterator[tuple[_Key, Pod]]:
+        """A controller adopts a pod that has none and that its selector matches."""
+        index: SelectorIndex[_Key] = SelectorIndex()
+        for key, app in self._apps.items():
+            # A Job's own selector is generated, and matches no pod written by hand.
+            if app.selector.requirements and (key[1] != "Job" or app.spec.selector):
+                index.add(key, PodMatcher(app.selector, frozenset([key[0]])))
+        for pod in orphans:
+            for key in index.candidates(pod.namespace, pod.labels):
+                app = self._apps[key]
+                if key[0] == pod.namespace and app.selector.matches(pod.labels):
+                    yield self._parent(key[0], app.identity) or key, pod
+                    break
+
+    def _revision(self, app: App) -> tuple[Owner, dict[str, str]]:
+        """The Deployment's current ReplicaSet: the one with its template, else a new one."""
+        scope, template = app.metadata.scope, app.template
+        for known in self._replica_sets.get(_key(scope, app.identity), ()):
+            labels = known.template.labels
+            same_labels = {k: v for k, v in labels.items() if k != _HASH} == template.labels
+            if known.template.shape == template.shape and same_labels:
+                return known.identity, labels
+        digest = _digest(template)
+        owner = Owner("apps/v1", "ReplicaSet", f"{app.identity.name}-{digest}", controller=True)
+        selector = Selector.of((*app.selector.requirements, Requirement(_HASH, "In", (digest,))))
+        self.pod_sets.append(PodSet(owner.kind, scope, owner.name, selector))
+        return owner, {_HASH: digest}
+
+    def _ordinals(self, app: App) -> Iterator[Pod]:
+        start, name = app.spec.ordinals.start, app.identity.name
+        revision = app.status.update_revision or f"{name}-{_digest(app.template)}"
+        for ordinal in range(start, start + self._allowed(app, app.spec.replicas)):
+            pod_name = f"{name}-{ordinal}"
+            if self._is_free(app, pod_name):
+                labels = {
+                    "statefulset.kubernetes.io/pod-name": pod_name,
+                    "apps.kubernetes.io/pod-index": str(ordinal),
+                    "controller-revision-hash": revision,
+                }
+                yield self._pod(app, pod_name, app.identity, labels)
+
+    def _job_pods(self, app: App, owned: list[Pod]) -> Iterator[Pod]:
+        spec, status, name = app.spec, app.status, app.identity.name
+        ended = any(c.type in _JOB_ENDS and c.status == "True" for c in status.conditions)
+        if spec.suspend or ended or (spec.completions is None and status.succeeded):
+            return
+        wanted = spec.parallelism
+        if spec.completions is not None:
+            wanted = min(wanted, spec.completions - status.succeeded)
+        if spec.pod_replacement_policy != "Failed":
+            owned = [pod for pod in owned if not pod.terminating]
+        missing = max(0, self._allowed(app, wanted - len(owned)))
+        uid = app.metadata.uid or f"{_digest(app.template)}-{name}"[:63].rstrip("-.")
+        labels = {
+            f"{prefix}{key}": value
+            for prefix in ("", "batch.kubernetes.io/")
+            for key, value in (("job-name", name), ("controller-uid", uid))
+        } | app.template.labels
+        running = {pod.labels.get(_JOB_INDEX) for pod in owned}
+        indexes = (str(i) for i in _indexes_left(status.completed_indexes) if str(i) not in running)
+        for pod_name in islice(self._names(app), missing):
+            index = {_JOB_INDEX: next(indexes)} if spec.completion_mode == "Indexed" else {}
+            yield self._pod(app, pod_name, app.identity, labels | index)
+
+    def _daemons(self, app: App, owned: list[Pod]) -> Iterator[Pod]:
+        template, nodes = app.template, self._nodes
+        spec = template.shape.spec()
+        conditions = _DAEMON_TOLERATES + (("network-unavailable",) if spec.host_network else ())
+        spec.tolerations += (
+            *(Toleration(key, "Exists", effect="NoExecute") for key in NODE_TROUBLE),
+            *(
+                Toleration(f"node.kubernetes.io/{c}", "Exists", "", "NoSchedule")
+                for c in conditions
+            ),
+        )
+        wanted = chosen(nodes, template.shape.node_choice)
+        wanted &= count_untolerated(nodes, spec.tolerations, BLOCKING) == 0
+        wanted &= ~nodes.named(_target(pod) for pod in owned)
+        if template.node_name:
+            wanted &= nodes.named([template.node_name])
+        self._allowed(app, int(wanted.sum()))
+
+        spec.affinity = spec.affinity or pod_spec.Affinity()
+        affinity = spec.affinity.node_affinity = (
+            spec.affinity.node_affinity or pod_spec.NodeAffinity()
+        )
+        for index in wanted.nonzero()[0].tolist():
+            node = nodes.row(index).node.name
+            term = NodeSelectorTerm(match_fields=(Expression("metadata.name", "In", (node,)),))
+            affinity.required = NodeSelector((term,))
+            name = f"{app.identity.name}-{node}"
+            name = name if self._is_free(app, name) else next(self._names(app))
+            pod = self._pod(app, name, app.identity, {})
+            yield replace(pod, shape=shape_of(spec, pod.namespace))
+
+    def _allowed(self, app: App, pods: int) -> int:
+        if len(self._new) + pods > MAX_NEW_PODS:
+            where = f"{app.file}: {app.identity.kind} {app.identity.name}: spec"
+            raise InputError(Problem(where, f"the input expands to over {MAX_NEW_PODS:,} pods"))
+        return pods
+
+    def _is_free(self, app: App, name: str) -> bool:
+        uid = f"{app.metadata.scope}/{name}"
+        return uid not in self._existing and uid not in self._new
+
+    def _names(self, app: App) -> Iterator[str]:
+        names = (f"{app.identity.name}-{number}" for number in count())
+        return (name for name in names if self._is_free(app, name))
+
+    def _pod(self, app: App, name: str, owner: Owner, labels: Mapping[str, str]) -> Pod:
+        uid = f"{app.metadata.scope}/{name}"
+        self._new.add(uid)
+        merged = share_labels({**app.template.labels, **labels})
+        return replace(app.template, uid=uid, name=name, owner=owner, labels=merged)
+
+
+def _indexes_left(completed: str) -> Iterator[int]:
+    """The indexes that are not in a list such as "1,3-5"."""
+    position = 0
+    for first, last in re.findall(r"(\d{1,10})(?:-(\d{1,10}))?", completed):
+        yield from range(position, int(first))
+        position = max(position, int(last or first) + 1)
+    yield from count(position)
+
+
+def _key(namespace: str, owner: Owner) -> _Key:
+    return namespace, owner.kind, owner.name
+
+
+def _active(pods: list[Pod]) -> int:
+    return len(pods) - sum(map(attrgetter("terminating"), pods))
+
+
+def _digest(template: Pod) -> str:
+    text = template.shape.source + repr(sorted(template.labels.items())).encode()
+    return hashlib.sha256(text).hexdigest()[:10]
+
+
+def _target(daemon: Pod) -> str:
+    """The node that a DaemonSet's pod is on, or is meant for."""
+    terms = daemon.shape.node_choice.terms or ()
+    return daemon.node_name or next((rule.values[0] for t in terms for rule in t.names), "")

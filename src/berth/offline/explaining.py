@@ -1,0 +1,21 @@
+"""Finds a pod in the input, or among those that its controllers would create, and explains it."""
+
+from berth.api.errors import InputError, Problem, did_you_mean
+from berth.cluster.explanation import Explanation, explain_pod
+from berth.offline.loading import Inputs
+from berth.offline.simulation import prepare
+
+
+def explain_from_files(inputs: Inputs, namespace: str, name: str, now: float) -> Explanation:
+    prepared = prepare(inputs)
+    engine, uid = prepared.engine, f"{namespace}/{name}"
+    pods = engine.state.placed | {pod.uid: pod for pod in prepared.pending}
+    if uid in pods:
+        engine.state.now = now
+        return explain_pod(engine, pods[uid])
+    if uid in inputs.finished:
+        raise InputError(Problem(f"pod {uid}", "has finished, so the scheduler no longer sees it"))
+    elsewhere = [f"try -n {pod.namespace}" for pod in pods.values() if pod.name == name]
+    waiting = [pod.name for pod in prepared.pending if pod.namespace == namespace]
+    hint = elsewhere[0] if elsewhere else did_you_mean(name, waiting[:5000])
+    raise InputError(Problem(f"pod {uid}", "is not in the input", hint))

@@ -1,0 +1,56 @@
+"""What a namespace's LimitRanges do to a new pod."""
+
+from collections.abc import Iterator
+
+from berth.api.pod_spec import PodSpec
+from berth.api.quantity import NANO, parse_quantities
+from berth.api.requests import Ask, Nanos, combine, containers_of, requests_or_limits
+from berth.offline.policies import Limit, LimitRange
+
+
+def apply_limit_ranges(spec: PodSpec, ranges: list[LimitRange]) -> Iterator[str]:
+    """Fills in the defaults, then yields the reasons for which the API server would refuse."""
+    for container, _, _ in containers_of(spec):
+        resources = container.resources
+        resources.requests = resources.limits | resources.requests
+        for limit_range in ranges:
+            # Within a range the last entry wins; between ranges, the first.
+            for limit in reversed(limit_range.spec.limits):
+                if limit.type == "Container":
+                    resources.limits = limit.default | resources.limits
+                    resources.requests = limit.default_request | resources.requests
+
+    requests, limits = [], []
+    for container, role, field in containers_of(spec):
+        requests.append(Ask(role, requests_or_limits(container.resources, field)))
+        limits.append(Ask(role, parse_quantities(container.resources.limits, field)))
+        for name, most in limits[-1].nanos.items():
+            if requests[-1].nanos[name] > most:
+                written = container.resources.limits[name]
+                yield f"{field}: the {name} request is above its limit of {written}"
+
+    whole_requests, whole_limits = combine(requests), combine(limits)
+    if spec.resources is not None:
+        whole_requests |= parse_quantities(spec.resources.requests, "resources")
+        whole_limits |= parse_quantities(spec.resources.limits, "resources")
+    for limit_range in ranges:
+        for limit in limit_range.spec.limits:
+            if limit.type == "Pod":
+                yield from _violations(limit, whole_requests, whole_limits)
+            elif limit.type == "Container":
+                for asked, capped in zip(requests, limits, strict=True):
+                    yield from _violations(limit, asked.nanos, capped.nanos)
+
+
+def _violations(limit: Limit, requests: Nanos, limits: Nanos) -> Iterator[str]:
+    for name, least in parse_quantities(limit.min, "min").items():
+        if requests.get(name, -1) < least or limits.get(name, least) < least:
+            yield f"minimum {name} usage per {limit.type} is {limit.min[name]}"
+    for name, most in parse_quantities(limit.max, "max").items():
+        if limits.get(name, most + 1) > most or requests.get(name, 0) > most:
+            yield f"maximum {name} usage per {limit.type} is {limit.max[name]}"
+    for name, ratio in parse_quantities(limit.max_limit_request_ratio, "ratio").items():
+        asked, capped = requests.get(name, 0), limits.get(name, 0)
+        if not asked or not capped or capped * NANO > asked * ratio:
+            written = limit.max_limit_request_ratio[name]
+            yield f"{name} max limit to request ratio per {limit.type} is {written}"

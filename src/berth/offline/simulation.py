@@ -1,0 +1,93 @@
+"""Runs the engine on parsed input until nothing more changes."""
+
+import math
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+from berth.api.pod import Pod
+from berth.cluster.wiring import offline_engine
+from berth.offline.defaulting import Defaulter
+from berth.offline.expansion import Expansion
+from berth.offline.loading import Inputs
+from berth.pods.engine import Bind, PodEngine, Wait
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """An engine that knows the cluster as given, and has decided nothing."""
+
+    engine: PodEngine
+    pending: list[Pod]  # In the input's order.
+
+
+@dataclass(frozen=True)
+class Outcome:
+    pod: Pod
+    node: str | None
+    message: str
+
+
+@dataclass(frozen=True)
+class Simulation:
+    engine: PodEngine
+    outcomes: list[Outcome]
+    decide_seconds: float
+
+    def allocation(self) -> dict[str, tuple[int, int]]:
+        """How much is requested and how much is allocatable, of each resource that nodes offer."""
+        requested: Counter[str] = Counter()
+        allocatable: Counter[str] = Counter()
+        for row in self.engine.state.nodes:
+            requested.update(row.requested)
+            allocatable.update(row.allocatable)
+        return {
+            name: (requested[name], total) for name, total in sorted(allocatable.items()) if total
+        }
+
+
+def prepare(inputs: Inputs, seed: int = 0) -> Prepared:
+    engine = offline_engine(inputs.config, seed)
+    for obj in inputs.objects.values():
+        engine.update(obj)
+
+    defaulter = Defaulter(inputs.policies.values())
+    pods = inputs.pods | {uid: defaulter.admit(inputs.pods[uid]) for uid in inputs.drafts}
+    expansion = Expansion(list(inputs.apps.values()), pods, engine.state.nodes)
+    fresh = []
+    for key in inputs.order:
+        if isinstance(key, str):
+            fresh.append(pods[key])
+        else:
+            fresh += map(defaulter.admit, expansion.missing_pods(inputs.apps[key]))
+    for pod_set in expansion.pod_sets:
+        engine.update(pod_set)
+
+    for pod in pods.values():
+        if pod.node_name:
+            engine.update(pod)
+    # The queue sorts by priority, then by arrival. A pod with no creation time is yet to be made.
+    for pod in sorted(fresh, key=lambda pod: pod.created.timestamp() if pod.created else math.inf):
+        engine.update(pod)
+    return Prepared(engine, [pod for pod in fresh if not pod.node_name])
+
+
+def simulate(inputs: Inputs, now: float, seed: int = 0) -> Simulation:
+    started = time.perf_counter()
+    prepared = prepare(inputs, seed)
+    engine = prepared.engine
+    last: dict[str, Bind | Wait] = {}
+    while (decision := engine.decide(now)) is not None:
+        last[decision.pod.uid] = decision
+    seconds = time.perf_counter() - started
+
+    outcomes = []
+    for pod in prepared.pending:
+        match last.get(pod.uid):
+            case Bind(node=node):
+                outcomes.append(Outcome(pod, node, ""))
+            case Wait(message=message):
+                outcomes.append(Outcome(pod, None, message))
+            case None:
+                outcomes.append(Outcome(pod, None, engine.obstacle(pod)))
+    return Simulation(engine, outcomes, seconds)
