@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+MAX_PROBLEMS = 20
+
 
 @dataclass(frozen=True)
 class Problem:

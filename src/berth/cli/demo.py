@@ -8,7 +8,7 @@ def demo() -> None:
 
     from berth.api.documents import read_documents
     from berth.cli import explanation_view, simulation_view
-    from berth.cli.text import Page
+    from berth.cli.page import Page
     from berth.cluster.explanation import explain_pod
     from berth.offline import demo_cluster
     from berth.offline.loading import Loader

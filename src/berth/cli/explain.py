@@ -35,7 +35,8 @@ def explain(
         )
 
     from berth.cli import explanation_view
-    from berth.cli.reading import bad_input_exits, read_inputs
+    from berth.cli.problems import bad_input_exits
+    from berth.cli.reading import read_inputs
     from berth.offline.explaining import explain_from_files
 
     with bad_input_exits():

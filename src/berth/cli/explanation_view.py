@@ -5,7 +5,8 @@ from typing import Any
 import click
 import msgspec
 
-from berth.cli.text import Page, plural, some
+from berth.cli.page import Page
+from berth.cli.text import plural, some
 from berth.cluster.explanation import Explanation
 
 _BEST_SHOWN = 5

@@ -2,33 +2,17 @@
 
 import gc
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 
 import click
 
 from berth.api.documents import Progress
-from berth.api.errors import InputError, Problem
+from berth.cli.problems import report
 from berth.cli.text import printable
-from berth.offline.loading import MAX_PROBLEMS, Inputs, load_files
+from berth.offline.loading import Inputs, load_files
 
 _WORTH_A_BAR = 2 * 2**20
-
-
-@contextmanager
-def bad_input_exits() -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        report("error", error.problems)
-        if len(error.problems) >= MAX_PROBLEMS:
-            click.echo(f"stopped after {len(error.problems)} problems", err=True)
-        sys.exit(2)
-
-
-def report(level: str, problems: Sequence[Problem]) -> None:
-    for problem in problems[:MAX_PROBLEMS]:
-        click.echo(f"{level}: " + "\n".join(map(printable, str(problem).split("\n"))), err=True)
 
 
 def read_inputs(paths: Sequence[str], config_paths: Sequence[str]) -> Inputs:

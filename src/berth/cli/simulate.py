@@ -17,7 +17,8 @@ def simulate(
     PATH is a file, a folder or - for standard input: YAML or JSON, gzipped or not.
     """
     from berth.cli import simulation_view
-    from berth.cli.reading import bad_input_exits, read_inputs
+    from berth.cli.problems import bad_input_exits
+    from berth.cli.reading import read_inputs
     from berth.offline import simulation
 
     with bad_input_exits():

@@ -7,7 +7,8 @@ import msgspec
 import yaml
 
 from berth.api.quantity import format_amount
-from berth.cli.text import Page, plural, some
+from berth.cli.page import Page
+from berth.cli.text import plural, some
 from berth.offline.simulation import Outcome, Simulation
 
 _MOST_ROWS = 50

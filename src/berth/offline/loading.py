@@ -8,7 +8,7 @@ from msgspec import Raw
 
 from berth.api.decoding import Json, decode
 from berth.api.documents import Document, Progress, read_documents
-from berth.api.errors import FieldError, InputError, Problem, did_you_mean
+from berth.api.errors import MAX_PROBLEMS, FieldError, InputError, Problem, did_you_mean
 from berth.api.files import display_name, find_files, read_file
 from berth.api.groupings import PodSet
 from berth.api.kinds import CONTROLLERS, POD, Object
@@ -21,8 +21,6 @@ from berth.offline import policies
 from berth.offline.apps import APP_KINDS, App, parse_app
 from berth.offline.policies import Policy
 from berth.pods.engine import KINDS
-
-MAX_PROBLEMS = 20
 
 _KINDS = {(kind.api_version, kind.name): kind for kind in KINDS}
 _POLICIES: dict[tuple[str, str], Callable[[Json], Policy]] = {

@@ -104,7 +104,9 @@ class PodEngine:
             chosen = self._cycle.choose(pod, planner.plan(pod))
         except Exception as error:
             self._queue.retry(entry, now)
-            raise AttemptError(Wait(pod, f"berth failed on this pod: {error!r}", planner.name)) from error
+            raise AttemptError(
+                Wait(pod, f"berth failed on this pod: {error!r}", planner.name)
+            ) from error
         if isinstance(chosen, Row):
             return self._assume(entry, chosen.node.name, planner)
         clears_nomination = bool(pod.nominated_node) and not chosen.keeps_nomination

@@ -1,0 +1,26 @@
+"""Prints what is wrong with the input, on standard error."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import click
+
+from berth.api.errors import MAX_PROBLEMS, InputError, Problem
+from berth.cli.text import printable
+
+
+@contextmanager
+def bad_input_exits() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        report("error", error.problems)
+        sys.exit(2)
+
+
+def report(level: str, problems: Sequence[Problem]) -> None:
+    for problem in problems[:MAX_PROBLEMS]:
+        click.echo(f"{level}: " + "\n".join(map(printable, str(problem).split("\n"))), err=True)
+    if len(problems) >= MAX_PROBLEMS:
+        click.echo(f"only the first {MAX_PROBLEMS} {level}s are shown", err=True)

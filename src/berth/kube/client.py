@@ -1,0 +1,132 @@
+"""Requests to the API server. Callers bound how many are in flight."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from berth import __version__
+from berth.kube.connection import Connection, Response, connect
+from berth.kube.credentials import Credentials, CredentialsError, Endpoint
+from berth.kube.rate_limit import RateLimit
+
+JSON = "application/json"
+STRATEGIC_MERGE = "application/strategic-merge-patch+json"
+
+_TIMEOUT = 20.0
+_MOST_THROTTLED = 10
+_LONGEST_PAUSE = 60.0
+_RELOAD_EVERY = 1.0
+
+
+class NoReply(Exception):
+    """The request may or may not have been carried out."""
+
+
+class Client:
+    def __init__(
+        self,
+        credentials: Credentials,
+        endpoint: Endpoint,
+        rate_limit: tuple[float, int] | None = None,
+        may_write: Callable[[], bool] = lambda: True,
+    ) -> None:
+        self._credentials, self._may_write = credentials, may_write
+        self._limit = RateLimit(*rate_limit) if rate_limit else None
+        self._idle: list[Connection] = []
+        self._paused_until = self._reloaded_at = 0.0
+        self._reloading = asyncio.Lock()
+        self._use(endpoint)
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        content_type: str = JSON,
+        timeout: float = _TIMEOUT,
+        stream: Callable[[bytes], None] | None = None,
+    ) -> Response:
+        """Waits out a 429, and tries fresh credentials once on a 401. `path` is already escaped."""
+        payload = b"" if body is None else msgspec.json.encode(body)
+        throttled, reloaded = 0, False
+        while True:
+            while (pause := self._paused_until - time.monotonic()) > 0:
+                await asyncio.sleep(pause)
+            if self._limit is not None and stream is None:
+                await self._limit.take()
+            head = f"{method} {self._prefix}{path} HTTP/1.1\r\n{self._headers}"
+            if payload:
+                head += f"Content-Type: {content_type}\r\nContent-Length: {len(payload)}\r\n"
+            response = await self._exchange(f"{head}\r\n".encode() + payload, timeout, stream)
+            if response.status == 429 and throttled < _MOST_THROTTLED:
+                self._pause(response, throttled)
+                throttled += 1
+            elif response.status == 401 and not reloaded:
+                await self._reload()
+                reloaded = True
+            else:
+                return response
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    async def _exchange(
+        self, request: bytes, timeout: float, stream: Callable[[bytes], None] | None
+    ) -> Response:
+        connection = None
+        while self._idle and not (connection and connection.is_open):
+            connection = self._idle.pop()
+        try:
+            async with asyncio.timeout(timeout):
+                if connection is None or not connection.is_open:
+                    connection = await connect(self._endpoint)
+                if not request.startswith(b"GET") and not self._may_write():
+                    raise ConnectionError("not sent: the Lease was not renewed in time")
+                response = await connection.send(request, stream)
+        except BaseException as error:
+            if connection is not None:
+                connection.close()
+            if isinstance(error, TimeoutError):
+                self.close()  # What silenced this connection has likely silenced the idle ones.
+                raise NoReply(f"no reply in {timeout:g} s") from None
+            if isinstance(error, OSError):
+                raise NoReply(str(error) or type(error).__name__) from None
+            raise
+        self._idle.append(connection)
+        return response
+
+    def _pause(self, response: Response, throttled: int) -> None:
+        """Every request waits, since the server is short of room for all of them."""
+        asked = response.retry_after
+        seconds = int(asked) if asked.isdigit() else 0.1 * 2**throttled
+        self._paused_until = max(
+            self._paused_until, time.monotonic() + min(seconds, _LONGEST_PAUSE)
+        )
+
+    async def _reload(self) -> None:
+        async with self._reloading:
+            if time.monotonic() - self._reloaded_at >= _RELOAD_EVERY:
+                try:
+                    self._use(await self._credentials.load())
+                except CredentialsError as error:
+                    raise NoReply(str(error)) from None
+                finally:
+                    self._reloaded_at = time.monotonic()
+            self.close()  # A client certificate belongs to its connection.
+
+    def _use(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._prefix = endpoint.url.path.rstrip("/")
+        self._headers = (
+            f"Host: {endpoint.url.netloc.rpartition('@')[2]}\r\n"
+            f"User-Agent: berth/{__version__}\r\nAccept: {JSON}\r\n"
+        )
+        if endpoint.authorization:
+            self._headers += f"Authorization: {endpoint.authorization}\r\n"
+
+
+def retry_delay(failures: int) -> float:
+    return min(0.1 * 2.0 ** min(failures, 10), 5.0)

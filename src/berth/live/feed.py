@@ -1,0 +1,67 @@
+"""Carries one kind's changes to the engine. An object that cannot be read affects only itself."""
+
+import logging
+from collections.abc import Callable
+
+from msgspec import Raw
+
+from berth.api.errors import FieldError
+from berth.api.kinds import Kind, Object
+from berth.kube.reflector import Identity
+from berth.pods.engine import PodEngine
+
+log = logging.getLogger(__name__)
+
+
+class Feed:
+    def __init__(self, kind: Kind, engine: PodEngine, on_change: Callable[[], None]) -> None:
+        self._kind, self._engine, self._on_change = kind, engine, on_change
+        self.synced = False
+        # By namespace/name, so that an object made again under its name replaces the old one.
+        self._known: dict[str, tuple[str, Object]] = {}
+        self._faults: dict[str, str] = {}
+
+    def changed(self, identity: Identity, data: Raw) -> None:
+        key = f"{identity.namespace}/{identity.name}"
+        obj = self._parse(key, identity.uid, data)
+        uid, old = self._known.get(key, ("", None))
+        if old is not None and (obj is None or uid != identity.uid):
+            self._remove(key)
+        elif old == obj:
+            return
+        if obj is not None:
+            self._known[key] = identity.uid, obj
+            self._engine.update(obj)
+            self._on_change()
+
+    def deleted(self, identity: Identity) -> None:
+        key = f"{identity.namespace}/{identity.name}"
+        self._faults.pop(identity.uid, None)
+        if key in self._known and self._known[key][0] == identity.uid:
+            self._remove(key)
+
+    def listed(self, uids: set[str]) -> None:
+        for key in [key for key, (uid, _) in self._known.items() if uid not in uids]:
+            self._remove(key)
+        self._faults = {uid: fault for uid, fault in self._faults.items() if uid in uids}
+        self.synced = True
+        self._on_change()
+
+    def _remove(self, key: str) -> None:
+        self._engine.remove(self._known.pop(key)[1])
+        self._on_change()
+
+    def _parse(self, key: str, uid: str, data: Raw) -> Object | None:
+        try:
+            return self._kind.parse(data)
+        except FieldError as error:
+            try:
+                salvaged = self._kind.salvage(data, error) if self._kind.salvage else None
+            except FieldError:
+                salvaged = None
+            if self._faults.get(uid) != str(error):
+                self._faults[uid] = str(error)
+                effect = "only its requests count" if salvaged else "it is left out"
+                name = key.lstrip("/")
+                log.warning("cannot read %s %s, so %s: %s", self._kind.name, name, effect, error)
+            return salvaged
