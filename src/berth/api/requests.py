@@ -67,7 +67,7 @@ def pod_requests(
 
     overhead = parse_quantities(spec.overhead, "overhead")
     summed = combine(asks)
-    pod_level = _pod_level(spec.resources, summed)
+    pod_level = pod_level_requests(spec.resources, summed)
     plain = _added(summed | pod_level, overhead)
     scored = non_zero = _added(_with_stand_ins(asks, _STAND_INS, summed), overhead)
     if pod_level:
@@ -114,10 +114,11 @@ def _with_stand_ins(asks: list[Ask], stand_ins: Nanos, summed: dict[str, int]) -
     return combine(Ask(role, {**stand_ins, **nanos}) for role, nanos in asks)
 
 
-def _pod_level(resources: Resources | None, summed: Nanos) -> dict[str, int]:
-    if resources is None:
+def pod_level_requests(resources: Resources | None, summed: Nanos) -> dict[str, int]:
+    if resources is None or not (resources.requests or resources.limits):
         return {}
-    limits = parse_quantities(resources.limits, "resources.limits")
+    pages = {n: summed[n] for n in summed.keys() - resources.requests if n.startswith("hugepages-")}
+    limits = pages | parse_quantities(resources.limits, "resources.limits")
     # Given any pod-level limit, the API server fills in requests: the containers' sum comes first.
     defaults = limits | {n: summed[n] for n in NON_ZERO if n in summed} if limits else {}
     nanos = defaults | parse_quantities(resources.requests, "resources.requests")

@@ -4,12 +4,22 @@ from collections.abc import Iterator
 
 from berth.api.pod_spec import PodSpec
 from berth.api.quantity import NANO, parse_quantities
-from berth.api.requests import Ask, Nanos, combine, containers_of, requests_or_limits
+from berth.api.requests import (
+    Ask,
+    Nanos,
+    combine,
+    containers_of,
+    pod_level_requests,
+    requests_or_limits,
+)
 from berth.offline.policies import Limit, LimitRange
 
 
 def apply_limit_ranges(spec: PodSpec, ranges: list[LimitRange]) -> Iterator[str]:
     """Fills in the defaults, then yields the reasons for which the API server would refuse."""
+    if spec.resources is not None:  # These are settled before any range has its say.
+        settled = pod_level_requests(spec.resources, combine(_requests(spec)))
+        spec.resources.requests = {name: f"{nanos}n" for name, nanos in settled.items()}
     for container, _, _ in containers_of(spec):
         resources = container.resources
         resources.requests = resources.limits | resources.requests
@@ -20,18 +30,20 @@ def apply_limit_ranges(spec: PodSpec, ranges: list[LimitRange]) -> Iterator[str]
                     resources.limits = limit.default | resources.limits
                     resources.requests = limit.default_request | resources.requests
 
-    requests, limits = [], []
-    for container, role, field in containers_of(spec):
-        requests.append(Ask(role, requests_or_limits(container.resources, field)))
+    requests, limits = _requests(spec), []
+    for (container, role, field), asked in zip(containers_of(spec), requests, strict=True):
         limits.append(Ask(role, parse_quantities(container.resources.limits, field)))
         for name, most in limits[-1].nanos.items():
-            if requests[-1].nanos[name] > most:
+            if asked.nanos[name] > most:
                 written = container.resources.limits[name]
                 yield f"{field}: the {name} request is above its limit of {written}"
 
     whole_requests, whole_limits = combine(requests), combine(limits)
     if spec.resources is not None:
-        whole_requests |= parse_quantities(spec.resources.requests, "resources")
+        for name, nanos in parse_quantities(spec.resources.requests, "resources").items():
+            if nanos < whole_requests.get(name, 0):
+                yield f"resources: the pod's {name} request is below its containers'"
+            whole_requests[name] = nanos
         whole_limits |= parse_quantities(spec.resources.limits, "resources")
     for limit_range in ranges:
         for limit in limit_range.spec.limits:
@@ -40,6 +52,10 @@ def apply_limit_ranges(spec: PodSpec, ranges: list[LimitRange]) -> Iterator[str]
             elif limit.type == "Container":
                 for asked, capped in zip(requests, limits, strict=True):
                     yield from _violations(limit, asked.nanos, capped.nanos)
+
+
+def _requests(spec: PodSpec) -> list[Ask]:
+    return [Ask(role, requests_or_limits(c.resources, at)) for c, role, at in containers_of(spec)]
 
 
 def _violations(limit: Limit, requests: Nanos, limits: Nanos) -> Iterator[str]:

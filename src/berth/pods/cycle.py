@@ -7,7 +7,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from berth.api.pod import Pod
+from berth.api.selectors import share_labels
 from berth.pods.bounded import BoundedCache
+from berth.pods.census import NOMINATED
 from berth.pods.diagnosis import Failure, Overrides, Rejection, causes_at, diagnose, summarise
 from berth.pods.plan import Plan
 from berth.pods.plugin import Depends, Refusal
@@ -107,7 +109,8 @@ class Cycle:
             if (row := state.nodes.by_name.get(name)) is None:
                 continue
             for other in others:
-                state.place(replace(other, node_name=name))
+                labels = share_labels(other.labels | {NOMINATED: ""})
+                state.place(replace(other, node_name=name, labels=labels))
             try:
                 if causes := causes_at(plan, self._board, row):
                     overrides[row.index] = causes

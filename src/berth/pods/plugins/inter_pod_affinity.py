@@ -1,10 +1,11 @@
 from collections.abc import Iterable
 
 import numpy as np
+from msgspec.structs import astuple, replace
 
 from berth.api.constraints import NO_POD_TERMS, PodMatcher, PodTerm, PodTerms, Value
 from berth.api.pod import Pod
-from berth.api.selectors import Labels
+from berth.api.selectors import Labels, Selector
 from berth.config.schema import InterPodAffinityArgs
 from berth.pods.census import Query
 from berth.pods.plugin import MAX_SCORE, Change, Depends, Plugin, Reason, Rejections
@@ -86,7 +87,10 @@ class InterPodAffinity(Plugin):
         self._placed = state.tracker(_PlacedTerms)
 
     def pre_filter(self, pod: Pod) -> _Need:
-        return _Need(pod.namespace, pod.labels, pod.shape.pod_terms)
+        terms = pod.shape.pod_terms
+        if terms is not NO_POD_TERMS:
+            terms = PodTerms(*(tuple(map(_as_incoming, each)) for each in astuple(terms)))
+        return _Need(pod.namespace, pod.labels, terms)
 
     def filter(self, need: _Need, nodes: Nodes) -> Rejections:
         rejections = self._not_near(need) if need.terms.affinity else []
@@ -161,6 +165,17 @@ class InterPodAffinity(Plugin):
             return 0
         # Upstream divides first, in floats, so 29 of 100 scores 28.
         return ((raw - least) / (most - least) * MAX_SCORE).astype(np.int64)
+
+
+def _as_incoming(term: PodTerm) -> PodTerm:
+    """Upstream also tries an incoming pod's namespaceSelector on no labels at all.
+
+    So one that only excludes (NotIn, DoesNotExist) matches every namespace, until the pod is placed.
+    """
+    by_label = term.pods.namespace_selector
+    if by_label is None or not by_label.matches({}):
+        return term
+    return replace(term, pods=replace(term.pods, namespace_selector=Selector()))
 
 
 def _occupied(domains: Domains, tally: Tally) -> Values:

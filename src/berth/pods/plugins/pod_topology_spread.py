@@ -7,7 +7,7 @@ from berth.api.pod import Pod
 from berth.api.selectors import HOSTNAME, Requirement, Selector
 from berth.api.taints import BLOCKING, Toleration
 from berth.config.plugin_args import SpreadDefaults
-from berth.pods.census import Query
+from berth.pods.census import NOMINATED, Query
 from berth.pods.plugin import MAX_SCORE, Change, Depends, Plugin, Reason, Rejections
 from berth.pods.plugins.node_affinity import chosen
 from berth.pods.plugins.taint_toleration import count_untolerated
@@ -16,6 +16,7 @@ from berth.pods.views import Feasible, Integers, Mask, Nodes, Values, highest, i
 
 _SKEWED = "node(s) didn't match pod topology spread constraints"
 _UNLABELLED = f"{_SKEWED} (missing required label)"
+_ONLY_NOMINATED = Selector((Requirement(NOMINATED, "Exists"),))
 
 
 class _Scope(Value, frozen=True):
@@ -167,8 +168,8 @@ def _rule(pod: Pod, constraint: Spread, selector: Selector | None, keys: tuple[s
     else:
         choice = shape.node_choice if constraint.honor_affinity and shape.node_choice else None
         scope = _Scope(key, keys, choice, shape.tolerations if constraint.honor_taints else None)
-    # Upstream counts no pod for an empty selector, although the pod itself matches it.
-    counted = selector if selector is not None and selector.requirements else None
+    # For an empty selector upstream counts the pod itself and nominated pods, but no placed one.
+    counted = _ONLY_NOMINATED if selector is not None and not selector.requirements else selector
     return _Rule(
         key=key,
         scope=scope,

@@ -1,0 +1,171 @@
+"""etcd and kube-apiserver on loopback, and the schedulers that run against them."""
+
+import json
+import secrets
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from testbed.api import Api, ApiError, eventually
+from testbed.binaries import binary
+from testbed.objects import Manifest, scheduler_config
+
+Process = subprocess.Popen[bytes]
+
+BERTH = (sys.executable, "-m", "berth", "run")
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+@contextmanager
+def process(command: list[str], log: Path, **options: Any) -> Iterator[Process]:
+    with open(log, "ab") as output:
+        child = subprocess.Popen(command, **{"stdout": output, "stderr": output} | options)
+    try:
+        yield child
+    finally:
+        child.kill()
+        child.wait()
+
+
+class ControlPlane:
+    """Schedulers run as system:kube-scheduler, with that user's stock RBAC."""
+
+    def __init__(self, folder: Path, stack: ExitStack) -> None:
+        self.folder, self._stack = folder, stack
+        self.port = free_port()
+        self.authority = str(folder / "certs" / "apiserver.crt")
+        self._admin_token, self.scheduler_token = secrets.token_hex(16), secrets.token_hex(16)
+        (folder / "tokens.csv").write_text(
+            f"{self._admin_token},admin,1,system:masters\n"
+            f"{self.scheduler_token},system:kube-scheduler,2\n"
+        )
+        self._etcd = self._start_etcd()
+        self.start_api_server()
+
+    def _start_etcd(self) -> str:
+        url, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
+        flags = {
+            "data-dir": self.folder / "etcd",
+            "listen-client-urls": url,
+            "advertise-client-urls": url,
+            "listen-peer-urls": peer,
+            "initial-advertise-peer-urls": peer,
+            "initial-cluster": f"default={peer}",
+        }
+        self._stack.enter_context(process(_command("etcd", flags), self.folder / "etcd.log"))
+        return url
+
+    def start_api_server(self) -> None:
+        key = self.folder / "certs" / "apiserver.key"
+        if not key.exists():
+            self._make_certificate()
+        flags = {
+            "etcd-servers": self._etcd,
+            "cert-dir": self.folder / "certs",
+            "bind-address": "127.0.0.1",
+            "advertise-address": "127.0.0.1",
+            "secure-port": self.port,
+            "endpoint-reconciler-type": "none",
+            "authorization-mode": "RBAC",
+            "token-auth-file": self.folder / "tokens.csv",
+            "service-cluster-ip-range": "10.0.0.0/16",
+            "service-account-key-file": key,
+            "service-account-signing-key-file": key,
+            "service-account-issuer": "https://kubernetes.default.svc",
+            "disable-admission-plugins": "ServiceAccount,TaintNodesByCondition",
+        }
+        log = self.folder / "kube-apiserver.log"
+        self.api_server = self._stack.enter_context(process(_command("kube-apiserver", flags), log))
+        self.api = Api(self.port, self.authority, self._admin_token)
+        eventually(lambda: self._is_ready(log), "the API server", 90)
+
+    def _make_certificate(self) -> None:
+        """The API server writes its serving key before it finds its other flags wanting.
+
+        That key then also signs service account tokens, and no other tool is needed.
+        """
+        flags = {"cert-dir": self.folder / "certs", "advertise-address": "127.0.0.1"}
+        flags |= {"bind-address": "127.0.0.1", "service-cluster-ip-range": "10.0.0.0/16"}
+        subprocess.run(_command("kube-apiserver", flags), capture_output=True, check=False)
+
+    def _is_ready(self, log: Path) -> bool:
+        if self.api_server.poll() is not None:
+            raise RuntimeError(f"the API server exited:\n{log.read_text()[-3000:]}")
+        try:
+            return bool(self.api.raw("GET", "/readyz") and self.api.raw("GET", _DEFAULT_NAMESPACE))
+        except (OSError, ApiError):
+            return False
+
+    def kubeconfig(self, user: Manifest | None = None, **cluster: Any) -> str:
+        server = {
+            "server": f"https://127.0.0.1:{self.port}",
+            "certificate-authority": self.authority,
+        }
+        return self._write(
+            {
+                "apiVersion": "v1",
+                "kind": "Config",
+                "current-context": "test",
+                "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+                "clusters": [{"name": "test", "cluster": server | cluster}],
+                "users": [{"name": "test", "user": user or {"token": self.scheduler_token}}],
+            }
+        )
+
+    def admin_kubeconfig(self) -> str:
+        return self.kubeconfig({"token": self._admin_token})
+
+    def config_file(self, **fields: Any) -> str:
+        connection = {"kubeconfig": self.kubeconfig()} | fields.pop("clientConnection", {})
+        fields.setdefault("leaderElection", {"leaderElect": False})
+        return self._write(scheduler_config(clientConnection=connection, **fields))
+
+    def scheduler(self, name: str, config_file: str, *flags: str, **options: Any) -> Any:
+        """A context that runs "berth" or "kube-scheduler", logging to NAME.log in the folder."""
+        program = BERTH if name == "berth" else (binary(name),)
+        command = [*program, f"--config={config_file}", "--secure-port=0", *flags]
+        return process(command, self.folder / f"{name}.log", **options)
+
+    def controller_manager(self, *controllers: str) -> Any:
+        flags = {
+            "kubeconfig": self.admin_kubeconfig(),
+            "controllers": ",".join(controllers),
+            "secure-port": 0,
+            "leader-elect": "false",
+            "kube-api-qps": 500,
+        }
+        name = "kube-controller-manager"
+        return process(_command(name, flags), self.folder / f"{name}.log")
+
+    def kubectl(self, *arguments: str) -> bytes:
+        cache = f"--cache-dir={self.folder / 'kubectl'}"
+        command = [binary("kubectl"), f"--kubeconfig={self.admin_kubeconfig()}", cache, *arguments]
+        return subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
+
+    def _write(self, content: Manifest) -> str:
+        path = self.folder / f"{content['kind']}-{secrets.token_hex(4)}.json"
+        path.write_text(json.dumps(content))
+        return str(path)
+
+
+_DEFAULT_NAMESPACE = "/api/v1/namespaces/default"
+
+
+def _command(name: str, flags: dict[str, Any]) -> list[str]:
+    return [binary(name), *(f"--{flag}={value}" for flag, value in flags.items())]
+
+
+@contextmanager
+def control_plane() -> Iterator[ControlPlane]:
+    with tempfile.TemporaryDirectory(prefix="berth-plane-") as folder, ExitStack() as stack:
+        yield ControlPlane(Path(folder), stack)

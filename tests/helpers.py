@@ -1,0 +1,34 @@
+"""Short ways through berth's front doors."""
+
+import json
+
+from click.testing import CliRunner
+
+from berth.api.documents import read_documents
+from berth.cli.main import berth
+from berth.cluster.explanation import explain_pod
+from berth.offline.loading import Loader
+from berth.offline.simulation import prepare, simulate
+
+
+def load(*objects):
+    loader = Loader()
+    loader.add_all(read_documents("test.json", json.dumps(objects).encode()))
+    return loader.finish()
+
+
+def outcomes(*objects, seed=0):
+    return {each.pod.name: each for each in simulate(load(*objects), 0, seed).outcomes}
+
+
+def placements(*objects, seed=0):
+    return {name: each.node for name, each in outcomes(*objects, seed=seed).items()}
+
+
+def explanations(*objects):
+    prepared = prepare(load(*objects))
+    return {pod.name: explain_pod(prepared.engine, pod) for pod in prepared.pending}
+
+
+def run_cli(*arguments, stdin=None):
+    return CliRunner().invoke(berth, list(map(str, arguments)), stdin, catch_exceptions=False)
