@@ -170,7 +170,7 @@ class InterPodAffinity(Plugin):
 def _as_incoming(term: PodTerm) -> PodTerm:
     """Upstream also tries an incoming pod's namespaceSelector on no labels at all.
 
-    So one that only excludes (NotIn, DoesNotExist) matches every namespace, until the pod is placed.
+    So one that only excludes (NotIn, DoesNotExist) matches all namespaces until the pod is placed.
     """
     by_label = term.pods.namespace_selector
     if by_label is None or not by_label.matches({}):

@@ -1,0 +1,1 @@
+"""Races against kube-scheduler, and offline speed. See docs/performance.md."""

@@ -1,0 +1,79 @@
+"""Prints the tables of docs/performance.md."""
+
+import compileall
+from pathlib import Path
+
+import click
+
+import berth
+from benchmarks import live, loading, offline
+from benchmarks.workloads import RACES, Setting
+
+PARTS = ("offline", "loading", "live")
+
+
+def _row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def _header(*titles: str) -> None:
+    print()
+    _row(*titles)
+    _row(*("---" for _ in titles))
+
+
+def _against(value: float, target: float, form: str) -> str:
+    return form.format(target) + ("" if value >= target else " **missed**")
+
+
+def _race_live(name: str, setting: Setting) -> None:
+    workload = RACES[name].build(setting)
+    theirs, _ = live.race("kube-scheduler", workload)
+    ours, placements = live.race("berth", workload)
+    ceiling = live.ceiling(workload, placements)
+    ratio = ours.rate / theirs.rate
+    both = ours, theirs
+    _row(
+        name,
+        " / ".join(f"{each.rate:,.0f}" for each in both),
+        f"{ratio:.1f}x",
+        _against(ratio, RACES[name].live_target, "{:g}x"),
+        f"{ceiling.rate:,.0f}",
+        " / ".join(f"{each.cpu_a_pod * 1000:.2f}" for each in both),
+        " / ".join(f"{each.peak_bytes / 2**20:.0f}" for each in both),
+        " / ".join(f"{each.first_binding:.1f}" for each in both),
+        " / ".join(f"{each.last_event:.1f}" for each in both),
+        " / ".join(f"{each.bound:,}" for each in both),
+    )
+
+
+@click.command()
+@click.option("--part", "parts", type=click.Choice(PARTS), multiple=True, default=PARTS)
+@click.option("--only", "names", type=click.Choice(list(RACES)), multiple=True, default=list(RACES))
+@click.option("--openb", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--scale", default=1.0, help="Multiplies the generated nodes and pods.")
+def main(parts: tuple[str, ...], names: tuple[str, ...], openb: Path | None, scale: float) -> None:
+    compileall.compile_dir(Path(berth.__file__).parent, quiet=1)  # As an installed copy would be.
+    if openb is None and "openb" in names:
+        print("Not run: openb. Give the folder that holds the trace as OPENB.")
+        names = tuple(name for name in names if name != "openb")
+    if "offline" in parts:
+        _header("workload", "offline pods/s", "target")
+        for name in names:
+            rate = offline.pods_a_second(RACES[name].build(Setting(False, openb, scale)))
+            _row(name, f"{rate:,.0f}", _against(rate, RACES[name].offline_target, "{:,}"))
+    if "loading" in parts:
+        _header("what", "measured", "target")
+        for cells in loading.report_loading():
+            _row(*cells)
+    if "live" in parts:
+        print("\nPairs are berth / kube-scheduler.")
+        _header(
+            *("workload", "pods/s", "ratio", "target", "ceiling", "CPU ms a pod", "peak RSS MiB"),
+            *("first binding s", "last event s", "pods bound"),
+        )
+        for name in names:
+            _race_live(name, Setting(True, openb, scale))
+
+
+main()

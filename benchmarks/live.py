@@ -1,0 +1,189 @@
+"""One scheduler against one backlog, on a fresh control plane."""
+
+import asyncio
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from http.client import HTTPException
+from itertools import count
+
+import msgspec
+import psutil
+import uvloop
+
+from benchmarks.placements import check_placements
+from benchmarks.workloads import Workload
+from berth.kube.client import Client
+from berth.kube.credentials import Credentials
+from berth.live.binder import MOST_UNACKNOWLEDGED
+from testbed.api import Api, eventually
+from testbed.plane import ControlPlane, control_plane
+
+QPS = 5000
+STATUS_UPDATES_A_SECOND = 50
+_PATIENCE = 1200
+_PODS = "/api/v1/namespaces/default/pods"
+_EVENTS = "/api/v1/namespaces/default/events"
+
+
+@dataclass(frozen=True)
+class Result:
+    rate: float  # Between the 5th and the 95th percentile of bindings.
+    bound: int
+    first_binding: float
+    last_event: float = 0.0
+    cpu_a_pod: float = 0.0
+    peak_bytes: int = 0
+
+
+class _Name(msgspec.Struct):
+    name: str = ""
+
+
+class _Spec(msgspec.Struct, rename="camel"):
+    node_name: str = ""
+
+
+class _Object(msgspec.Struct, rename="camel"):
+    metadata: _Name = msgspec.field(default_factory=_Name)
+    spec: _Spec = msgspec.field(default_factory=_Spec)
+    involved_object: _Name = msgspec.field(default_factory=_Name)
+    reason: str = ""
+
+
+class _Change(msgspec.Struct):
+    type: str
+    object: _Object
+
+
+def _follow(api: Api, path: str, on_change: Callable[[_Object], None]) -> None:
+    """Watches from now on, in a thread that ends with the API server."""
+    version = api.call("GET", f"{path}?limit=1")["metadata"]["resourceVersion"]
+    stream = api.watch(path, version)
+
+    def read() -> None:
+        with suppress(OSError, HTTPException, msgspec.DecodeError):
+            for line in stream:
+                on_change(msgspec.json.decode(line, type=_Change).object)
+
+    threading.Thread(target=read, daemon=True).start()
+
+
+class _Observer:
+    def __init__(self, api: Api, workload: Workload) -> None:
+        self._pending = {pod["metadata"]["name"] for pod in workload.pending}
+        self.nodes: dict[str, str] = {}
+        self.bound_at: list[float] = []
+        self.scheduled: set[str] = set()
+        self.failed: set[str] = set()
+        self.last_event = 0.0
+        _follow(api, _PODS, self._on_pod)
+        _follow(api, _EVENTS, self._on_event)
+
+    def _on_pod(self, pod: _Object) -> None:
+        name = pod.metadata.name
+        if pod.spec.node_name and name in self._pending and name not in self.nodes:
+            self.nodes[name] = pod.spec.node_name
+            self.bound_at.append(time.monotonic())
+
+    def _on_event(self, event: _Object) -> None:
+        told = self.scheduled if event.reason == "Scheduled" else self.failed
+        if event.involved_object.name not in told:
+            told.add(event.involved_object.name)
+            self.last_event = time.monotonic()
+
+    def has_every_event(self) -> bool:
+        """Each bound pod has its Scheduled event, and each other pod its FailedScheduling."""
+        if len(self.scheduled) + len(self.failed) < len(self._pending):
+            return False
+        return self.scheduled == set(self.nodes) and self._pending <= self.scheduled | self.failed
+
+    def rate(self) -> float:
+        low, high = len(self.bound_at) * 5 // 100, len(self.bound_at) * 95 // 100
+        return (high - low) / (self.bound_at[high] - self.bound_at[low])
+
+
+@contextmanager
+def _status_updates(api: Api, workload: Workload) -> Iterator[None]:
+    """Stands in for the kubelets of the bound pods."""
+    done = threading.Event()
+
+    def update() -> None:
+        started = time.monotonic()
+        for number in count():
+            if done.wait(started + number / STATUS_UPDATES_A_SECOND - time.monotonic()):
+                return
+            pod = workload.bound[number * 7919 % len(workload.bound)]
+            ready = {"type": "Ready", "status": "True", "message": f"update {number}"}
+            api.patch(pod, {"status": {"phase": "Running", "conditions": [ready]}}, "/status")
+
+    thread = threading.Thread(target=update if workload.bound else done.wait)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+@contextmanager
+def _backlog(workload: Workload) -> Iterator[tuple[ControlPlane, _Observer]]:
+    with control_plane() as plane:
+        for objects in workload.nodes, workload.others, workload.bound, workload.pending:
+            plane.api.create_all(objects)
+        observer = _Observer(plane.api, workload)
+        with _status_updates(plane.api, workload):
+            yield plane, observer
+
+
+def race(scheduler: str, workload: Workload) -> tuple[Result, dict[str, str]]:
+    """Also gives the placements."""
+    with _backlog(workload) as (plane, seen):
+        config = plane.config_file(clientConnection={"qps": QPS, "burst": QPS})
+        started = time.monotonic()
+        with plane.scheduler(scheduler, config) as child:
+            eventually(seen.has_every_event, f"all of {scheduler}'s events", _PATIENCE)
+            cpu = psutil.Process(child.pid).cpu_times()
+            peak = _peak_memory(child.pid)
+        check_placements(workload, seen.nodes)
+        result = Result(
+            rate=seen.rate(),
+            bound=len(seen.nodes),
+            first_binding=seen.bound_at[0] - started,
+            last_event=seen.last_event - started,
+            cpu_a_pod=(cpu.user + cpu.system) / len(workload.pending),
+            peak_bytes=peak,
+        )
+        return result, seen.nodes
+
+
+def _peak_memory(pid: int) -> int:
+    if not os.path.exists(status := f"/proc/{pid}/status"):
+        return int(psutil.Process(pid).memory_info().rss)
+    with open(status) as lines:
+        return next(int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM"))
+
+
+def ceiling(workload: Workload, placements: dict[str, str]) -> Result:
+    """Bindings sent with no decision at all, and no events."""
+
+    async def bind_all(credentials: Credentials) -> None:
+        client, todo = Client(credentials, await credentials.load()), iter(placements.items())
+
+        async def sender() -> None:
+            for pod, node in todo:
+                body = {"metadata": {"name": pod}, "target": {"kind": "Node", "name": node}}
+                response = await client.request("POST", f"{_PODS}/{pod}/binding", body)
+                assert response.ok, response.message
+
+        await asyncio.gather(*(sender() for _ in range(MOST_UNACKNOWLEDGED)))
+        client.close()
+
+    with _backlog(workload) as (plane, seen):
+        started = time.monotonic()
+        uvloop.run(bind_all(Credentials(plane.kubeconfig())))
+        eventually(lambda: len(seen.nodes) == len(placements), "the bindings")
+        return Result(seen.rate(), len(seen.nodes), seen.bound_at[0] - started)
