@@ -55,6 +55,16 @@ class Shape(Value, frozen=True):
         """A fresh copy of the spec, without nodeName, that the caller may edit."""
         return _decode(self.source)
 
+    def with_standing_of(self, spec: PodSpec) -> "Shape":
+        """The shape of a copy in which only priority, preemption and tolerations were edited."""
+        return msgspec.structs.replace(
+            self,
+            source=_encode(spec),
+            priority=spec.priority or 0,
+            may_preempt=spec.preemption_policy != "Never",
+            tolerations=spec.tolerations,
+        )
+
 
 def shape_of(spec: PodSpec, namespace: str) -> Shape:
     """Raises a FieldError whose field is relative to the spec."""

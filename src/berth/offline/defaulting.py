@@ -20,6 +20,7 @@ from berth.offline.policies import LimitRange, Policy, PriorityClass, RuntimeCla
 
 NODE_TROUBLE = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
+_FOR_A_WHILE = tuple(Toleration(key, "Exists", "", "NoExecute", 300) for key in NODE_TROUBLE)
 _SYSTEM_CLASSES = (
     PriorityClass(Metadata(name="system-cluster-critical"), 2_000_000_000),
     PriorityClass(Metadata(name="system-node-critical"), 2_000_001_000),
@@ -44,8 +45,7 @@ class Defaulter:
 
     def admit(self, pod: Pod) -> Pod:
         """A pod that the API server would refuse gets a fault that says why."""
-        reads_labels = b'atchLabelKeys":' in pod.shape.source
-        key = pod.shape, pod.namespace, pod.labels if reads_labels else None
+        key = pod.shape, pod.namespace, pod.labels if _has_label_keys(pod.shape) else None
         if key not in self._done:
             self._done[key] = self._admit(pod)
         shape, fault = self._done[key]
@@ -57,10 +57,14 @@ class Defaulter:
         _tolerate_node_trouble(spec)
         _merge_label_keys(spec, pod.labels)
         refusals = [*self._set_priority(spec), *self._set_runtime(spec)]
+        ranges = self._ranges.get(pod.namespace)
         try:
-            if pod.namespace in self._ranges:
-                refusals += apply_limit_ranges(spec, self._ranges[pod.namespace])
-            shape = shape_of(spec, pod.namespace)
+            if ranges:
+                refusals += apply_limit_ranges(spec, ranges)
+            if ranges or spec.runtime_class_name or _has_label_keys(shape):
+                shape = shape_of(spec, pod.namespace)
+            else:
+                shape = shape.with_standing_of(spec)
         except FieldError as error:
             refusals.append(str(error))
         why = "; ".join(dict.fromkeys(refusals))
@@ -90,13 +94,14 @@ class Defaulter:
         spec.tolerations += found.scheduling.tolerations
 
 
+def _has_label_keys(shape: Shape) -> bool:
+    return b'atchLabelKeys":' in shape.source
+
+
 def _tolerate_node_trouble(spec: PodSpec) -> None:
     covered = {each.key for each in spec.tolerations if each.effect in ("", "NoExecute")}
-    spec.tolerations += tuple(
-        Toleration(key, "Exists", effect="NoExecute", toleration_seconds=300)
-        for key in NODE_TROUBLE
-        if covered.isdisjoint(("", key))
-    )
+    if "" not in covered:
+        spec.tolerations += tuple(each for each in _FOR_A_WHILE if each.key not in covered)
 
 
 def _merge_label_keys(spec: PodSpec, labels: Labels) -> None:

@@ -4,6 +4,7 @@ import math
 import time
 from collections import Counter
 from dataclasses import dataclass
+from operator import attrgetter
 
 from berth.api.pod import Pod
 from berth.cluster.wiring import offline_engine
@@ -63,9 +64,7 @@ def prepare(inputs: Inputs, seed: int = 0) -> Prepared:
     for pod_set in expansion.pod_sets:
         engine.update(pod_set)
 
-    for pod in pods.values():
-        if pod.node_name:
-            engine.update(pod)
+    engine.start_with(filter(attrgetter("node_name"), pods.values()))
     # The queue sorts by priority, then by arrival. A pod with no creation time is yet to be made.
     for pod in sorted(fresh, key=lambda pod: pod.created.timestamp() if pod.created else math.inf):
         engine.update(pod)

@@ -1,5 +1,7 @@
 """Counts of placed pods by selector, so that no rule ever scans pods."""
 
+from collections.abc import Iterable
+
 from berth.api.constraints import PodMatcher, Value
 from berth.api.pod import Pod
 from berth.api.selectors import Labels
@@ -55,18 +57,21 @@ class Census:
     def tally(self, query: Query, domains: Domains) -> Tally:
         return self._tallies.of(self._counters.get(query) or self._build(query), domains)
 
-    def add(self, pod: Pod, row: int, change: int) -> None:
+    def add(self, pod: Pod, rows: Iterable[int], change: int) -> None:
+        """Counts one pod like this in or out, on each of the rows."""
         key = pod.namespace, pod.labels, pod.terminating
         peers = self._peers.get(key)
         if peers is None:
             peers = self._peers[key] = self._enrol(pod)
-        for counter in peers.counters:
-            counter.add(row, change)
-        if count := peers.rows.get(row, 0) + change:
-            peers.rows[row] = count
-            return
-        del peers.rows[row]
-        if not peers.rows:
+        counts = peers.rows
+        for row in rows:
+            for counter in peers.counters:
+                counter.add(row, change)
+            if count := counts.get(row, 0) + change:
+                counts[row] = count
+            else:
+                del counts[row]
+        if not counts:
             del self._peers[key]
             self._peers_by_tag.discard(peers, tags_of(pod.namespace, pod.labels))
             for counter in peers.counters:

@@ -1,6 +1,6 @@
 """The pod engine: objects and a time in, decisions out as data."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from msgspec import Struct
@@ -82,6 +82,11 @@ class PodEngine:
                 self._wake_for_node(old, obj)
         elif self.state.set_grouping(obj, exists=True):
             self._queue.wake_on(Change.GROUPING)
+
+    def start_with(self, bound: Iterable[Pod]) -> None:
+        """A quicker `update` for many bound pods, before the engine has seen any pod."""
+        assert not self.state.placed and not self._queue.entries
+        self.state.place_all(bound)
 
     def remove(self, obj: Object) -> None:
         if isinstance(obj, Pod):

@@ -1,11 +1,13 @@
 """A profile's plugins, and the plan that they make for all the pods that look alike."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from berth.api.constraints import Value
 from berth.api.pod import Pod
+from berth.api.shape import Shape
 from berth.config.profiles import Profile
 from berth.config.schema import Extender
 from berth.pods.bounded import BoundedCache
@@ -48,9 +50,9 @@ class _Narrowing(Plugin):
     depends = Depends.NODES
     retry_on = frozenset()
 
-    @property
-    def name(self) -> str:
-        return str(self.args)
+    def __init__(self, plugin: Plugin, state: ClusterState) -> None:
+        super().__init__(None, state)
+        self.name, self.reads_whole_pod = plugin.name, plugin.reads_whole_pod
 
     def filter(self, need: frozenset[str], nodes: Nodes) -> Rejections:
         reason = Reason(f"node(s) didn't satisfy plugin(s) [{self.name}]")
@@ -58,6 +60,25 @@ class _Narrowing(Plugin):
 
     def describe(self, need: frozenset[str], reason: Reason, rejected: Mask) -> str:
         return f"asks by name for {', '.join(sorted(need))}"
+
+
+class _Step(NamedTuple):
+    """One of a plugin's `pre_` methods, and where the rule that it gives belongs."""
+
+    ask: Callable[[Pod], Hashable]
+    plugin: Plugin
+    weight: int  # 0 for a filter.
+    slot: int  # Into: the filters of each tier, the scores of each tier, the relative scores.
+
+    def rule(self, pod: Pod) -> Rule | None:
+        need = self.ask(pod)
+        return None if need is None else Rule(self.plugin, need, self.weight)
+
+
+def _step(ask: Callable[[Pod], Hashable], plugin: Plugin, weight: int = 0) -> _Step:
+    tier = {Depends.NODES: 0, Depends.ROW: 1, None: 2}.get(plugin.depends, 2)
+    slot = tier if not weight else 6 if plugin.is_relative else 3 + tier
+    return _Step(ask, plugin, weight, slot)
 
 
 class Planner:
@@ -75,15 +96,20 @@ class Planner:
         self.at = {
             point: [plugins[name] for name in names] for point, names in profile.plugins.items()
         }
-        self._weighted = [(plugin, profile.weights[plugin.name]) for plugin in self.at["score"]]
-        # Most plugins leave most hooks as they are, and a call costs more than this check.
-        self._gates = [p for p in self.at["preEnqueue"] if _overrides(p, "pre_enqueue")]
-        self._narrowers = [
-            (plugin, _Narrowing(plugin.name, state))
-            for plugin in self.at["preFilter"]
-            if _overrides(plugin, "narrow")
+        # Most plugins leave most hooks as they are, and those need no call.
+        self._gates = [each for each in self.at["preEnqueue"] if _overrides(each, "pre_enqueue")]
+        narrowers = [each for each in self.at["preFilter"] if _overrides(each, "narrow")]
+        self._steps = [
+            *(_step(each.narrow, _Narrowing(each, state)) for each in narrowers),
+            *(_step(each.pre_filter, each) for each in self.at["filter"]),
+            *(_step(each.pre_score, each, profile.weights[each.name]) for each in self.at["score"]),
+        ]
+        self._whole_pod_steps = [
+            (index, step) for index, step in enumerate(self._steps) if step.plugin.reads_whole_pod
         ]
         self._plans: BoundedCache[Hashable, Plan] = BoundedCache(_PLANS)
+        # The pods of a StatefulSet or an indexed Job share a shape, but no two share labels.
+        self._rules_by_shape: BoundedCache[Shape, list[Rule | None]] = BoundedCache(_PLANS)
         self._groupings = state.groupings
 
     def gate(self, pod: Pod) -> str:
@@ -103,37 +129,27 @@ class Planner:
     def _build(self, pod: Pod) -> Plan:
         if fault := pod.fault or self._needs_extender(pod):
             return self._refused("", fault)
-        filters, scores = [], []
-        for plugin, narrowing in self._narrowers:
-            names = plugin.narrow(pod)
-            if isinstance(names, Refusal):
-                return self._refused(plugin.name, names.text)
-            if names is not None:
-                filters.append(Rule(narrowing, names))
-        for plugin in self.at["filter"]:
-            if (need := plugin.pre_filter(pod)) is not None:
-                filters.append(Rule(plugin, need))
-        for plugin, weight in self._weighted:
-            if (need := plugin.pre_score(pod)) is not None:
-                scores.append(Rule(plugin, need, weight))
-        for rule in filters + scores:
-            if type(rule.need) is Refusal:
-                return self._refused(rule.plugin.name, rule.need.text)
-
-        tiers: tuple[tuple[list[Rule], list[Rule]], ...] = ([], []), ([], []), ([], [])
-        relative = []
-        for side, rules in enumerate((filters, scores)):
-            for rule in rules:
-                depends = rule.plugin.depends
-                if side and rule.plugin.is_relative:
-                    relative.append(rule)
-                else:
-                    tier = 0 if depends is Depends.NODES else 1 if depends is Depends.ROW else 2
-                    tiers[tier][side].append(rule)
-        by_nodes, by_row, each_time = [Tier(tuple(one), tuple(other)) for one, other in tiers]
+        filters: list[Rule] = []
+        scores: list[Rule] = []
+        slots: list[tuple[Rule, ...]] = [()] * 7
+        for step, rule in zip(self._steps, self._rules(pod), strict=True):
+            if rule is not None:
+                if type(rule.need) is Refusal:
+                    return self._refused(rule.plugin.name, rule.need.text)
+                (scores if rule.weight else filters).append(rule)
+                slots[step.slot] += (rule,)
+        by_nodes, by_row, each_time = map(Tier, slots[:3], slots[3:6])
         return Plan(
-            self, None, tuple(filters), tuple(scores), by_nodes, by_row, each_time, tuple(relative)
+            self, None, tuple(filters), tuple(scores), by_nodes, by_row, each_time, slots[6]
         )
+
+    def _rules(self, pod: Pod) -> list[Rule | None]:
+        rules = self._rules_by_shape.get(pod.shape)
+        if rules is None:
+            return self._rules_by_shape.put(pod.shape, [step.rule(pod) for step in self._steps])
+        for index, step in self._whole_pod_steps:
+            rules[index] = step.rule(pod)
+        return rules
 
     def _refused(self, plugin: str, why: str) -> Plan:
         empty = Tier((), ())

@@ -59,6 +59,8 @@ class Plugin:
     points: ClassVar[tuple[str, ...]] = ()
     depends: ClassVar[Depends | None] = None  # Undeclared means uncached.
     retry_on: ClassVar[frozenset[Change]] = frozenset(Change)
+    # False: its `pre_` methods read only `pod.shape`, so their results serve every pod of a shape.
+    reads_whole_pod: bool = True
     # False: a node reports only the first of the plugin's reasons that applies to it.
     gives_every_reason: ClassVar[bool] = False
     # True: scores are normalised over the feasible nodes, and come from `rank`, not `score`.
@@ -67,10 +69,7 @@ class Plugin:
     def __init__(self, args: Any, state: ClusterState) -> None:
         self.args = args
         self.state = state
-
-    @property
-    def name(self) -> str:
-        return type(self).__name__
+        self.name = type(self).__name__
 
     def pre_enqueue(self, pod: Pod) -> str:
         """Why the pod must stay out of the queue, if it must."""

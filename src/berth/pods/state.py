@@ -1,5 +1,6 @@
 """Everything that the pod engine knows of the cluster, kept consistent under change."""
 
+from collections.abc import Iterable
 from typing import TypeVar
 
 from berth.api.groupings import Namespace, PodSet
@@ -50,11 +51,15 @@ class ClusterState:
         self._nodeless: dict[str, dict[str, Pod]] = {}
 
     def tracker(self, kind: type[T]) -> T:
-        """Plugins ask for theirs when they are built, before any object arrives."""
+        """A new one is first told of everything that is already there."""
         for tracker in self._trackers:
             if isinstance(tracker, kind):
                 return tracker
         self._trackers.append(new := kind(self))
+        for row in self.nodes:
+            new.add_node(row)
+            for pod in row.pods.values():
+                new.assume(pod, row)
         return new
 
     def set_node(self, node: Node) -> None:
@@ -94,9 +99,32 @@ class ClusterState:
         self.version += 1
         row.pods[pod.uid] = pod
         self.nodes.charge(row, pod.usage, 1)
-        self.census.add(pod, row.index, 1)
+        self.census.add(pod, (row.index,), 1)
         for tracker in self._trackers:
             tracker.assume(pod, row)
+
+    def place_all(self, pods: Iterable[Pod]) -> None:
+        """`place` for a whole cluster's pods: those that look alike are counted together."""
+        placed, by_name = self.placed, self.nodes.by_name
+        hooks = [each.assume for each in self._trackers if type(each).assume is not Tracker.assume]
+        # Equal values are nearly always one shared object, and its id is the cheapest key.
+        alike: dict[tuple[int, int, str, bool], tuple[Pod, list[int]]] = {}
+        for pod in pods:
+            row = by_name.get(pod.node_name)
+            if row is None:
+                self.place(pod)
+                continue
+            placed[pod.uid] = row.pods[pod.uid] = pod
+            key = id(pod.usage), id(pod.labels), pod.namespace, pod.terminating
+            if (group := alike.get(key)) is None:
+                group = alike[key] = pod, []
+            group[1].append(row.index)
+            for assume in hooks:
+                assume(pod, row)
+        self.version += 1
+        self.nodes.charge_all((pod.usage, rows) for pod, rows in alike.values())
+        for pod, rows in alike.values():
+            self.census.add(pod, rows, 1)
 
     def unplace(self, uid: str) -> Pod:
         pod = self.placed.pop(uid)
@@ -109,7 +137,7 @@ class ClusterState:
         self.version += 1
         del row.pods[uid]
         self.nodes.charge(row, pod.usage, -1)
-        self.census.add(pod, row.index, -1)
+        self.census.add(pod, (row.index,), -1)
         for tracker in self._trackers:
             tracker.forget(pod, row)
         return pod

@@ -1,6 +1,7 @@
 """Nodes as rows of columns. The rows hold the truth; a column is built when first read."""
 
 import heapq
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
@@ -184,6 +185,23 @@ class NodeTable(ArrayFunctions):
         self._journal.append(row.index)
         if len(self._journal) > 1 << 16:
             self._trim_journal()
+
+    def charge_all(self, charges: Iterable[tuple[Amounts, list[int]]]) -> None:
+        """Adds each set of amounts once for each of its rows."""
+        merged: dict[Amounts, list[int]] = {}
+        for amounts, rows in charges:
+            merged.setdefault(amounts, []).extend(rows)
+        # Python integers, since absurd requests may add up to more than int64 holds.
+        sums: dict[str, Values] = defaultdict(lambda: np.zeros(len(self.rows), dtype=object))
+        for amounts, rows in merged.items():
+            indexes = np.array(rows)
+            for name, amount in amounts:
+                np.add.at(sums[name], indexes, amount)
+        for index, totals in enumerate(
+            zip(*(each.tolist() for each in sums.values()), strict=True)
+        ):
+            if any(totals):
+                self.charge(self.row(index), tuple(zip(sums, totals, strict=True)), 1)
 
     def _trim_journal(self) -> None:
         if len(self._journal) > 1 << 16:

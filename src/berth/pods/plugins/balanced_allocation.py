@@ -14,6 +14,7 @@ class NodeResourcesBalancedAllocation(Plugin):
     args: BalanceArgs
     points = ("preScore", "score")
     depends = Depends.ROW
+    reads_whole_pod = False
 
     def pre_score(self, pod: Pod) -> Amounts | None:
         amounts = dict(pod.shape.requests.plain)

@@ -32,10 +32,6 @@ class DefaultPreemption(Plugin):
 
     points = ("preEnqueue", "postFilter")
 
-    def __init__(self, args: None, state: ClusterState) -> None:
-        super().__init__(args, state)
-        self._priorities = state.tracker(_Priorities).rows
-
     def post_filter(self, pod: Pod, evictable: Mask) -> tuple[str, bool]:
         """Given the nodes where eviction may help: the verdict, and whether a nomination stays."""
         if not pod.shape.may_preempt:
@@ -48,7 +44,7 @@ class DefaultPreemption(Plugin):
                     return "not eligible due to a terminating pod on the nominated node.", True
 
         with_victims = np.zeros_like(evictable)
-        for lower, rows in self._priorities.items():
+        for lower, rows in self.state.tracker(_Priorities).rows.items():
             if lower < priority:
                 with_victims[np.fromiter(rows, np.intp, len(rows))] = True
         if count := np.count_nonzero(with_victims & evictable):

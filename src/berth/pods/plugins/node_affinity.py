@@ -19,6 +19,7 @@ class NodeAffinity(Plugin):
     args: AddedAffinity
     points = ("preFilter", "filter", "preScore", "score")
     depends = Depends.NODES
+    reads_whole_pod = False
     retry_on = frozenset({Change.NODE_LABELS})
     is_relative = True
 

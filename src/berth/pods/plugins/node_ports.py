@@ -32,6 +32,7 @@ class NodePorts(Plugin):
 
     points = ("preFilter", "filter")
     depends = Depends.ROW
+    reads_whole_pod = False
     retry_on = frozenset({Change.POD_LEFT})
 
     def __init__(self, args: None, state: ClusterState) -> None:

@@ -29,6 +29,7 @@ class NodeResourcesFit(Plugin):
     args: FitArgs
     points = ("preFilter", "filter", "preScore", "score")
     depends = Depends.ROW
+    reads_whole_pod = False
     retry_on = frozenset({Change.NODE_ALLOCATABLE, Change.POD_LEFT})
     gives_every_reason = True
 

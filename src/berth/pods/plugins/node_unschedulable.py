@@ -11,6 +11,7 @@ class NodeUnschedulable(Plugin):
 
     points = ("filter",)
     depends = Depends.NODES
+    reads_whole_pod = False
     retry_on = frozenset({Change.NODE_TAINTS})
 
     def pre_filter(self, pod: Pod) -> bool | None:

@@ -17,6 +17,7 @@ class TaintToleration(Plugin):
 
     points = ("filter", "preScore", "score")
     depends = Depends.NODES
+    reads_whole_pod = False
     retry_on = frozenset({Change.NODE_TAINTS})
     is_relative = True
 

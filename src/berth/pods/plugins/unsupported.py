@@ -10,6 +10,7 @@ _CLAIMS = frozenset({"persistentVolumeClaim", "ephemeral"})
 
 class _VolumePlugin(Plugin):
     points: ClassVar[tuple[str, ...]] = ("preFilter", "filter")
+    reads_whole_pod = False
     retry_on = frozenset()
     sources: ClassVar[frozenset[str]] = _CLAIMS
 
@@ -42,6 +43,7 @@ class VolumeZone(_VolumePlugin):
 
 class DynamicResources(Plugin):
     points = ("preEnqueue", "preFilter", "filter", "postFilter", "reserve", "preBind")
+    reads_whole_pod = False
     retry_on = frozenset()
 
     def pre_filter(self, pod: Pod) -> Refusal | None:
