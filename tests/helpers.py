@@ -7,8 +7,20 @@ from click.testing import CliRunner
 from berth.api.documents import read_documents
 from berth.cli.main import berth
 from berth.cluster.explanation import explain_pod
+from berth.cluster.wiring import configure
 from berth.offline.loading import Loader
 from berth.offline.simulation import prepare, simulate
+from berth.pods.engine import KINDS
+
+PARSERS = {kind.name: kind.parse for kind in KINDS}
+
+
+def parse(manifest):
+    return PARSERS[manifest["kind"]](json.dumps(manifest).encode())
+
+
+def config_of(manifest):
+    return configure(next(read_documents("config", json.dumps(manifest).encode())))
 
 
 def load(*objects):

@@ -1,0 +1,65 @@
+"""A loopback proxy in front of the real API server, which can spoil chosen requests."""
+
+import threading
+import time
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def forward(self):
+        server = self.server
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        server.requests.append((time.monotonic(), self.command, self.path))
+        fault = server.fault(self.command, self.path)
+        if isinstance(fault, int):
+            self.send_response(fault)
+            self.send_header("Retry-After", "1")
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+            return
+        upstream = server.api.connect()
+        with suppress(OSError):
+            upstream.request(self.command, self.path, body, dict(self.headers))
+            response = upstream.getresponse()
+            if fault == "lose the reply":
+                self.close_connection = True
+                return
+            self.send_response(response.status)
+            self.send_header("Transfer-Encoding", "chunked")
+            self.end_headers()
+            while piece := response.read1():
+                if fault == "cut in mid-line":
+                    self.wfile.write(b"%x\r\n%s" % (len(piece), piece[:50]))
+                    self.close_connection = True
+                    return
+                self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))
+            self.wfile.write(b"0\r\n\r\n")
+        upstream.close()
+
+    do_GET = do_POST = do_PATCH = do_PUT = forward
+
+    def log_message(self, *_):
+        pass
+
+
+class Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def handle_error(self, *_):
+        pass  # The scheduler under test is killed with its connections open.
+
+
+@contextmanager
+def proxy(plane, fault):
+    """`fault(method, path)` gives a status to answer with, the name of a fault, or None."""
+    with Server(("127.0.0.1", 0), Handler) as server:
+        server.api, server.fault, server.requests = plane.api, fault, []
+        server.kubeconfig = plane.kubeconfig(server=f"http://127.0.0.1:{server.server_port}")
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()

@@ -1,0 +1,116 @@
+"""Rate limits, lost replies and refusals, injected in front of the real API server."""
+
+from collections import Counter
+from itertools import pairwise
+
+import pytest
+
+from testbed.api import eventually
+from testbed.objects import node, pod
+from tests.live.proxy import proxy
+from tests.live.watching import berth, bound, events, log_of, wait_bound, wait_message
+
+
+def spoil(part, *faults):
+    """Spoils the first requests whose path holds `part`, one fault each."""
+    left = list(faults)
+    return lambda _, path: left.pop(0) if part in path and left else None
+
+
+def through(server, **connection):
+    return {"clientConnection": {"kubeconfig": server.kubeconfig, **connection}}
+
+
+def binding_times(server):
+    return [when for when, _, path in server.requests if path.endswith("/binding")]
+
+
+def test_qps_and_burst_are_honoured(plane):
+    plane.api.create_all([node("n"), *(pod(f"p{i}") for i in range(25))])
+    with proxy(plane, spoil("")) as server, berth(plane, **through(server, qps=10, burst=5)):
+        wait_bound(plane, *(f"p{i}" for i in range(25)))
+
+    times = binding_times(server)
+    assert times[-1] - times[0] >= (25 - 5) / 10 - 0.2
+
+
+def test_429_is_waited_out(plane):
+    plane.api.create_all([node("n"), pod("p")])
+    with proxy(plane, spoil("/binding", 429, 429)) as server, berth(plane, **through(server)):
+        wait_bound(plane, "p")
+
+    assert [later - sooner >= 0.95 for sooner, later in pairwise(binding_times(server))] == [
+        True
+    ] * 2
+
+
+@pytest.mark.parametrize("fault", ["lose the reply", 500, 504])
+def test_a_binding_with_no_sure_answer_keeps_its_room(plane, fault):
+    plane.api.create(node("n"))
+    plane.api.create_all([pod("a", "4"), pod("b", "4")])
+    with proxy(plane, spoil("/binding", fault)) as server, berth(plane, **through(server)):
+        wait_bound(plane, "a")
+        eventually(lambda: len(events(plane)) == 2, "both events")
+
+    assert bound(plane) == {"a": "n"}
+    assert Counter(e["reason"] for e in events(plane)) == {"Scheduled": 1, "FailedScheduling": 1}
+
+
+def test_a_refused_binding_is_reported_and_retried(plane):
+    plane.api.create_all([node("n"), pod("p")])
+    refusing = [True]
+
+    def fault(_, path):
+        return 403 if refusing and path.endswith("/binding") else None
+
+    with proxy(plane, fault) as server, berth(plane, **through(server)):
+        said = wait_message(plane, "p", 'running Bind plugin "DefaultBinder"')
+        refusing.clear()
+        wait_bound(plane, "p")
+
+    assert said["reason"] == "SchedulerError"
+
+
+@pytest.mark.parametrize("fault", [410, 500, "cut in mid-line"])
+def test_a_broken_watch_misses_nothing(plane, fault):
+    plane.api.create(node("n"))
+    hog = plane.api.create(pod("hog", "4", nodeName="n"))
+    broken = [True]
+
+    def spoil_watches(_, path):
+        return fault if broken and "/pods?" in path and "watch=" in path else None
+
+    with proxy(plane, spoil_watches) as server, berth(plane, **through(server)):
+        eventually(lambda: "scheduling, with" in log_of(plane), "the first lists")
+        plane.api.delete(hog)
+        plane.api.create(pod("p", "4"))
+        eventually(lambda: "reading /api/v1/pods" in log_of(plane), "the watch to fail")
+        broken.clear()
+        wait_bound(plane, "p")
+
+
+def test_events_are_retried(plane):
+    plane.api.create_all([node("n"), pod("p")])
+    faults = spoil("/events", 503, "lose the reply")
+    with proxy(plane, faults) as server, berth(plane, **through(server)):
+        eventually(lambda: sum("/events" in path for *_, path in server.requests) == 3, "3 tries")
+
+    assert [each["reason"] for each in events(plane)] == ["Scheduled"]
+
+
+def test_a_rotated_token_is_read_again(plane, tmp_path):
+    (token := tmp_path / "token").write_text("expired\n")
+    plane.api.create_all([node("n"), pod("p")])
+    with berth(plane, clientConnection={"kubeconfig": plane.kubeconfig({"tokenFile": str(token)})}):
+        eventually(lambda: "Unauthorized" in log_of(plane), "a 401")
+        token.write_text(f"{plane.scheduler_token}\n")
+        wait_bound(plane, "p")
+
+
+def test_a_server_that_cannot_be_verified_is_not_trusted(plane):
+    plane.api.create_all([node("n"), pod("p")])
+    kubeconfig = plane.kubeconfig(**{"tls-server-name": "another.example"})
+    with berth(plane, clientConnection={"kubeconfig": kubeconfig}):
+        eventually(lambda: "CERTIFICATE_VERIFY_FAILED" in log_of(plane), "a refusal")
+
+    assert bound(plane) == {}

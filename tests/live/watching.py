@@ -1,0 +1,46 @@
+"""What the live tests wait for."""
+
+from contextlib import contextmanager
+
+from testbed.api import eventually
+
+PODS = "/api/v1/namespaces/default/pods"
+EVENTS = "/apis/events.k8s.io/v1/namespaces/default/events"
+
+
+@contextmanager
+def berth(plane, *flags, **config):
+    with plane.scheduler("berth", plane.config_file(**config), *flags) as child:
+        try:
+            yield child
+        finally:
+            print(log_of(plane))
+    assert "Traceback" not in log_of(plane)
+
+
+def log_of(plane):
+    return (plane.folder / "berth.log").read_text()
+
+
+def bound(plane):
+    pods = plane.api.list(PODS)
+    return {p["metadata"]["name"]: p["spec"]["nodeName"] for p in pods if "nodeName" in p["spec"]}
+
+
+def wait_bound(plane, *names):
+    eventually(lambda: bound(plane).keys() >= set(names), f"{names[:3]} to be bound")
+    return bound(plane)
+
+
+def condition(plane, name):
+    conditions = plane.api.call("GET", f"{PODS}/{name}")["status"].get("conditions", [])
+    return next((each for each in conditions if each["type"] == "PodScheduled"), {})
+
+
+def wait_message(plane, name, words):
+    eventually(lambda: words in condition(plane, name).get("message", ""), f"{name}: {words}")
+    return condition(plane, name)
+
+
+def events(plane, name=None):
+    return [each for each in plane.api.list(EVENTS) if name in (None, each["regarding"]["name"])]

@@ -1,0 +1,236 @@
+"""The queue, assumed pods, trials and holds, through the engine's front door."""
+
+import pytest
+from msgspec.structs import replace
+
+from berth.cluster.wiring import configure
+from berth.pods.diagnosis import Failure
+from berth.pods.engine import AttemptError, Bind, PodEngine, Wait
+from berth.pods.plugin import Depends, Plugin, Reason
+from berth.pods.plugins import PLUGINS
+from testbed.objects import HOSTNAME, ZONE, apart, manifest, near, node, pod, spread, taint, term
+from tests.helpers import parse
+
+
+def engine_with(*objects, **options):
+    engine = PodEngine(configure(None), **options)
+    for each in objects:
+        engine.update(parse(each))
+    return engine
+
+
+def decisions(engine, now=0.0):
+    return [
+        (each.pod.name, each.node if isinstance(each, Bind) else None)
+        for each in iter(lambda: engine.decide(now), None)
+    ]
+
+
+def test_pods_go_by_priority_then_arrival():
+    pods = pod("early"), pod("low", priority=-1), pod("urgent", priority=9), pod("late")
+
+    order = [name for name, _ in decisions(engine_with(node("n"), *pods))]
+
+    assert order == ["urgent", "early", "late", "low"]
+
+
+HOG = pod("hog", cpu=4, nodeName="n")
+DB = pod("db", labels={"app": "db"}, nodeName="n")
+PROD = manifest("v1", "Namespace", "other", metadata={"labels": {"env": "prod"}})
+IN_PROD = term(HOSTNAME, app="db") | {"namespaceSelector": {"matchLabels": {"env": "prod"}}}
+WEB = {"labels": {"app": "web"}, "topologySpreadConstraints": [spread(ZONE, app="web")]}
+TWO_ZONES = [node("n", zone="a"), node("full", cpu=0, zone="b"), pod("w", nodeName="n", **WEB)]
+# The cluster, the waiting pod's fields, and the update or removal that lets it fit.
+WAKE_UPS = {
+    "a first node": ([], {}, node("n"), None),
+    "a node grows": ([node("n")], {"cpu": 8}, node("n", cpu=8), None),
+    "a label appears": ([node("n")], {"nodeSelector": {ZONE: "a"}}, node("n", zone="a"), None),
+    "a taint goes": ([node("n", taints=[taint("t:NoSchedule")])], {}, node("n"), None),
+    "a node is uncordoned": ([node("n", unschedulable=True)], {}, node("n"), None),
+    "a pod is deleted": ([node("n"), HOG], {"cpu": 1}, None, HOG),
+    "a pod finishes": ([node("n"), HOG], {"cpu": 1}, HOG | {"status": {"phase": "Failed"}}, None),
+    "a pod shrinks": ([node("n"), HOG], {"cpu": 1}, pod("hog", cpu=1, nodeName="n"), None),
+    "a partner arrives": ([node("n")], {"affinity": near(term(HOSTNAME, app="db"))}, DB, None),
+    "a rival is relabelled": (
+        [node("n"), DB],
+        {"affinity": apart(term(HOSTNAME, app="db"))},
+        pod("db", nodeName="n"),
+        None,
+    ),
+    "a namespace is labelled": (
+        [node("n"), pod("db", namespace="other", labels={"app": "db"}, nodeName="n")],
+        {"affinity": near(IN_PROD)},
+        PROD,
+        None,
+    ),
+    "the empty zone goes": (TWO_ZONES, {"cpu": 1, **WEB}, None, TWO_ZONES[1]),
+    "the empty zone fills": (TWO_ZONES, {"cpu": 1, **WEB}, pod("x", nodeName="full", **WEB), None),
+    "the pod gains a toleration": (
+        [node("n", taints=[taint("t:NoSchedule")])],
+        {},
+        pod("p", tolerations=[{"operator": "Exists"}]),
+        None,
+    ),
+}
+
+
+@pytest.mark.parametrize(("cluster", "spec", "update", "removal"), WAKE_UPS.values(), ids=WAKE_UPS)
+def test_a_waiting_pod_wakes(cluster, spec, update, removal):
+    engine = engine_with(*cluster, pod("p", **spec))
+    assert decisions(engine) == [("p", None)]
+
+    engine.update(parse(update)) if update else engine.remove(parse(removal))
+
+    assert decisions(engine) == [("p", "n")]
+
+
+def test_a_waiting_pod_sleeps_through_changes_that_cannot_help():
+    engine = engine_with(node("n"), pod("p", cpu=8))
+    decisions(engine)
+
+    for change in node("n", zone="a"), DB, PROD, pod("p", cpu=8, status={"phase": "Pending"}):
+        engine.update(parse(change))
+
+    assert decisions(engine, now=299) == []
+    assert decisions(engine, now=330) == [("p", None)]
+
+
+def test_gated_foreign_and_terminating_pods_stay_out_of_the_queue():
+    deleted = {"deletionTimestamp": "2026-01-01T00:00:00Z"}
+    gated = pod("gated", schedulingGates=[{"name": "wait"}])
+    engine = engine_with(node("n"), gated, pod("a", schedulerName="x"), pod("b", metadata=deleted))
+    assert decisions(engine) == []
+
+    engine.update(parse(pod("gated")))
+
+    assert decisions(engine) == [("gated", "n")]
+
+
+def test_a_refused_binding_frees_the_node_and_backs_off():
+    engine = engine_with(node("n"), pod("a", cpu=4))
+    times = []
+    for _ in range(6):
+        now = engine.next_due() if times else 0
+        assert times == [] or decisions(engine, now - 0.1) == []
+        assert decisions(engine, now) == [("a", "n")]
+        engine.refuse("default/a", now)
+        times.append(now)
+
+    assert times == [0, 1, 3, 7, 15, 25]
+
+
+def test_an_assumed_pod_keeps_its_room_through_stale_news():
+    engine = engine_with(node("n"), pod("a", cpu=4))
+    decisions(engine)
+
+    for news in pod("a", cpu=4), pod("a", cpu=4, nodeName="n"), pod("a", cpu=4), pod("b", cpu=1):
+        engine.update(parse(news))
+
+    assert decisions(engine) == [("b", None)]
+
+
+def test_an_assumed_pod_that_is_bound_elsewhere_frees_its_room():
+    engine = engine_with(node("n"), pod("a", cpu=4), pod("b", cpu=4))
+    assert decisions(engine) == [("a", "n"), ("b", None)]
+
+    engine.update(parse(pod("a", cpu=4, nodeName="elsewhere")))
+
+    assert decisions(engine) == [("b", "n")]
+
+
+def test_a_pod_seen_before_its_node_counts_once_the_node_comes():
+    engine = engine_with(HOG, node("n"))
+    engine.remove(parse(node("n")))
+    for each in node("n"), pod("p", cpu=1):
+        engine.update(parse(each))
+
+    assert decisions(engine) == [("p", None)]
+
+
+def test_a_nominated_node_is_taken_without_scoring_and_kept_from_lower_pods():
+    nominated = pod("vip", cpu=3, priority=5, status={"nominatedNodeName": "small"})
+    engine = engine_with(node("small"), node("big", cpu=64), nominated)
+    assert engine.assess(parse(pod("p", cpu=2))).scores.keys() == {"big"}
+    assert engine.assess(parse(pod("p", cpu=2, priority=6))).scores.keys() == {"big", "small"}
+
+    assert decisions(engine) == [("vip", "small")]
+
+
+def test_an_undone_trial_wakes_nothing_and_a_kept_one_does():
+    engine = engine_with(node("n"), HOG, pod("p", cpu=1))
+    decisions(engine)
+
+    with engine.trial() as trial:
+        trial.remove("default/hog")
+        assert trial.place(parse(pod("t", cpu=4))) == "n"
+        assert isinstance(trial.place(parse(pod("u", cpu=1))), Failure)
+    assert decisions(engine) == []
+
+    with engine.trial() as outer:
+        with engine.trial() as inner:
+            inner.add_node(parse(node("new")))
+            inner.keep()
+        outer.keep()
+    assert decisions(engine) == [("p", "new")]
+
+
+def test_a_trial_that_raises_is_undone():
+    engine = engine_with(node("n"))
+
+    with pytest.raises(KeyError), engine.trial() as trial:
+        trial.place(parse(pod("t", cpu=4)))
+        trial.keep()
+        trial.remove("no such pod")
+
+    assert engine.state.placed == {}
+
+
+def test_a_trial_honours_the_node_name_of_a_template():
+    with engine_with(node("small"), node("big", cpu=64)).trial() as trial:
+        assert trial.place(parse(pod("t", cpu=1, nodeName="small"))) == "small"
+
+
+def test_a_hold_keeps_its_room_until_it_is_claimed():
+    engine = engine_with(node("n"))
+    with engine.trial() as trial:
+        trial.place(replace(parse(pod("member", cpu=4)), uid="hold"))
+        trial.keep()
+    for each in pod("rival", cpu=1), pod("too-big", cpu=5), pod("member", cpu=4):
+        engine.update(parse(each))
+    assert decisions(engine) == [("rival", None), ("too-big", None), ("member", None)]
+
+    assert engine.claim("hold", "default/too-big") is None
+    assert engine.claim("hold", "default/member").node == "n"
+    assert list(engine.state.placed) == ["default/member"]
+    assert decisions(engine) == []
+
+
+class OpensAtNoon(Plugin):
+    depends = Depends.TIME
+
+    def pre_filter(self, pod):
+        if pod.name == "cursed":
+            raise RuntimeError("boom")
+        return True
+
+    def filter(self, need, nodes):
+        return [(self.state.now < 1200, Reason(f"closed at {self.state.now}"))]
+
+
+def test_a_result_that_depends_on_time_is_not_reused_later():
+    engine = engine_with(node("n"), pod("p"), plugins=PLUGINS | {"NodeName": OpensAtNoon})
+
+    assert "1 closed at 0" in engine.decide(0).message
+    assert "1 closed at 600" in engine.decide(600).message
+    assert decisions(engine, 1200) == [("p", "n")]
+
+
+def test_a_fault_in_a_plugin_delays_only_its_pod():
+    plugins = PLUGINS | {"NodeName": OpensAtNoon}
+    engine = engine_with(node("n"), pod("cursed"), pod("fine"), plugins=plugins)
+
+    with pytest.raises(AttemptError) as caught:
+        engine.decide(1200)
+
+    assert isinstance(caught.value.wait, Wait) and "boom" in caught.value.wait.message
+    assert decisions(engine, 1200) == [("fine", "n")]

@@ -1,0 +1,213 @@
+"""After any history, the incremental engine answers as one built from scratch."""
+
+from collections import Counter
+
+import pytest
+from msgspec.structs import replace
+
+from berth.api.node import Node
+from berth.api.pod import Pod
+from berth.cluster.explanation import explain_pod
+from berth.pods import census, scoreboard, table, topology
+from berth.pods.engine import Bind, PodEngine
+from tests.helpers import config_of, parse
+from tests.random_objects import NAMESPACES, RandomObjects
+
+
+class History:
+    """Applies random changes to an engine, and keeps its own record of what should be there."""
+
+    def __init__(self, seed, node_count):
+        self.make = make = RandomObjects(seed, node_count)
+        self.config = config_of(make.config())
+        self.engine = PodEngine(self.config, seed)
+        self.objects, self.pods, self.parked = {}, {}, set()
+        self.now = self.made = 0
+        # The same probes come back, so that what was cached for them is put to the test.
+        self.probes = [self.new_pod() for _ in range(6)]
+        for name in make.node_names[: node_count // 2]:
+            self.put(parse(make.node(name)))
+
+    def new_pod(self, node=None):
+        self.made += 1
+        manifest = self.make.pod(f"pod-{self.made}", node)
+        manifest["spec"]["priority"] = self.make.choice([0, 0, 10])
+        return parse(manifest)
+
+    def put(self, obj):
+        if isinstance(obj, Pod):
+            self.pods[obj.uid] = obj
+        else:
+            key = type(obj), getattr(obj, "kind", ""), getattr(obj, "namespace", ""), obj.name
+            self.objects[key] = obj
+        self.engine.update(obj)
+
+    def change_node(self):
+        self.put(parse(self.make.node(self.make.choice(self.make.node_names))))
+
+    def change_grouping(self):
+        make, namespace = self.make, self.make.choice(NAMESPACES)
+        controller = make.controller(make.choice(["ReplicaSet", "StatefulSet"]), namespace)
+        self.put(parse(make.choice([make.namespace(namespace), make.service("s"), controller])))
+
+    def remove_object(self):
+        if self.objects:
+            self.engine.remove(self.objects.pop(self.make.choice(list(self.objects))))
+
+    def add_bound_pod(self):
+        self.put(self.new_pod(self.make.choice(self.make.node_names)))
+
+    def add_pending_pod(self):
+        like = self.make.choice([*self.probes, self.new_pod()])
+        self.made += 1
+        self.put(replace(like, uid=f"copy-{self.made}"))
+
+    def change_pod(self):
+        if self.pods:
+            pod, other = self.make.choice(list(self.pods.values())), self.new_pod()
+            changes = [{"labels": other.labels}, {"terminating": True}, {}]
+            changes += [{"usage": other.usage}] if pod.node_name else []
+            changed = replace(pod, **self.make.choice(changes))
+            self.put(changed)
+
+    def remove_pod(self):
+        if self.pods:
+            self.engine.remove(self.pods.pop(self.make.choice(list(self.pods))))
+
+    def schedule(self):
+        self.now += 1
+        while (decision := self.engine.decide(self.now)) is not None:
+            if isinstance(decision, Bind) and self.make.chance(0.15):
+                self.engine.refuse(decision.pod.uid, self.now)
+            elif isinstance(decision, Bind):
+                self.put(replace(decision.pod, node_name=decision.node))
+
+    def undone_trial(self, depth=0):
+        with self.engine.trial() as trial:
+            for _ in range(self.make.randint(1, 5)):
+                placed, step = list(self.engine.state.placed), self.make.randrange(5)
+                if step == 0 and placed:
+                    trial.remove(self.make.choice(placed))
+                elif step == 1:
+                    name = self.make.choice([*self.make.node_names, "extra"])
+                    trial.add_node(parse(self.make.node(name)))
+                elif step == 2 and depth < 2:
+                    self.undone_trial(depth + 1)
+                else:
+                    self.made += 1
+                    trial.place(replace(self.make.choice(self.probes), uid=f"trial-{self.made}"))
+            if depth and self.make.chance(0.5):
+                trial.keep()
+
+    def step(self):
+        self.make.choice(
+            [
+                *(self.change_node, self.change_grouping, self.remove_object, self.undone_trial),
+                *(self.add_bound_pod, self.add_pending_pod, self.add_pending_pod, self.schedule),
+                *(self.change_pod, self.remove_pod),
+            ]
+        )()
+
+    def from_scratch(self):
+        engine = PodEngine(self.config)
+        for obj in self.objects.values():
+            engine.update(obj)
+        engine.start_with(pod for pod in self.pods.values() if pod.node_name)
+        return engine
+
+
+@pytest.fixture(params=["roomy", "tiny"])
+def caches(request, monkeypatch):
+    if request.param == "tiny":
+        monkeypatch.setattr(census, "_COUNTER_BYTES", 3000)
+        monkeypatch.setattr(topology, "_TALLY_BYTES", 500)
+        monkeypatch.setattr(table, "_MEMO_BYTES", 3000)
+        monkeypatch.setattr(scoreboard, "_ROW_TOTALS_BYTES", 4000)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_incremental_engine_answers_as_a_fresh_one(seed, caches):
+    history = History(seed, node_count=(6, 16, 120)[seed % 3])
+    for _ in range(25):
+        for _ in range(history.make.choice([1, 1, 3, 25])):
+            history.step()
+        fresh = history.from_scratch()
+        for probe in history.probes:
+            ours = explain_pod(history.engine, probe)
+            assert ours == explain_pod(fresh, probe)
+            # The totals come from the cached path that decides, and the parts from a full pass.
+            assert all(each.total == sum(each.by_plugin.values()) for each in ours.scores.values())
+            rejected = {name for group in ours.rejected for name in group.nodes}
+            assert rejected == set(ours.nodes) - ours.scores.keys()
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_no_pod_that_fits_is_left_asleep(seed):
+    history = History(seed, node_count=6)
+    for _ in range(60):
+        history.step()
+        # Long enough for every backoff, but not for the sweep that hides a missed wake-up.
+        history.now += 0 if history.now > 250 else 11
+        while (decision := history.engine.decide(history.now)) is not None:
+            if isinstance(decision, Bind):
+                history.put(replace(decision.pod, node_name=decision.node))
+        if history.engine.next_due() < history.now + 11:
+            continue
+        for pod in history.pods.values():
+            if not pod.node_name:
+                assert explain_pod(history.engine, pod).best == []
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_no_node_is_ever_overcommitted(seed):
+    history = History(seed, node_count=8)
+    history.config = config_of(history.make.config() | {"profiles": []})
+    history.engine = engine = PodEngine(history.config, any_scheduler_name=True)
+    for obj in history.objects.values():
+        engine.update(obj)
+    nodes = {obj.name: obj for obj in history.objects.values() if isinstance(obj, Node)}
+    steps = [history.add_pending_pod] * 5 + [
+        history.schedule,
+        history.remove_pod,
+        history.undone_trial,
+    ]
+    fullest = 0
+    for _ in range(400):
+        history.make.choice(steps)()
+        used = Counter()
+        for pod in filter(lambda pod: pod.node_name, history.pods.values()):
+            for resource, amount in (*pod.shape.requests.plain, ("pods", 1)):
+                used[pod.node_name, resource] += amount
+        for (name, resource), amount in used.items():
+            assert amount <= nodes[name].allocatable[resource]
+            fullest = max(fullest, amount / nodes[name].allocatable[resource])
+    assert fullest > 0.9
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_an_undone_trial_changes_no_later_decision(seed):
+    def decisions(with_trials):
+        history = History(seed, node_count=30)
+        pods = [history.new_pod() for _ in range(40)]
+        for pod in pods:
+            history.put(pod)
+            if with_trials:
+                history.undone_trial()
+            yield from iter(lambda: history.engine.decide(0), None)
+
+    assert list(decisions(True)) == list(decisions(False))
+
+
+def test_everything_is_reclaimed_once_the_pods_are_gone():
+    history = History(1, node_count=16)
+    for _ in range(400):
+        history.step()
+    for obj in (*history.pods.values(), *history.objects.values()):
+        history.engine.remove(obj)
+
+    state = history.engine.state
+    assert (state.placed, state._nodeless, state.census._peers) == ({}, {}, {})
+    assert not state.census._peers_by_tag
+    assert not any(column.any() for column in state.nodes.requested.values())
+    assert history.engine.decide(10**6) is None
+    assert len(state.nodes.rows) <= 20
