@@ -62,6 +62,11 @@ class Catalog:
         if owner is not None and (owner.api_version, owner.kind) in _CONTROLLER_TYPES:
             controller = self._pod_sets.get((owner.kind, pod.namespace, owner.name))
             if controller is not None:
+                if owner.kind == "ReplicationController":  # Its labels replace the Services'.
+                    keys = {each.key for each in controller.selector.requirements}
+                    found = [
+                        Selector.of(r for r in s.requirements if r.key not in keys) for s in found
+                    ]
                 found.append(controller.selector)
         if len(found) <= 1:
             return found[0] if found else None

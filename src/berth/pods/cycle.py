@@ -13,9 +13,9 @@ from berth.pods.census import NOMINATED
 from berth.pods.diagnosis import Failure, Overrides, Rejection, causes_at, diagnose, summarise
 from berth.pods.plan import Plan
 from berth.pods.plugin import Depends, Refusal
-from berth.pods.scoreboard import FLOOR, Scoreboard, Standings
+from berth.pods.scoreboard import Scoreboard, Standings
 from berth.pods.state import ClusterState
-from berth.pods.views import Feasible, Row
+from berth.pods.views import Row
 
 _NO_OVERRIDES: Overrides = {}
 
@@ -67,22 +67,17 @@ class Cycle:
             message = summarise(pod, plan, rejections, state).message
             return Assessment({}, rejections, plan.refusal, message)
 
-        totals = standings.totals
-        if standings.rows is not None:
-            totals = np.full(len(state.nodes.rows), FLOOR)
-            totals[standings.rows] = standings.totals
-        feasible = Feasible(totals, FLOOR)
+        feasible, totals = standings.feasible, standings.feasible_totals().tolist()
         parts = {
-            rule.plugin.name: np.broadcast_to(scores, feasible.rows.shape).tolist()
+            rule.plugin.name: np.broadcast_to(scores, feasible.count).tolist()
             for rule in plan.scores
             if (scores := self._board.scores(rule, feasible)) is not None
         }
         scored = {
             state.nodes.row(index).node.name: Scored(
-                int(totals[index] + standings.offset),
-                {name: values[position] for name, values in parts.items()},
+                totals[position], {name: values[position] for name, values in parts.items()}
             )
-            for position, index in enumerate(feasible.rows.tolist())
+            for position, index in enumerate(feasible.mask.nonzero()[0].tolist())
         }
         return Assessment(scored, rejections, None, "")
 

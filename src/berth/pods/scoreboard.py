@@ -11,7 +11,16 @@ from berth.pods.bounded import BoundedCache
 from berth.pods.plan import Plan, Rule, Tier
 from berth.pods.plugin import Depends, Rejections
 from berth.pods.state import ClusterState
-from berth.pods.views import Feasible, Indexes, Integers, Nodes, SomeRows, Values, is_uniform
+from berth.pods.views import (
+    Feasible,
+    Indexes,
+    Integers,
+    Nodes,
+    SomeRows,
+    Values,
+    highest,
+    is_uniform,
+)
 
 BLOCKED = -(2**56)
 FLOOR = BLOCKED // 2
@@ -30,17 +39,23 @@ class _RowTotals:
 
 
 class Standings(NamedTuple):
-    """`totals + offset` for the nodes in `rows`; with no rows, for all, the blocked ones too."""
+    """A feasible node's total is `totals + offset`."""
 
-    totals: Integers
+    feasible: Feasible
+    totals: Integers  # For every row, or once `is_picked` for the feasible rows alone.
+    is_picked: bool
+    top: int
     offset: int
-    rows: Indexes | None
 
     def leaders(self) -> Indexes:
         """The rows that tie for the top."""
-        totals = self.totals
-        tied: Indexes = (totals == totals[totals.argmax()]).nonzero()[0]
-        return tied if self.rows is None else self.rows.take(tied)
+        tied: Indexes = (self.totals == self.top).nonzero()[0]
+        rows = self.feasible.rows if self.is_picked else None
+        return tied if rows is None else rows.take(tied)
+
+    def feasible_totals(self) -> Integers:
+        totals: Integers = self.totals if self.is_picked else self.feasible.pick(self.totals)
+        return totals + self.offset
 
 
 class Scoreboard:
@@ -60,10 +75,10 @@ class Scoreboard:
                 return None
             else:
                 offset += part
-        if totals.item(totals.argmax()) < FLOOR:
+        if (top := highest(totals)) < FLOOR:
             return None
 
-        feasible, rows = Feasible(totals, FLOOR), None
+        feasible, ranked = Feasible(lambda: totals > FLOOR, len(nodes.by_name)), None
         for rule in plan.relative:
             scores = rule.plugin.rank(rule.need, feasible)
             if scores is None:
@@ -71,10 +86,12 @@ class Scoreboard:
             if is_uniform(scores):
                 offset += scores * rule.weight
             else:
-                if rows is None:
-                    totals, rows = feasible.pick(totals), feasible.rows
-                totals = totals + scores * rule.weight
-        return Standings(totals, offset, rows)
+                weighted = np.multiply(scores, rule.weight, dtype=np.int64)
+                weighted += feasible.pick(totals) if ranked is None else ranked
+                ranked = weighted
+        if ranked is None:
+            return Standings(feasible, totals, False, top, offset)
+        return Standings(feasible, ranked, True, highest(ranked), offset)
 
     def rejections(self, rule: Rule) -> Rejections:
         if rule.plugin.depends is not Depends.NODES:
@@ -88,7 +105,7 @@ class Scoreboard:
         else:
             scores = rule.plugin.score(rule.need, self._nodes)
             scores = scores if is_uniform(scores) else feasible.pick(scores)
-        return None if scores is None else scores * rule.weight
+        return None if scores is None else np.multiply(scores, rule.weight, dtype=np.int64)
 
     def _fixed_rejections(self, rule: Rule) -> Rejections:
         nodes = self._nodes

@@ -1,5 +1,6 @@
 """Finds the selectors that may match a pod without trying them all."""
 
+import math
 from collections.abc import Hashable, Iterable, Mapping, Sized
 from typing import Generic, TypeAlias, TypeVar
 
@@ -28,11 +29,14 @@ def rarest_tags(matcher: PodMatcher, buckets: Mapping[Tag, Sized]) -> list[Tag]:
     ]
     if matcher.namespace_selector is None:
         choices.append([(_NAMESPACE, name) for name in sorted(matcher.namespaces)])
-    return min(
-        choices,
-        key=lambda tags: sum([len(buckets[tag]) for tag in tags if tag in buckets]),
-        default=[_EVERY_POD],
-    )
+    rarest, fewest = [_EVERY_POD], math.inf
+    for tags in choices:
+        size = 0
+        for tag in tags:
+            size += len(buckets.get(tag, ()))
+        if size < fewest:
+            rarest, fewest = tags, size
+    return rarest
 
 
 class Buckets(dict[Tag, dict[T, None]]):

@@ -191,8 +191,9 @@ class NodeTable(ArrayFunctions):
         merged: dict[Amounts, list[int]] = {}
         for amounts, rows in charges:
             merged.setdefault(amounts, []).extend(rows)
-        # Python integers, since absurd requests may add up to more than int64 holds.
-        sums: dict[str, Values] = defaultdict(lambda: np.zeros(len(self.rows), dtype=object))
+        most = sum(amount * len(rows) for each, rows in merged.items() for _, amount in each)
+        kind = np.int64 if most < _MAX_TOTAL else object  # Absurd requests overflow int64.
+        sums: dict[str, Values] = defaultdict(lambda: np.zeros(len(self.rows), dtype=kind))
         for amounts, rows in merged.items():
             indexes = np.array(rows)
             for name, amount in amounts:

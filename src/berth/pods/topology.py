@@ -4,9 +4,10 @@ import numpy as np
 
 from berth.pods.bounded import BoundedCache
 from berth.pods.table import NodeTable
-from berth.pods.views import Indexes, Integers, Mask, Values
+from berth.pods.views import Counts, Indexes, Mask, Values
 
 _TALLY_BYTES = 32 * 2**20
+_FEW_ROWS = 32
 
 
 class Domains:
@@ -19,11 +20,18 @@ class Domains:
         self.per_node = np.bincount(ids[keyed | counted]).max(initial=0) <= 1
         self.of_row: Indexes = np.arange(len(ids)) if self.per_node else ids.copy()
         self.size = int(self.of_row.max(initial=0)) + 1
+        self.distinct = count_distinct(self.of_row[nodes.alive])
         self.occupied: Indexes = np.bincount(self.of_row[counted]).nonzero()[0]
-        self.nbytes = self.of_row.nbytes + self.occupied.nbytes + 2 * counted.nbytes
+        # Each row's domain, or -1 if it is not counted. A memoryview is quickest for one element.
+        self.counted_in = np.where(counted, self.of_row, -1).data
+        self.nbytes = 2 * self.of_row.nbytes + self.occupied.nbytes + 2 * counted.nbytes
 
     def to_nodes(self, by_domain: Values) -> Values:
         return by_domain if self.per_node else by_domain.take(self.of_row)
+
+
+def count_distinct(domains: Indexes) -> int:
+    return int(np.count_nonzero(np.bincount(domains)))
 
 
 def domains_by_label(nodes: NodeTable, key: str) -> Domains:
@@ -35,11 +43,27 @@ def domains_by_label(nodes: NodeTable, key: str) -> Domains:
 
 
 class Tally:
-    __slots__ = ("by_domain", "total")
+    """A counter's pods by domain."""
 
-    def __init__(self, by_domain: Integers, total: int) -> None:
-        self.by_domain = by_domain
-        self.total = total
+    __slots__ = ("_cells", "_counted_in", "by_domain", "total")
+
+    def __init__(self, domains: Domains, rows: dict[int, int]) -> None:
+        self.by_domain: Counts = np.zeros(domains.size, dtype=np.int32)
+        self._cells, self._counted_in = self.by_domain.data, domains.counted_in
+        self.total = 0
+        if len(rows) <= _FEW_ROWS:
+            for row, count in rows.items():
+                self.add(row, count)
+        else:
+            indexes = np.fromiter(rows, np.intp, len(rows))
+            counts = np.fromiter(rows.values(), np.int32, len(rows)) * domains.counted[indexes]
+            np.add.at(self.by_domain, domains.of_row[indexes], counts)
+            self.total = int(counts.sum())
+
+    def add(self, row: int, change: int) -> None:
+        if (domain := self._counted_in[row]) >= 0:
+            self._cells[domain] += change
+            self.total += change
 
 
 class Counter:
@@ -56,10 +80,8 @@ class Counter:
             self.rows[row] = count
         else:
             del self.rows[row]
-        for domains, tally in self.tallies.items():
-            if domains.counted.item(row):
-                tally.by_domain[domains.of_row.item(row)] += change
-                tally.total += change
+        for tally in self.tallies.values():
+            tally.add(row, change)
 
 
 class Tallies:
@@ -73,9 +95,9 @@ class Tallies:
     def of(self, counter: Counter, domains: Domains) -> Tally:
         tally = self._kept.get((counter, domains))
         if tally is None:
-            tally = _count(counter.rows, domains)
-            # A tally keeps its domains alive, so it is charged for them too.
-            self._kept.put((counter, domains), tally, tally.by_domain.nbytes + domains.nbytes // 4)
+            tally = Tally(domains, counter.rows)
+            # A tally keeps its domains alive, so it is charged a share of them too.
+            self._kept.put((counter, domains), tally, tally.by_domain.nbytes + domains.nbytes // 12)
             counter.tallies[domains] = tally
         return tally
 
@@ -90,13 +112,3 @@ class Tallies:
     def _detach(key: tuple[Counter, Domains], _: Tally) -> None:
         counter, domains = key
         del counter.tallies[domains]
-
-
-def _count(rows: dict[int, int], domains: Domains) -> Tally:
-    if not rows:
-        return Tally(np.zeros(domains.size, dtype=np.int64), 0)
-    indexes = np.fromiter(rows, np.intp, len(rows))
-    counts = np.fromiter(rows.values(), np.int64, len(rows)) * domains.counted[indexes]
-    by_domain = np.zeros(domains.size, dtype=np.int64)
-    np.add.at(by_domain, domains.of_row[indexes], counts)
-    return Tally(by_domain, sum(counts.tolist()))

@@ -6,6 +6,7 @@ single changed node is judged again without NumPy's cost per call.
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -18,6 +19,7 @@ from berth.api.pod import Pod
 Values: TypeAlias = Any
 Mask: TypeAlias = NDArray[np.bool_]
 Integers: TypeAlias = NDArray[np.int64]
+Counts: TypeAlias = NDArray[np.int32]
 Indexes: TypeAlias = NDArray[np.intp]
 
 
@@ -118,30 +120,35 @@ class SomeRows(ArrayFunctions):
 
 
 class Feasible:
-    """The nodes that passed every filter."""
+    """The nodes that passed every filter. Nothing is worked out until it is asked for."""
 
-    __slots__ = ("_floor", "_rows", "_totals")
+    def __init__(self, find: Callable[[], Mask], node_count: int) -> None:
+        self._find, self._node_count = find, node_count
 
-    def __init__(self, totals: Integers, floor: int) -> None:
-        self._totals, self._floor = totals, floor
-        self._rows: Indexes | None = None
+    @cached_property
+    def mask(self) -> Mask:
+        return self._find()
+
+    @cached_property
+    def count(self) -> int:
+        return int(np.count_nonzero(self.mask))
 
     @property
-    def rows(self) -> Indexes:
-        if self._rows is None:
-            self._rows = (self._totals > self._floor).nonzero()[0]
-        return self._rows
+    def is_everything(self) -> bool:
+        return self.count == self._node_count
 
-    def narrowed(self, keep: Mask) -> "Feasible":
-        fewer = Feasible(self._totals, self._floor)
-        fewer._rows = self.rows[keep]
-        return fewer
+    @cached_property
+    def rows(self) -> Indexes | None:
+        """None stands for the first `count` rows, which need no gathering."""
+        is_prefix = np.count_nonzero(self.mask[: self.count]) == self.count
+        return None if is_prefix else self.mask.nonzero()[0]
+
+    def without(self, nodes: Mask) -> "Feasible":
+        return Feasible(lambda: self.mask & ~nodes, self._node_count)
 
     def pick(self, column: Values) -> Values:
         """The column's elements for these nodes. The result must not be changed in place."""
-        rows = self.rows
-        is_prefix = rows[-1] == len(rows) - 1
-        return column[: len(rows)] if is_prefix else column.take(rows)
+        return column[: self.count] if self.rows is None else column.take(self.rows)
 
 
 def is_uniform(values: Values) -> bool:

@@ -7,7 +7,7 @@ from berth.api.constraints import NO_POD_TERMS, PodMatcher, PodTerm, PodTerms, V
 from berth.api.pod import Pod
 from berth.api.selectors import Labels, Selector
 from berth.config.schema import InterPodAffinityArgs
-from berth.pods.census import Query
+from berth.pods.census import NOMINATED, Query
 from berth.pods.plugin import MAX_SCORE, Change, Depends, Plugin, Reason, Rejections
 from berth.pods.selector_index import SelectorIndex
 from berth.pods.state import ClusterState, Tracker
@@ -52,18 +52,21 @@ class _PlacedTerms(Tracker):
     def __init__(self, state: ClusterState) -> None:
         super().__init__(state)
         self.repelling = _TermCounts(state)
+        self.repelling_nominated = _TermCounts(state)
         self.scoring = _TermCounts(state)
 
     def assume(self, pod: Pod, row: Row) -> None:
         if pod.shape.pod_terms is not NO_POD_TERMS:
-            self._add(pod.shape.pod_terms, row.index, 1)
+            self._add(pod, row.index, 1)
 
     def forget(self, pod: Pod, row: Row) -> None:
         if pod.shape.pod_terms is not NO_POD_TERMS:
-            self._add(pod.shape.pod_terms, row.index, -1)
+            self._add(pod, row.index, -1)
 
-    def _add(self, terms: PodTerms, row: int, change: int) -> None:
-        self.repelling.add(terms.anti_affinity, row, change)
+    def _add(self, pod: Pod, row: int, change: int) -> None:
+        terms = pod.shape.pod_terms
+        repelling = self.repelling_nominated if NOMINATED in pod.labels else self.repelling
+        repelling.add(terms.anti_affinity, row, change)
         self.scoring.add(terms.affinity + terms.preferred, row, change)
 
 
@@ -98,10 +101,13 @@ class InterPodAffinity(Plugin):
             domains, tally = self._tally(term, (term.pods,))
             if tally.total:
                 rejections.append((_occupied(domains, tally), Reason(_TOO_NEAR, True, term)))
-        if self._placed.repelling.counters:
-            for term, domains, tally in self._placed.repelling.matching(
-                need.namespace, need.labels
-            ):
+        placed = self._placed
+        if placed.repelling.counters or placed.repelling_nominated.counters:
+            found = placed.repelling.matching(need.namespace, need.labels)
+            # Upstream skips the plugin, nominated pods and all, if nothing else gives it work.
+            if need.terms.affinity or need.terms.anti_affinity or any(t.total for *_, t in found):
+                found += placed.repelling_nominated.matching(need.namespace, need.labels)
+            for term, domains, tally in found:
                 rejections.append((_occupied(domains, tally), Reason(_UNWELCOME, True, term)))
         return rejections
 

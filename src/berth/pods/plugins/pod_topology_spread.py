@@ -1,4 +1,5 @@
 import math
+from functools import lru_cache
 
 import numpy as np
 
@@ -11,8 +12,8 @@ from berth.pods.census import NOMINATED, Query
 from berth.pods.plugin import MAX_SCORE, Change, Depends, Plugin, Reason, Rejections
 from berth.pods.plugins.node_affinity import chosen
 from berth.pods.plugins.taint_toleration import count_untolerated
-from berth.pods.topology import Domains
-from berth.pods.views import Feasible, Integers, Mask, Nodes, Values, highest, is_uniform, lowest
+from berth.pods.topology import Domains, count_distinct
+from berth.pods.views import Counts, Feasible, Mask, Nodes, Values, highest, is_uniform, lowest
 
 _SKEWED = "node(s) didn't match pod topology spread constraints"
 _UNLABELLED = f"{_SKEWED} (missing required label)"
@@ -26,6 +27,11 @@ class _Scope(Value, frozen=True):
     required_keys: tuple[str, ...] = ()  # Empty under the system's defaults, which are lenient.
     choice: NodeChoice | None = None
     tolerations: tuple[Toleration, ...] | None = None
+
+
+@lru_cache(maxsize=256)
+def _having(keys: tuple[str, ...]) -> _Scope:
+    return _Scope(None, keys)
 
 
 class _Rule(Value, frozen=True):
@@ -86,34 +92,40 @@ class PodTopologySpread(Plugin):
 
     def rank(self, need: Rules, feasible: Feasible) -> Values:
         # A node that lacks a required key scores 0, and is left out of everything else.
-        ignored = self._domains(_Scope(None, need[0].scope.required_keys)).unkeyed
+        ignored = self._domains(_having(need[0].scope.required_keys)).unkeyed
         if ignored is False:
             return self._rank_labelled(need, feasible)
-        scores = np.zeros(len(feasible.rows), dtype=np.int64)
+        scores = np.zeros(feasible.count, dtype=np.int64)
         if not is_uniform(ignored) and (labelled := ~feasible.pick(ignored)).any():
-            scores[labelled] = self._rank_labelled(need, feasible.narrowed(labelled))
+            scores[labelled] = self._rank_labelled(need, feasible.without(ignored))
         return scores
 
     def _rank_labelled(self, need: Rules, feasible: Feasible) -> Values:
         crowding: Values = None
+        base = 0.5  # What every node gets, and the half that makes truncating round.
         for rule in need:
             domains, counts = self._counts(rule)
             if domains.per_node:
-                part = feasible.pick(counts) * math.log(len(feasible.rows) + 2)
-                part += rule.max_skew - 1
+                part = feasible.pick(counts) * math.log(feasible.count + 2)
             else:
                 domain = feasible.pick(domains.of_row)
-                size = np.count_nonzero(np.bincount(domain))
-                part = (counts * math.log(size + 2) + (rule.max_skew - 1)).take(domain)
-            unkeyed = self._domains(_Scope(None, (rule.key,))).unkeyed
-            if unkeyed is not False:
+                size = domains.distinct if feasible.is_everything else count_distinct(domain)
+                part = (counts * math.log(size + 2)).take(domain)
+            unkeyed = self._domains(_having((rule.key,))).unkeyed
+            if unkeyed is False:
+                base += rule.max_skew - 1
+            else:
+                part += rule.max_skew - 1
                 part *= False if unkeyed is True else ~feasible.pick(unkeyed)
-            crowding = part if crowding is None else crowding + part
-        rounded = (crowding + 0.5).astype(np.int64)
-        least, most = lowest(rounded), highest(rounded)
+            crowding = part if crowding is None else np.add(crowding, part, out=part)
+        crowding += base
+        least, most = lowest(crowding), highest(crowding)
         if least == most:
             return MAX_SCORE
-        return (most + least - rounded) * MAX_SCORE // most
+        scores = most + least - crowding.astype(np.int32 if most < 2**23 else np.int64)
+        scores *= MAX_SCORE
+        scores //= most
+        return scores
 
     def _rules(self, pod: Pod, hard: bool) -> Rules | None:
         own = pod.shape.spread
@@ -128,7 +140,7 @@ class PodTopologySpread(Plugin):
             for each in constraints
         )
 
-    def _counts(self, rule: _Rule) -> tuple[Domains, Integers]:
+    def _counts(self, rule: _Rule) -> tuple[Domains, Counts]:
         domains = self._domains(rule.scope)
         return domains, self.state.census.tally(rule.query, domains).by_domain
 
@@ -164,7 +176,7 @@ def _own_selector(pod: Pod, constraint: Spread) -> Selector | None:
 def _rule(pod: Pod, constraint: Spread, selector: Selector | None, keys: tuple[str, ...]) -> _Rule:
     key, shape = constraint.topology_key, pod.shape
     if key == HOSTNAME and not constraint.hard:
-        scope = _Scope(None, keys)
+        scope = _having(keys)
     else:
         choice = shape.node_choice if constraint.honor_affinity and shape.node_choice else None
         scope = _Scope(key, keys, choice, shape.tolerations if constraint.honor_taints else None)
@@ -180,7 +192,7 @@ def _rule(pod: Pod, constraint: Spread, selector: Selector | None, keys: tuple[s
     )
 
 
-def _fewest(rule: _Rule, domains: Domains, counts: Integers) -> int:
+def _fewest(rule: _Rule, domains: Domains, counts: Counts) -> int:
     if len(domains.occupied) < rule.min_domains:
         return 0
     return lowest(counts if len(domains.occupied) == len(counts) else counts[domains.occupied])
