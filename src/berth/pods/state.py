@@ -1,5 +1,6 @@
 """Everything that the pod engine knows of the cluster, kept consistent under change."""
 
+from collections import deque
 from collections.abc import Iterable
 from typing import TypeVar
 
@@ -104,27 +105,28 @@ class ClusterState:
             tracker.assume(pod, row)
 
     def place_all(self, pods: Iterable[Pod]) -> None:
-        """`place` for a whole cluster's pods: those that look alike are counted together."""
-        placed, by_name = self.placed, self.nodes.by_name
-        hooks = [each.assume for each in self._trackers if type(each).assume is not Tracker.assume]
-        # Equal values are nearly always one shared object, and its id is the cheapest key.
-        alike: dict[tuple[int, int, str, bool], tuple[Pod, list[int]]] = {}
+        """`place` for a whole cluster's pods: those that look alike are counted together.
+
+        Each loop touches one structure, which keeps it in the processor's cache.
+        """
+        by_name, housed = self.nodes.by_name, []
         for pod in pods:
-            row = by_name.get(pod.node_name)
-            if row is None:
+            if pod.node_name in by_name:
+                housed.append(pod)
+            else:
                 self.place(pod)
-                continue
-            placed[pod.uid] = row.pods[pod.uid] = pod
-            key = id(pod.usage), id(pod.labels), pod.namespace, pod.terminating
-            if (group := alike.get(key)) is None:
-                group = alike[key] = pod, []
-            group[1].append(row.index)
-            for assume in hooks:
-                assume(pod, row)
+        rows = [by_name[pod.node_name] for pod in housed]
+        self.placed |= {pod.uid: pod for pod in housed}
+        for pod, row in zip(housed, rows, strict=True):
+            row.pods[pod.uid] = pod
+        for tracker in self._trackers:
+            if type(tracker).assume is not Tracker.assume:
+                deque(map(tracker.assume, housed, rows), maxlen=0)
+        alike = _look_alikes(housed, rows)
+        self.nodes.charge_all((pod.usage, indexes) for pod, indexes in alike)
+        for pod, indexes in alike:
+            self.census.add(pod, indexes, 1)
         self.version += 1
-        self.nodes.charge_all((pod.usage, rows) for pod, rows in alike.values())
-        for pod, rows in alike.values():
-            self.census.add(pod, rows, 1)
 
     def unplace(self, uid: str) -> Pod:
         pod = self.placed.pop(uid)
@@ -167,3 +169,21 @@ class ClusterState:
         self.version += changed
         self.groupings += changed
         return changed
+
+
+def _look_alikes(pods: list[Pod], rows: list[Row]) -> list[tuple[Pod, list[int]]]:
+    """Equal values are nearly always one shared object, so identity finds nearly every match."""
+    groups: list[tuple[Pod, list[int]]] = []
+    latest: dict[int, tuple[Pod, list[int]]] = {}
+    for pod, row in zip(pods, rows, strict=True):
+        group = latest.get(id(pod.labels))
+        if (
+            group is None
+            or (first := group[0]).usage is not pod.usage
+            or first.namespace is not pod.namespace
+            or first.terminating is not pod.terminating
+        ):
+            group = latest[id(pod.labels)] = pod, []
+            groups.append(group)
+        group[1].append(row.index)
+    return groups

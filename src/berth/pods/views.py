@@ -103,13 +103,23 @@ class ArrayFunctions:
         return np.asarray(value).astype(np.int64)
 
 
+class _Gathered:
+    __slots__ = ("_columns", "_rows")
+
+    def __init__(self, columns: ByResource, rows: Indexes) -> None:
+        self._columns, self._rows = columns, rows
+
+    def __getitem__(self, resource: str, /) -> Values:
+        return self._columns[resource][self._rows]
+
+
 class SomeRows(ArrayFunctions):
     """The chosen rows of a view of all nodes."""
 
     def __init__(self, whole: Nodes, rows: Indexes) -> None:
         self._whole, self._rows = whole, rows
-        self.allocatable = Columns(lambda resource: whole.allocatable[resource][rows])
-        self.requested = Columns(lambda resource: whole.requested[resource][rows])
+        self.allocatable = _Gathered(whole.allocatable, rows)
+        self.requested = _Gathered(whole.requested, rows)
 
     def offers(self, resource: str) -> Values:
         offered = self._whole.offers(resource)
