@@ -102,8 +102,7 @@ def test_a_real_deployment_is_spread_over_zones(plane):
     assert Counter("aaabc"[int(n[1])] for n in bound(plane).values()) == {"a": 4, "b": 4, "c": 4}
 
 
-def test_a_pod_that_berth_cannot_read_stops_no_other(plane):
-    # The API server takes any topologyKey that is not empty here, and any selector in a Service.
+def test_pods_that_berth_cannot_honour_stop_no_other(plane):
     odd = {"matchExpressions": [{"key": HOSTNAME, "operator": "Gt", "values": ["x"]}]}
     wish = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": odd}]}
     impossible = {REQUIRED: {"nodeSelectorTerms": [odd]}}

@@ -37,6 +37,12 @@ class BalanceArgs:
 
 
 @dataclass(frozen=True)
+class InterPodArgs:
+    hard_affinity_weight: int
+    ignores_existing_preferences: bool
+
+
+@dataclass(frozen=True)
 class AddedAffinity:
     choice: NodeChoice
     preferences: tuple[NodePreference, ...]
@@ -89,9 +95,9 @@ def _balance(args: schema.NodeResourcesBalancedAllocationArgs, found: Findings) 
     return BalanceArgs(tuple(names))
 
 
-def _inter_pod(args: schema.InterPodAffinityArgs, found: Findings) -> schema.InterPodAffinityArgs:
+def _inter_pod(args: schema.InterPodAffinityArgs, found: Findings) -> InterPodArgs:
     found.require_range(args.hard_pod_affinity_weight, 0, 100, "hardPodAffinityWeight")
-    return args
+    return InterPodArgs(args.hard_pod_affinity_weight, args.ignore_preferred_terms_of_existing_pods)
 
 
 def _node_affinity(args: schema.NodeAffinityArgs, found: Findings) -> AddedAffinity:

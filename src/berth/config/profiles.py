@@ -118,6 +118,7 @@ def _args(written: schema.Profile, registry: Registry, found: Findings) -> dict[
         at = f"pluginConfig[{index}]"
         found.require(entry.name not in seen, f"{at}.name", f'Duplicate value: "{entry.name}"')
         seen.add(entry.name)
-        with found.under(f"{at}.args") as inner:
-            args[entry.name] = read_args(entry.name, entry.args, inner)
+        if entry.name in registry:
+            with found.under(f"{at}.args") as inner:
+                args[entry.name] = read_args(entry.name, entry.args, inner)
     return args

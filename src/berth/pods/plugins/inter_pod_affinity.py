@@ -6,7 +6,7 @@ from msgspec.structs import astuple, replace
 from berth.api.constraints import NO_POD_TERMS, PodMatcher, PodTerm, PodTerms, Value
 from berth.api.pod import Pod
 from berth.api.selectors import Labels, Selector
-from berth.config.schema import InterPodAffinityArgs
+from berth.config.plugin_args import InterPodArgs
 from berth.pods.census import NOMINATED, Query
 from berth.pods.plugin import MAX_SCORE, Change, Depends, Plugin, Reason, Rejections
 from berth.pods.selector_index import SelectorIndex
@@ -79,13 +79,13 @@ class _Need(Value, frozen=True):
 class InterPodAffinity(Plugin):
     """Puts pods near or away from others, by their own terms and by those of placed pods."""
 
-    args: InterPodAffinityArgs
+    args: InterPodArgs
     points = ("preFilter", "filter", "preScore", "score")
     depends = Depends.CLUSTER
     retry_on = frozenset(Change) - {Change.NODE_ALLOCATABLE, Change.NODE_TAINTS}
     is_relative = True
 
-    def __init__(self, args: InterPodAffinityArgs, state: ClusterState) -> None:
+    def __init__(self, args: InterPodArgs, state: ClusterState) -> None:
         super().__init__(args, state)
         self._placed = state.tracker(_PlacedTerms)
 
@@ -147,7 +147,7 @@ class InterPodAffinity(Plugin):
         return f"a pod in {where} keeps out pods matching {term.pods}"
 
     def pre_score(self, pod: Pod) -> _Need | None:
-        if self.args.ignore_preferred_terms_of_existing_pods and not pod.shape.pod_terms.preferred:
+        if self.args.ignores_existing_preferences and not pod.shape.pod_terms.preferred:
             return None
         return self.pre_filter(pod)
 
@@ -158,7 +158,7 @@ class InterPodAffinity(Plugin):
         pulls += self._placed.scoring.matching(need.namespace, need.labels)
         sums: dict[Domains, Values] = {}
         for term, domains, tally in pulls:
-            weight = term.weight or self.args.hard_pod_affinity_weight
+            weight = term.weight or self.args.hard_affinity_weight
             if weight and tally.total:
                 part = tally.by_domain * weight
                 sums[domains] = sums[domains] + part if domains in sums else part

@@ -1,0 +1,182 @@
+"""Files as people save them, and what is said about bad ones."""
+
+import gzip
+import json
+
+import pytest
+import yaml
+
+from berth.api import files
+from testbed.objects import HOSTNAME, apart, app, container, manifest, node, pod
+from tests.helpers import run_cli
+
+CLEAN = """\
+apiVersion: v1
+kind: Node
+metadata: {name: n1, annotations: {note: größe}}
+status:
+  allocatable: {cpu: "2", memory: "4000000000", pods: "10"}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: a}
+spec:
+  containers:
+  - {name: c, image: i, resources: {requests: {cpu: "1.5"}}}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: b}
+spec:
+  containers:
+  - {name: c, image: i, resources: {requests: {cpu: "1.5"}}}
+"""
+OBJECTS = list(yaml.safe_load_all(CLEAN))
+LIST = {"apiVersion": "v1", "items": OBJECTS, "kind": "List"}
+BARE_PODS = [{"metadata": each["metadata"], "spec": each["spec"]} for each in OBJECTS[1:]]
+POD_LIST = {"apiVersion": "v1", "kind": "PodList", "items": BARE_PODS}
+SHARING = [*OBJECTS[:2], OBJECTS[2] | {"spec": OBJECTS[1]["spec"]}]
+FORMS = {
+    "clean": CLEAN.encode(),
+    "BOM": CLEAN.encode("utf-8-sig"),
+    "UTF-16 and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-16"),
+    "UTF-16 big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "empty documents": f"---\n# nothing\n---\n{CLEAN}---\n...\n".encode(),
+    "unquoted numbers": CLEAN.replace('"', "").encode(),
+    "nulls": CLEAN.replace("spec:\n", "status:\nspec:\n  tolerations:\n  affinity: ~\n").encode(),
+    "anchors": yaml.dump(LIST | {"items": SHARING}).encode(),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "a YAML List": yaml.dump(LIST).encode(),
+    "flow YAML": yaml.dump(LIST, default_flow_style=True).encode(),
+    "a JSON List": json.dumps(LIST, indent=4).encode(),
+    "JSON in UTF-16": json.dumps(LIST).encode("utf-16"),
+    "a JSON array": json.dumps(OBJECTS).encode(),
+    "JSON after JSON": "\n".join(json.dumps(each, indent=2) for each in OBJECTS).encode(),
+    "JSON between dashes": "\n---\n".join(map(json.dumps, OBJECTS)).encode(),
+    "a PodList": (json.dumps(OBJECTS[0]) + json.dumps(POD_LIST)).encode(),
+}
+
+
+def placed(*arguments, stdin=None):
+    result = run_cli("simulate", *arguments, "-o", "json", stdin=stdin)
+    assert (result.exit_code, result.stderr) == (0, "")
+    data = json.loads(result.stdout)
+    return [(each["name"], each["node"]) for each in data["pods"]], data["summary"]["allocated"][
+        "cpu"
+    ]
+
+
+@pytest.mark.parametrize("content", FORMS.values(), ids=FORMS)
+def test_every_form_reads_as_the_clean_file(content, tmp_path):
+    (path := tmp_path / "input").write_bytes(content)
+
+    assert placed(path) == placed("-", stdin=content) == ([("a", "n1"), ("b", None)], 0.75)
+
+
+def test_a_folder_is_read_in_order_of_name(tmp_path):
+    (tmp_path / "sub").mkdir()
+    for name, obj in zip(("nodes.json", "sub/z.yml", "sub/a.yaml"), OBJECTS, strict=True):
+        (tmp_path / name).write_text(json.dumps(obj))
+    for ignored in "README.md", ".hidden.yaml":
+        (tmp_path / ignored).write_text("{ not an object")
+
+    assert placed(tmp_path)[0] == [("b", "n1"), ("a", None)]
+
+
+def selecting(**expression):
+    return apart({"topologyKey": HOSTNAME, "labelSelector": {"matchExpressions": [expression]}})
+
+
+BAD_OBJECTS = {
+    "a quantity": (
+        pod("p", memory="1GB"),
+        "Pod default/p: spec.containers[0].resources.requests[memory]",
+    ),
+    "a quantity's type": (pod("p", cpu=1, memory=True), "resources.requests[memory]"),
+    "a node's quantity": (node("n", cpu="lots"), "Node n: status.allocatable[cpu]"),
+    "a template's quantity": (
+        app("Deployment", "web", pod("p", cpu="-1")),
+        "Deployment default/web: spec.template.spec.containers[0].resources.requests[cpu]",
+    ),
+    "a resource": (
+        pod("p", containers=[container(resources={"limits": {"gpu": 1}})]),
+        "limits[gpu]",
+    ),
+    "an operator": (
+        pod("p", affinity=selecting(key="a", operator="Is")),
+        "matchExpressions[0].operator",
+    ),
+    "In with no values": (pod("p", affinity=selecting(key="a", operator="In")), "[0].values"),
+    "a label key": (pod("p", nodeSelector={"a b": "c"}), "spec.nodeSelector[a b]"),
+    "an unquoted label": (pod("p", labels={"a": "b", "version": 2}), "metadata.labels[version]"),
+    "a misspelt constraint": (
+        pod("p", affinity={"nodeAfinity": {}}),
+        'unknown field "nodeAfinity"',
+    ),
+    "a map for a list": (pod("p", tolerations={}), "spec.tolerations"),
+    "no name": (manifest("v1", "Node", ""), "Node at document 1: metadata.name"),
+    "no kind": ({"apiVersion": "v1", "metadata": {"name": "x"}}, "object x: kind"),
+    "an old version": (manifest("extensions/v1beta1", "Deployment", "old"), "old: apiVersion"),
+    "too many replicas": (app("Deployment", "web", pod("p"), replicas=10**9), "1,000,000 pods"),
+}
+
+
+@pytest.mark.parametrize(("obj", "words"), BAD_OBJECTS.values(), ids=BAD_OBJECTS)
+def test_a_bad_object_is_named_with_its_file_and_field(obj, words, tmp_path):
+    (path := tmp_path / "bad.json").write_text(json.dumps(obj))
+
+    result = run_cli("simulate", path)
+
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert result.stderr.startswith(f"error: {path}: ")
+    assert words in result.stderr
+
+
+BAD_FILES = {
+    "YAML": (b"a: b\nc: [d\ne: f\n", "line 3"),
+    "JSON": (json.dumps(LIST, indent=1).encode()[:-20], "bad JSON"),
+    "deep JSON": (b'{"a":' * 100_000, "nested too deeply"),
+    "text": (b"just some words\n", "must be a Kubernetes object"),
+    "binary": (bytes(range(256)), "bad YAML"),
+    "Latin-1 in JSON": (b'{"kind": "\xe4"}', "Invalid UTF-8"),
+    "cut gzip": (gzip.compress(CLEAN.encode())[:-30], "cannot be read"),
+    "a gzip bomb": (gzip.compress(b" " * 2**27), "more than 500 times"),
+}
+
+
+@pytest.mark.parametrize(("content", "words"), BAD_FILES.values(), ids=BAD_FILES)
+def test_a_bad_file_is_named(content, words, tmp_path):
+    (path := tmp_path / "bad").write_bytes(content)
+
+    result = run_cli("simulate", path)
+
+    assert result.exit_code == 2
+    assert str(path) in result.stderr and words in result.stderr
+
+
+def test_a_file_past_the_size_limit_is_refused_unread(tmp_path):
+    with open(path := tmp_path / "sparse", "wb") as file:
+        file.truncate(files.MAX_BYTES + 1)
+
+    assert "larger than 4 GiB" in run_cli("simulate", path).stderr
+
+
+def test_every_problem_is_reported_in_one_run(tmp_path):
+    (path := tmp_path / "two.json").write_text(json.dumps([pod("a", "x"), pod("b", "y")]))
+
+    errors = run_cli("simulate", path, tmp_path / "missing.yaml").stderr
+
+    assert errors.count("error: ") == 3
+
+
+def test_what_is_passed_over_is_said():
+    others = [manifest("v1", "ConfigMap", n) for n in "ab"]
+    others.append(manifest("batch.volcano.sh/v1alpha1", "Job", "v"))
+    objects = [node("n"), node("n"), pod("p", nodeSelecter={"a": "b"}), *others]
+
+    result = run_cli("simulate", "-", stdin=json.dumps(objects))
+
+    assert result.exit_code == 0
+    assert "skipped 3 object(s): 2 ConfigMap, 1 Job" in result.stderr
+    assert 'did you mean "nodeSelector"?' in result.stderr
+    assert "1 object(s) were given again" in result.stderr

@@ -1,0 +1,124 @@
+"""berth accepts, refuses and merges configurations as the real kube-scheduler does."""
+
+import subprocess
+
+import pytest
+import yaml
+
+from berth.api.errors import InputError
+from berth.cluster.wiring import configure
+from berth.config.scheduler import read_config_file
+from testbed.binaries import binary
+from testbed.objects import ZONE, scheduler_config, spread
+from tests.helpers import config_of
+from tests.random_objects import RandomObjects
+
+
+def plugins(**points):
+    return {"profiles": [{"plugins": points}]}
+
+
+def named(*names):
+    return [{"name": name} for name in names]
+
+
+def args(name, **fields):
+    return {"profiles": [{"pluginConfig": [{"name": name, "args": fields}]}]}
+
+
+def ratio(*points):
+    shape = {"shape": [{"utilization": at, "score": score} for at, score in points]}
+    strategy = {"type": "RequestedToCapacityRatio", "requestedToCapacityRatio": shape}
+    return args("NodeResourcesFit", scoringStrategy=strategy)
+
+
+# Each with the field that berth must name.
+REFUSED = [
+    ({"parallelism": 0}, "parallelism"),
+    ({"parallelism": "3"}, "parallelism"),
+    ({"paralelism": 3}, "paralelism"),
+    ({"percentageOfNodesToScore": 101}, "percentageOfNodesToScore"),
+    ({"podInitialBackoffSeconds": 11}, "podMaxBackoffSeconds"),
+    ({"clientConnection": {"burst": -1}}, "clientConnection.burst"),
+    ({"leaderElection": {"leaseDuration": 15}}, "leaderElection.leaseDuration"),
+    ({"leaderElection": {"leaseDuration": "5s"}}, "leaderElection.leaseDuration"),
+    ({"leaderElection": {"resourceLock": "endpoints"}}, "leaderElection.resourceLock"),
+    ({"profiles": [{}, {}]}, "profiles[1].schedulerName"),
+    ({"profiles": [{"schedulerName": "a"}] * 2}, "profiles[1].schedulerName"),
+    ({"extenders": [{"prioritizeVerb": "p"}]}, "extenders[0].weight"),
+    (plugins(scores={}), "plugins.scores"),
+    (plugins(score={"enabled": named("NodeResourceFit")}), "plugins.score.enabled[0].name"),
+    (plugins(score={"enabled": named("NodePorts")}), "plugins.score.enabled[0].name"),
+    (plugins(filter={"enabled": named("NodeName", "NodeName")}), "plugins.filter.enabled[1].name"),
+    (plugins(multiPoint={"disabled": named("*")}), "plugins.queueSort"),
+    (plugins(bind={"disabled": named("DefaultBinder")}), "plugins.bind"),
+    (args("InterPodAffinity", hardPodAffinityWeight=101), "args.hardPodAffinityWeight"),
+    (args("InterPodAffinity", weight=1), "pluginConfig[0].args"),
+    (args("NodeResourcesFit", scoringStrategy={}), "args.scoringStrategy.type"),
+    (args("NodeResourcesFit", ignoredResourceGroups=["a/b"]), "ignoredResourceGroups[0]"),
+    (ratio((50, 1), (50, 2)), "requestedToCapacityRatio.shape"),
+    (ratio((0, 11)), "shape[0].score"),
+    (args("NodeResourcesBalancedAllocation", resources=[{"name": "cpu", "weight": 2}]), "weight"),
+    (args("PodTopologySpread", defaultConstraints=[spread(ZONE)]), "defaultingType"),
+    (
+        args("PodTopologySpread", defaultingType="List", defaultConstraints=[spread(ZONE)]),
+        "Selector",
+    ),
+    (
+        args("DefaultPreemption", minCandidateNodesPercentage=0, minCandidateNodesAbsolute=0),
+        "Absolute",
+    ),
+]
+ACCEPTED = [
+    {"profiles": [], "leaderElection": {"leaseDuration": "0s", "resourceLock": ""}},
+    {"leaderElection": {"leaderElect": False, "leaseDuration": "1s"}, "profiles": None},
+    {"clientConnection": {"qps": -1}},
+    args("NoSuchPlugin", anything=1),
+    plugins(score={"disabled": named("NoSuchPlugin")}),
+    plugins(score={"disabled": named("*"), "enabled": named("ImageLocality")}),
+    plugins(multiPoint={"disabled": named("NodeName"), "enabled": named("NodeName")}),
+    plugins(multiPoint={"disabled": named("*"), "enabled": named("PrioritySort", "DefaultBinder")}),
+    plugins(filter={"disabled": named("NodeName"), "enabled": named("NodeName", "NodePorts")}),
+    *({"profiles": RandomObjects(seed).config()["profiles"]} for seed in range(5)),
+]
+
+
+def upstream(plane, fields):
+    """Builds the profiles, writes the configuration out and exits."""
+    path = plane.config_file(**{"leaderElection": {}} | fields)
+    out = f"--write-config-to={plane.folder / 'written.yaml'}"
+    command = [binary("kube-scheduler"), f"--config={path}", "--secure-port=0", out, "-v=2"]
+    return path, subprocess.run(command, capture_output=True, text=True, timeout=60)
+
+
+@pytest.mark.parametrize(("fields", "field"), REFUSED, ids=[field for _, field in REFUSED])
+def test_refused_by_both(shared_plane, fields, field):
+    path, theirs = upstream(shared_plane, fields)
+
+    with pytest.raises(InputError) as ours:
+        configure(read_config_file(path))
+
+    assert theirs.returncode == 1
+    assert path in str(ours.value) and field in str(ours.value)
+
+
+@pytest.mark.parametrize("fields", ACCEPTED)
+def test_accepted_by_both(shared_plane, fields):
+    path, theirs = upstream(shared_plane, fields)
+
+    ours = configure(read_config_file(path))
+
+    assert theirs.returncode == 0, theirs.stderr
+    written = yaml.safe_load((shared_plane.folder / "written.yaml").read_text())
+    assert [each.name for each in ours.profiles] == [
+        p["schedulerName"] for p in written["profiles"]
+    ]
+    # What upstream writes spells out every default, and must mean the same.
+    assert config_of(written).profiles == ours.profiles
+
+
+def test_a_key_set_twice_is_refused(tmp_path):
+    (path := tmp_path / "c.yaml").write_text(yaml.dump(scheduler_config()) + "parallelism: 1\n" * 2)
+
+    with pytest.raises(InputError, match='"parallelism" is set twice'):
+        configure(read_config_file(str(path)))

@@ -1,0 +1,107 @@
+from testbed.objects import HOSTNAME, app, manifest, near, node, owned_by, pod, term
+from tests.helpers import outcomes, placements
+
+
+def created(day):
+    return {"creationTimestamp": f"2026-01-0{day}T00:00:00Z"}
+
+
+def test_pods_go_by_priority_then_creation_time_then_input_order():
+    pods = [pod("new-1"), pod("new-2"), pod("young", metadata=created(2))]
+    pods += [pod("old", metadata=created(1)), pod("urgent", priority=1)]
+
+    def first(slots):
+        placed = placements(node("n", allocatable={"pods": slots}), *pods)
+        return {name for name in placed if placed[name]}
+
+    order = [(first(slots) - first(slots - 1)).pop() for slots in range(1, 6)]
+
+    assert order == ["urgent", "old", "young", "new-1", "new-2"]
+
+
+def test_the_run_goes_on_until_nothing_changes():
+    chain = [
+        pod(f"p{i}", labels={"n": str(i)}, affinity=near(term(HOSTNAME, n=str(i + 1))))
+        for i in range(30)
+    ]
+
+    assert set(placements(node("n"), *chain, pod("last", labels={"n": "30"})).values()) == {"n"}
+
+
+def test_pods_that_are_never_tried_say_why():
+    result = outcomes(
+        node("n"),
+        pod("gated", schedulingGates=[{"name": "quota"}]),
+        pod("deleted", metadata={"deletionTimestamp": "2026-01-01T00:00:00Z"}),
+        pod("done", status={"phase": "Succeeded"}),
+    )
+
+    assert {name: each.message for name, each in result.items()} == {
+        "gated": "waiting for scheduling gates: [quota]",
+        "deleted": "skip schedule deleting pod: default/deleted",
+    }
+
+
+def test_no_nodes():
+    assert outcomes(pod("p"))["p"].message == "no nodes available to schedule pods"
+
+
+def test_a_missing_class_stops_a_new_pod_but_not_a_stored_value():
+    result = outcomes(
+        node("n"),
+        pod("new", priorityClassName="gone"),
+        pod("new-runtime", runtimeClassName="gone"),
+        pod("stored", priorityClassName="gone", priority=5),
+        pod("stored-runtime", runtimeClassName="gone", overhead={"cpu": 1}),
+    )
+
+    assert "no PriorityClass with name gone" in result["new"].message
+    assert 'RuntimeClass "gone" not found' in result["new-runtime"].message
+    assert (result["stored"].node, result["stored-runtime"].node) == ("n", "n")
+
+
+def test_a_limit_range_leaves_stored_pods_alone():
+    limit = {"type": "Container", "default": {"cpu": 100}}
+    limits = manifest("v1", "LimitRange", "r", spec={"limits": [limit]})
+
+    placed = placements(
+        node("n"), limits, pod("new"), pod("old", priority=0, metadata={"uid": "1"})
+    )
+
+    assert placed == {"new": None, "old": "n"}
+
+
+def test_a_deployment_counts_its_pods_even_without_their_replica_set():
+    replica_set = app("ReplicaSet", "web-5d8f", pod("web"))
+    running = pod("web-0", labels={"app": "web"}, metadata=owned_by(replica_set), nodeName="n")
+    orphan = pod("stray", labels={"app": "web"}, nodeName="n")
+    deployment = app("Deployment", "web", pod("web"), replicas=4)
+
+    assert placements(node("n"), deployment, running, orphan) == {"web-1": "n", "web-2": "n"}
+
+
+def test_a_new_deployment_gets_default_spreading():
+    nodes = node("huge", cpu=1000, memory="1Ti"), node("small")
+
+    placed = placements(*nodes, app("Deployment", "web", pod("web", "100m", "100Mi"), replicas=6))
+
+    assert list(placed.values()).count("small") >= 2
+
+
+def test_claim_templates_keep_a_stateful_set_pending():
+    claims = [{"metadata": {"name": "data"}}]
+
+    result = outcomes(node("n"), app("StatefulSet", "db", pod("db"), volumeClaimTemplates=claims))
+
+    assert "persistentVolumeClaim" in result["db-0"].message
+
+
+def test_a_job_makes_only_the_indexes_left():
+    job = app("Job", "j", pod("j"), parallelism=5, completions=6, completionMode="Indexed")
+    job["status"] = {"succeeded": 3, "completedIndexes": "0,2-3"}
+    index = "batch.kubernetes.io/job-completion-index"
+    running = pod("j-x", labels={index: "4"}, metadata=owned_by(job), nodeName="n")
+
+    result = outcomes(node("n"), job, running)
+
+    assert [each.pod.labels[index] for each in result.values()] == ["1", "5"]
