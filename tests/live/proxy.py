@@ -1,5 +1,7 @@
 """A loopback proxy in front of the real API server, which can spoil chosen requests."""
 
+import select
+import socket
 import threading
 import time
 from contextlib import contextmanager, suppress
@@ -41,6 +43,16 @@ class Handler(BaseHTTPRequestHandler):
 
     do_GET = do_POST = do_PATCH = do_PUT = forward
 
+    def do_CONNECT(self):
+        self.server.requests.append((time.monotonic(), self.command, self.path))
+        self.close_connection = True
+        with socket.create_connection(("127.0.0.1", self.server.port)) as upstream:
+            self.send_response(200)
+            self.end_headers()
+            other_end = {self.connection: upstream, upstream: self.connection}
+            while data := (source := select.select(list(other_end), [], [])[0][0]).recv(65536):
+                other_end[source].sendall(data)
+
     def log_message(self, *_):
         pass
 
@@ -57,6 +69,7 @@ def proxy(plane, fault):
     """`fault(method, path)` gives a status to answer with, the name of a fault, or None."""
     with Server(("127.0.0.1", 0), Handler) as server:
         server.api, server.fault, server.requests = plane.api, fault, []
+        server.port = plane.port
         server.kubeconfig = plane.kubeconfig(server=f"http://127.0.0.1:{server.server_port}")
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:

@@ -7,6 +7,7 @@ import pytest
 
 from testbed.api import eventually
 from testbed.objects import node, pod
+from testbed.plane import control_plane
 from tests.live.proxy import proxy
 from tests.live.watching import berth, bound, events, log_of, wait_bound, wait_message
 
@@ -91,7 +92,7 @@ def test_a_broken_watch_misses_nothing(plane, fault):
 
 def test_events_are_retried(plane):
     plane.api.create_all([node("n"), pod("p")])
-    faults = spoil("/events", 503, "lose the reply")
+    faults = spoil("/events", 403, "lose the reply")
     with proxy(plane, faults) as server, berth(plane, **through(server)):
         eventually(lambda: sum("/events" in path for *_, path in server.requests) == 3, "3 tries")
 
@@ -114,3 +115,62 @@ def test_a_server_that_cannot_be_verified_is_not_trusted(plane):
         eventually(lambda: "CERTIFICATE_VERIFY_FAILED" in log_of(plane), "a refusal")
 
     assert bound(plane) == {}
+
+
+def test_pods_whose_writes_keep_failing_hold_up_no_other(plane):
+    plane.api.create(node("n"))
+    plane.api.create_all(pod(f"bad-{i}", "9" if i % 2 else "1m") for i in range(80))
+
+    def fault(method, path):
+        return 504 if method != "GET" and "/pods/bad-" in path else None
+
+    with proxy(plane, fault) as server, berth(plane, **through(server)):
+        plane.api.create_all([pod("fits"), pod("too-big", "9")])
+        wait_bound(plane, "fits")
+        wait_message(plane, "too-big", "Insufficient cpu")
+        assert "gave up" not in log_of(plane)
+
+
+def test_a_lost_reply_is_settled_only_by_a_read_that_succeeds(plane):
+    plane.api.create(node("n"))
+    plane.api.create_all([pod("a", "4"), pod("b", "4")])
+    first = spoil("/binding", "lose the reply")
+    forbidden = spoil("/pods/a", *[403] * 4)
+
+    def fault(method, path):
+        return 500 if "watch=" in path else first(method, path) or forbidden(method, path)
+
+    with proxy(plane, fault) as server, berth(plane, **through(server)):
+        eventually(lambda: events(plane, "a"), "the binding to be settled")
+
+    assert bound(plane) == {"a": "n"}
+    assert [each["reason"] for each in events(plane, "a")] == ["Scheduled"]
+
+
+def test_a_restart_of_the_api_server_loses_no_pod_and_no_event():
+    with control_plane() as plane:
+        plane.api.create_all(node(f"n{i}") for i in range(5))
+        plane.api.create_all(pod(f"p{i}", "50m") for i in range(400))
+        with berth(plane, clientConnection={"qps": 200, "burst": 10}):
+            eventually(lambda: bound(plane), "a first binding")
+            plane.api_server.kill()
+            plane.api_server.wait()
+            plane.start_api_server()
+            eventually(lambda: len(bound(plane)) == 400, "every pod", 60)
+            eventually(
+                lambda: sum(e["reason"] == "Scheduled" for e in events(plane)) == 400, "events"
+            )
+
+        assert set(Counter(bound(plane).values()).values()) == {80}
+
+
+def test_a_kubeconfig_proxy_is_used(plane):
+    plane.api.create_all([node("n"), pod("p")])
+    with proxy(plane, spoil("")) as server:
+        kubeconfig = plane.kubeconfig(**{"proxy-url": f"http://127.0.0.1:{server.server_port}"})
+        with berth(plane, clientConnection={"kubeconfig": kubeconfig}):
+            wait_bound(plane, "p")
+
+    assert {(method, path) for _, method, path in server.requests} == {
+        ("CONNECT", f"127.0.0.1:{plane.port}")
+    }

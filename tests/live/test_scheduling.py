@@ -3,9 +3,20 @@
 import signal
 from collections import Counter
 
+from msgspec import Raw
+
 from testbed.api import eventually
 from testbed.objects import HOSTNAME, REQUIRED, ZONE, app, node, pod, spread, taint
-from tests.live.watching import berth, bound, condition, events, log_of, wait_bound, wait_message
+from tests.live.watching import (
+    PODS,
+    berth,
+    bound,
+    condition,
+    events,
+    log_of,
+    wait_bound,
+    wait_message,
+)
 
 
 def written_by(plane, scheduler):
@@ -132,3 +143,30 @@ def test_sigterm_lets_every_event_be_written(plane):
 
     assert len(events(plane)) == len(bound(plane))
     assert plane.scheduler_token not in log_of(plane)
+
+
+def test_an_absurdly_nested_pod_stops_no_other_and_still_takes_room(plane):
+    def create_nested(name):
+        entry = {"manager": "m", "operation": "Apply", "apiVersion": "v1", "fieldsType": "FieldsV1"}
+        metadata = {
+            "managedFields": [entry | {"fieldsV1": Raw(b'{"f:a":' * 1500 + b"{}" + b"}" * 1500)}]
+        }
+        assert (
+            plane.api.raw("POST", PODS, pod(name, "2", nodeName="n", metadata=metadata)).count(
+                b"f:a"
+            )
+            >= 1500
+        )
+
+    plane.api.create(node("n"))
+    create_nested("listed")
+    try:
+        with berth(plane):
+            eventually(lambda: "scheduling, with" in log_of(plane), "the first lists")
+            create_nested("watched")
+            plane.api.create(pod("p", "1"))
+            wait_message(plane, "p", "Insufficient cpu")
+    finally:
+        plane.api.raw(
+            "DELETE", f"{PODS}?gracePeriodSeconds=0"
+        )  # The tests' decoder would choke too.

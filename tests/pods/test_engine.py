@@ -234,3 +234,16 @@ def test_a_fault_in_a_plugin_delays_only_its_pod():
 
     assert isinstance(caught.value.wait, Wait) and "boom" in caught.value.wait.message
     assert decisions(engine, 1200) == [("fine", "n")]
+
+
+def test_a_hopeless_pod_is_not_retried_for_every_deletion():
+    others = [pod(f"other-{i}", nodeName="n") for i in range(20)]
+    engine = engine_with(node("n"), *others, pod("p", cpu=5))
+    tries = decisions(engine)
+    for other in others:
+        engine.remove(parse(other))
+        tries += decisions(engine)
+
+    assert len(tries) == 3
+    assert engine.next_due() == 1
+    assert decisions(engine, 1) == [("p", None)]

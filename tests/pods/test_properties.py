@@ -206,7 +206,7 @@ def test_everything_is_reclaimed_once_the_pods_are_gone():
         history.engine.remove(obj)
 
     state = history.engine.state
-    assert (state.placed, state._nodeless, state.census._peers) == ({}, {}, {})
+    assert (state.placed, state.nodeless, state.census._peers) == ({}, {}, {})
     assert not state.census._peers_by_tag
     assert not any(column.any() for column in state.nodes.requested.values())
     assert history.engine.decide(10**6) is None

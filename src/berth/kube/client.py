@@ -24,6 +24,17 @@ class NoReply(Exception):
     """The request may or may not have been carried out."""
 
 
+class Refused(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def may_pass(self) -> bool:
+        # An API server that has just started answers 401 or 403 until it has read its RBAC rules.
+        return self.status >= 500 or self.status in (401, 403, 409, 429)
+
+
 class Client:
     def __init__(
         self,
@@ -61,7 +72,7 @@ class Client:
                 head += f"Content-Type: {content_type}\r\nContent-Length: {len(payload)}\r\n"
             response = await self._exchange(f"{head}\r\n".encode() + payload, timeout, stream)
             if response.status == 429 and throttled < _MOST_THROTTLED:
-                self._pause(response, throttled)
+                await self._back_off(response, throttled)
                 throttled += 1
             elif response.status == 401 and not reloaded:
                 await self._reload()
@@ -98,13 +109,13 @@ class Client:
         self._idle.append(connection)
         return response
 
-    def _pause(self, response: Response, throttled: int) -> None:
-        """Every request waits, since the server is short of room for all of them."""
-        asked = response.retry_after
-        seconds = int(asked) if asked.isdigit() else 0.1 * 2**throttled
-        self._paused_until = max(
-            self._paused_until, time.monotonic() + min(seconds, _LONGEST_PAUSE)
-        )
+    async def _back_off(self, response: Response, throttled: int) -> None:
+        """Retry-After is the server's own throttling, and holds back every request."""
+        if response.retry_after.isdigit():
+            until = time.monotonic() + min(int(response.retry_after), _LONGEST_PAUSE)
+            self._paused_until = max(self._paused_until, until)
+        else:
+            await asyncio.sleep(retry_delay(throttled))
 
     async def _reload(self) -> None:
         async with self._reloading:

@@ -1,5 +1,6 @@
 """Where the API server is, and how to prove who we are."""
 
+import asyncio
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,6 +8,8 @@ from typing import Any
 from urllib.parse import SplitResult, urlsplit
 
 from kubernetes_asyncio import client, config
+
+_PLUGIN_SECONDS = 60
 
 
 class CredentialsError(Exception):
@@ -38,12 +41,15 @@ class Credentials:
         loaded.host = ""  # Never fall through to the library's http://localhost.
         try:
             if self.kubeconfig:
-                await config.load_kube_config(
-                    self.kubeconfig, client_configuration=loaded, persist_config=False
-                )
+                async with asyncio.timeout(_PLUGIN_SECONDS):
+                    await config.load_kube_config(
+                        self.kubeconfig, client_configuration=loaded, persist_config=False
+                    )
             elif not self.master:
                 config.load_incluster_config(client_configuration=loaded)
             return _endpoint(self.master or loaded.host, loaded)
+        except TimeoutError:
+            raise CredentialsError(f"{source}: its credential plugin gave no answer") from None
         except (config.ConfigException, OSError) as error:
             hint = "" if self.kubeconfig else "; outside a cluster, berth needs a kubeconfig"
             raise CredentialsError(f"{source}: {str(error).rstrip('.')}{hint}") from None

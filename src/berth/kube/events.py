@@ -1,7 +1,5 @@
 """Writes events.k8s.io/v1 events. Repeats of one become a series."""
 
-import asyncio
-import logging
 import socket
 import time
 from collections import OrderedDict
@@ -9,15 +7,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from berth.kube.client import STRATEGIC_MERGE, Client, NoReply, retry_delay
+from berth.kube.client import STRATEGIC_MERGE, Client, Refused
 from berth.kube.timestamps import micro_stamp
-
-log = logging.getLogger(__name__)
 
 _NOTE_BYTES = 1024
 _REMEMBERED = 20_000
 _SERIES_EVERY = 60.0
-_TRIES = 12
 
 
 class Subject(Struct, frozen=True, rename="camel", gc=False):
@@ -29,7 +24,7 @@ class Subject(Struct, frozen=True, rename="camel", gc=False):
     resource_version: str
 
 
-class Event(Struct, gc=False):
+class Event(Struct, eq=False, gc=False):
     regarding: Subject
     controller: str
     type: str
@@ -40,64 +35,66 @@ class Event(Struct, gc=False):
     first_at: float = 0.0
     last_at: float = 0.0
     count: int = 1
-    written_at: float = 0.0
+    sent_at: float = 0.0
     is_stored: bool = False
-    is_queued: bool = False
+    is_due: bool = False
+
+    def __str__(self) -> str:
+        return f"the event {self.regarding.namespace}/{self.name}"
 
 
 class EventWriter:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._host = socket.gethostname()
-        self._latest: OrderedDict[str, Event] = OrderedDict()
+        self._warnings: OrderedDict[str, Event] = OrderedDict()  # Each object's latest.
         self._last_nanos = 0
 
-    def record(self, event: Event) -> Event | None:
-        """Notes that it happened now. Gives the event to `write`, if a write is due."""
+    def record(self, event: Event) -> tuple[Event, float | None]:
+        """Notes that it happened now. Gives the event to `write`, and in how many seconds.
+
+        None means that a write of it is due already.
+        """
         self._last_nanos = nanos = max(time.time_ns(), self._last_nanos + 1)
         now, uid = nanos / 1e9, event.regarding.uid
-        earlier = self._latest.pop(uid, None)
-        if earlier is not None and (earlier.reason, earlier.note) == (event.reason, event.note):
-            event = earlier
-            event.count += 1
-        else:
+        earlier = self._warnings.pop(uid, None)
+        if (
+            earlier is None
+            or earlier.reason != event.reason
+            or (earlier.sent_at and earlier.note != event.note)
+        ):
             event.name = f"{event.regarding.name[:236].rstrip('-.')}.{nanos:x}"
             event.first_at = now
+        else:  # A repeat, or newer words for a warning that has yet to be sent.
+            earlier.count, earlier.note = earlier.count + 1, event.note
+            event = earlier
         event.last_at = now
-        if event.type == "Warning":  # Only warnings repeat.
-            self._latest[uid] = event
-            if len(self._latest) > _REMEMBERED:
-                self._latest.popitem(last=False)
-        if event.is_queued or (event.count > 2 and now - event.written_at < _SERIES_EVERY):
-            return None
-        event.is_queued, event.written_at = True, now
-        return event
+        if event.type == "Warning":
+            self._warnings[uid] = event
+            if len(self._warnings) > _REMEMBERED:
+                self._warnings.popitem(last=False)
+        if event.is_due:
+            return event, None
+        event.is_due = True
+        return event, 0 if event.count <= 2 else max(0, event.sent_at + _SERIES_EVERY - now)
 
     async def write(self, event: Event) -> None:
-        event.is_queued, why = False, ""
+        event.is_due, event.sent_at = False, time.time()
         path = f"/apis/events.k8s.io/v1/namespaces/{event.regarding.namespace}/events"
-        for failures in range(_TRIES):
-            try:
-                if event.is_stored:
-                    patch = {"series": _series(event)}
-                    response = await self._client.request(
-                        "PATCH", f"{path}/{event.name}", patch, STRATEGIC_MERGE
-                    )
-                else:
-                    response = await self._client.request("POST", path, self._body(event))
-            except NoReply as error:
-                why = str(error)
-            else:
-                if response.ok or response.status == 409:  # 409: an earlier try did arrive.
-                    event.is_stored = True
-                    return
-                why = response.message
-                if response.status == 404 and event.is_stored:  # It has expired.
-                    event.is_stored = False
-                elif response.status < 500 and response.status != 429:
-                    break
-            await asyncio.sleep(retry_delay(failures))
-        log.warning("event %s/%s was not written: %s", event.regarding.namespace, event.name, why)
+        if event.is_stored:
+            patch = {"series": _series(event)}
+            response = await self._client.request(
+                "PATCH", f"{path}/{event.name}", patch, STRATEGIC_MERGE
+            )
+            event.is_stored = response.status != 404  # It has expired.
+        if not event.is_stored:
+            response = await self._client.request("POST", path, self._body(event))
+            event.is_stored = response.ok or response.status == 409  # An earlier try did arrive.
+        # A namespace that is being deleted takes no more events, and needs none.
+        if not (
+            response.ok or response.status in (404, 409) or b"NamespaceTerminating" in response.body
+        ):
+            raise Refused(response.status, response.message)
 
     def _body(self, event: Event) -> dict[str, Any]:
         note = event.note.encode()

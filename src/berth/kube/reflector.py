@@ -8,7 +8,8 @@ from urllib.parse import urlencode
 import msgspec
 from msgspec import Raw, Struct, field
 
-from berth.kube.client import Client, NoReply, retry_delay
+from berth.kube.client import Client, NoReply, Refused, retry_delay
+from berth.kube.nesting import shallow
 
 log = logging.getLogger(__name__)
 
@@ -59,13 +60,6 @@ class _Page(Struct):
     items: list[Raw] | None = None
 
 
-class _Refused(Exception):
-    def __init__(self, code: int, message: str) -> None:
-        super().__init__(message)
-        self.code = code
-
-
-_decode_event = msgspec.json.Decoder(_Event).decode
 _decode_object = msgspec.json.Decoder(_Object).decode
 
 
@@ -84,9 +78,9 @@ class Reflector:
                 if not self._version:
                     await self._list()
                 await self._watch()
-            except (NoReply, _Refused, msgspec.DecodeError) as error:
+            except (NoReply, Refused, msgspec.DecodeError) as error:
                 # Too old for the server, or too new: either way only a list can go on from here.
-                if isinstance(error, _Refused) and error.code in (410, 504):
+                if isinstance(error, Refused) and error.status in (410, 504):
                     self._version = ""
                 log.warning("reading %s: %s", self._path, error)
             failures = 0 if clock() - started > _WATCH_GRACE else failures + 1
@@ -100,8 +94,8 @@ class Reflector:
             path = f"{self._path}?{urlencode(query)}"
             response = await self._client.request("GET", path, timeout=_LIST_TIMEOUT)
             if not response.ok:
-                raise _Refused(response.status, response.message)
-            page = msgspec.json.decode(response.body, type=_Page)
+                raise Refused(response.status, response.message)
+            page = msgspec.json.decode(shallow(response.body), type=_Page)
             for item in page.items or ():
                 identity = _decode_object(item).metadata
                 uids.add(identity.uid)
@@ -127,15 +121,15 @@ class Reflector:
             stream=self._receive,
         )
         if not response.ok:
-            raise _Refused(response.status, response.message)
+            raise Refused(response.status, response.message)
 
     def _receive(self, piece: bytes) -> None:
         *lines, self._partial = (self._partial + piece).split(b"\n")
         for line in filter(None, lines):
-            event = _decode_event(line)
+            event = msgspec.json.decode(shallow(line), type=_Event)
             if event.type == "ERROR":
                 failure = msgspec.json.decode(event.object, type=_Failure)
-                raise _Refused(failure.code, failure.message)
+                raise Refused(failure.code, failure.message)
             identity = _decode_object(event.object).metadata
             if event.type == "DELETED":
                 self._listener.deleted(identity)

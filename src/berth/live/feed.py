@@ -54,10 +54,11 @@ class Feed:
     def _parse(self, key: str, uid: str, data: Raw) -> Object | None:
         try:
             return self._kind.parse(data)
-        except FieldError as error:
+        except Exception as fault:  # Even a fault of berth's own must stay with this object.
+            error = fault if isinstance(fault, FieldError) else FieldError("", repr(fault))
             try:
                 salvaged = self._kind.salvage(data, error) if self._kind.salvage else None
-            except FieldError:
+            except Exception:
                 salvaged = None
             if self._faults.get(uid) != str(error):
                 self._faults[uid] = str(error)

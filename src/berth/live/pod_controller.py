@@ -10,7 +10,8 @@ from contextlib import suppress
 from berth.kube.client import Client
 from berth.kube.events import EventWriter
 from berth.kube.reflector import Reflector
-from berth.live.binder import MOST_UNACKNOWLEDGED, Binder
+from berth.live.binder import Binder
+from berth.live.conditions import ConditionWriter
 from berth.live.feed import Feed
 from berth.live.reporter import MOST_QUEUED, Reporter
 from berth.pods.engine import KINDS, AttemptError, Bind, PodEngine
@@ -27,14 +28,8 @@ class PodController:
         self._stirred = asyncio.Event()
         stir = self._stirred.set
         self._feeds = {kind: Feed(kind, engine, stir) for kind in KINDS}
-        self._reporter = Reporter(
-            client,
-            EventWriter(event_client),
-            engine,
-            lambda: bool(self._binder.unacknowledged),
-            stir,
-        )
-        self._binder: Binder = Binder(client, engine, self._reporter, stir)
+        self._reporter = Reporter(ConditionWriter(client, engine), EventWriter(event_client), stir)
+        self._binder = Binder(client, engine, self._reporter, stir)
         self._stopping = False
 
     def stop(self) -> None:
@@ -68,7 +63,7 @@ class PodController:
     async def _schedule(self) -> None:
         while not self._stopping:
             due = self._decide_for_a_slice()
-            self._reporter.pump()
+            self._reporter.pump(is_binding=bool(self._binder.unacknowledged))
             if due <= time.monotonic():
                 await asyncio.sleep(0)
             else:
@@ -78,7 +73,7 @@ class PodController:
         """Gives the time at which to come back if nothing happens before."""
         binder, reporter, now = self._binder, self._reporter, time.monotonic()
         end = now + _SLICE
-        while len(binder.unacknowledged) < MOST_UNACKNOWLEDGED and reporter.backlog < MOST_QUEUED:
+        while binder.has_room and reporter.backlog < MOST_QUEUED:
             try:
                 decision = self._engine.decide(now)
             except AttemptError as error:
@@ -96,14 +91,14 @@ class PodController:
         return math.inf
 
     async def _drain(self) -> None:
-        deadline = time.monotonic() + _DRAIN_SECONDS
-        while left := len(self._binder.unacknowledged) + self._reporter.backlog:
+        binder, deadline = self._binder, time.monotonic() + _DRAIN_SECONDS
+        while left := len(binder.unacknowledged) + len(binder.unsettled) + self._reporter.backlog:
             if time.monotonic() >= deadline:
                 log.warning("stopping with %d writes unfinished", left)
-                for task in self._binder.unacknowledged:
+                for task in binder.unacknowledged | binder.unsettled:
                     task.cancel()
                 return
-            self._reporter.pump()
+            self._reporter.pump(is_binding=bool(self._binder.unacknowledged))
             await self._until_stirred(deadline)
 
     async def _until_stirred(self, deadline: float = math.inf) -> None:

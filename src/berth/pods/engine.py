@@ -53,6 +53,7 @@ class PodEngine:
         config: SchedulerConfig,
         seed: int = 0,
         any_scheduler_name: bool = False,
+        timeless: bool = False,
         plugins: Mapping[str, type[Plugin]] = PLUGINS,
     ) -> None:
         self.state = ClusterState()
@@ -61,7 +62,8 @@ class PodEngine:
             for profile in config.profiles
         }
         self._fallback = self._planners[config.profiles[0].name] if any_scheduler_name else None
-        self._queue = PodQueue(self.state.catalog, config.initial_backoff, config.max_backoff)
+        backoff = None if timeless else (config.initial_backoff, config.max_backoff)
+        self._queue = PodQueue(self.state.catalog, backoff)
         self._cycle = Cycle(self.state, seed)
         self._assumed: dict[str, Entry] = {}
         self._trials: list[Trial] = []

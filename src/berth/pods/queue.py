@@ -15,6 +15,10 @@ from berth.pods.selector_index import SelectorIndex
 # A safety net, as upstream's: no pod stays parked for good because a wake-up was missed.
 _LONGEST_PARKED = 300.0
 _SWEEP_EVERY = 30.0
+# A pod that keeps failing rests this long between tries. Without it, every deletion in a busy
+# cluster would set thousands of hopeless pods going again.
+_REST = 1.0
+_TRIES_WITHOUT_REST = 3
 
 
 class Awaited(Value, frozen=True):
@@ -46,15 +50,19 @@ class Entry:
 
 
 class PodQueue:
-    def __init__(self, catalog: Catalog, initial_backoff: float, max_backoff: float) -> None:
+    def __init__(self, catalog: Catalog, backoff: tuple[float, float] | None) -> None:
+        """The first and the longest backoff. None is for when no time passes: woken pods then
+        wait only for the ready ones, and go by priority."""
         self._catalog = catalog
-        self._initial_backoff, self._max_backoff = initial_backoff, max_backoff
+        self._initial_backoff, self._max_backoff = backoff or (1.0, 1.0)
+        self._rests = backoff is not None
         self.entries: dict[str, Entry] = {}
         self._tickets = count()
         self._ready: list[tuple[int, int, Entry]] = []
         # Woken pods leave backoff early when nothing is ready. Pods that hit an error do not.
         self._woken: list[tuple[float, int, int, int, Entry]] = []
         self._errored: list[tuple[float, int, int, int, Entry]] = []
+        self._resting: list[tuple[float, int, Entry]] = []
         self._parked: dict[Awaited, dict[str, Entry]] = {}
         self._by_awaited_pod: SelectorIndex[tuple[Awaited, PodMatcher]] = SelectorIndex()
         self._next_sweep = 0.0
@@ -74,6 +82,10 @@ class PodQueue:
         """Takes the next pod out. Hand it back with `park` or `retry`, unless it is placed."""
         if now >= self._next_sweep:
             self._sweep(now)
+        while self._resting and self._resting[0][0] <= now:
+            _, ticket, entry = heapq.heappop(self._resting)
+            if entry.ticket == ticket:
+                self._back_off(entry, entry.rejections, self._woken)
         for waiting in self._woken, self._errored:
             while waiting and waiting[0][0] <= now:
                 *_, ticket, entry = heapq.heappop(waiting)
@@ -88,7 +100,7 @@ class PodQueue:
     def next_due(self) -> float:
         """When `pop` may next give a pod, if it gives none now and nothing changes."""
         sweep = self._next_sweep if self._parked else math.inf
-        return min(sweep, self._errored[0][0]) if self._errored else sweep
+        return min([sweep, *(heap[0][0] for heap in (self._errored, self._resting) if heap)])
 
     def park(self, entry: Entry, awaited: Awaited, now: float) -> None:
         entry.rejections += 1
@@ -107,8 +119,13 @@ class PodQueue:
         self._back_off(entry, entry.errors, self._errored)
 
     def wake(self, entry: Entry) -> None:
-        if entry.awaited is not None:
-            self._unpark(entry)
+        if entry.awaited is None:
+            return
+        self._unpark(entry)
+        if self._rests and entry.rejections >= _TRIES_WITHOUT_REST:
+            entry.ticket = next(self._tickets)
+            heapq.heappush(self._resting, (entry.failed_at + _REST, entry.ticket, entry))
+        else:
             self._back_off(entry, entry.rejections, self._woken)
 
     def wake_on(self, change: Change) -> None:

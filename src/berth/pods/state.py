@@ -49,7 +49,7 @@ class ClusterState:
         self.now = 0.0
         self._trackers: list[Tracker] = []
         # A pod may be seen before its node, or outlive it.
-        self._nodeless: dict[str, dict[str, Pod]] = {}
+        self.nodeless: dict[str, dict[str, Pod]] = {}
 
     def tracker(self, kind: type[T]) -> T:
         """A new one is first told of everything that is already there."""
@@ -75,8 +75,8 @@ class ClusterState:
         self.version += 1
         for tracker in self._trackers:
             tracker.add_node(row)
-        if node.name in self._nodeless:
-            for pod in self._nodeless.pop(node.name).values():
+        if node.name in self.nodeless:
+            for pod in self.nodeless.pop(node.name).values():
                 self.place(pod)
 
     def remove_node(self, name: str) -> None:
@@ -95,7 +95,7 @@ class ClusterState:
         self.placed[pod.uid] = pod
         row = self.nodes.by_name.get(pod.node_name)
         if row is None:
-            self._nodeless.setdefault(pod.node_name, {})[pod.uid] = pod
+            self.nodeless.setdefault(pod.node_name, {})[pod.uid] = pod
             return
         self.version += 1
         row.pods[pod.uid] = pod
@@ -132,9 +132,9 @@ class ClusterState:
         pod = self.placed.pop(uid)
         row = self.nodes.by_name.get(pod.node_name)
         if row is None:
-            del self._nodeless[pod.node_name][uid]
-            if not self._nodeless[pod.node_name]:
-                del self._nodeless[pod.node_name]
+            del self.nodeless[pod.node_name][uid]
+            if not self.nodeless[pod.node_name]:
+                del self.nodeless[pod.node_name]
             return pod
         self.version += 1
         del row.pods[uid]
@@ -148,7 +148,7 @@ class ClusterState:
         """Swaps in a newer copy of a placed pod that counts exactly as the old one did."""
         self.placed[pod.uid] = pod
         row = self.nodes.by_name.get(pod.node_name)
-        (self._nodeless[pod.node_name] if row is None else row.pods)[pod.uid] = pod
+        (self.nodeless[pod.node_name] if row is None else row.pods)[pod.uid] = pod
 
     def nominate(self, uid: str, pod: Pod | None) -> bool:
         """Sets or clears the pod's claim on its nominated node. Returns whether one was freed."""

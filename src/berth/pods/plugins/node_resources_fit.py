@@ -68,15 +68,18 @@ class NodeResourcesFit(Plugin):
         sizes = nodes.allocatable[name][rejected]
         largest = int(sizes.max())
         if name == PODS:
-            return f"every pod slot is taken; the largest has {largest}"
-        needs = f"needs {format_amount(name, amount)} {name}"
+            taken = f"every pod slot is taken; the largest has {largest}"
+            return taken if largest else "they give no status.allocatable.pods"
+        needed = format_amount(name, amount)
         if not largest:
-            return f"{needs}, they have none"
+            return f"needs {needed} {name}, they have none"
         freest = max(0, int((sizes - nodes.requested[name][rejected]).max()))
-        even_empty = f" (the largest has {format_amount(name, largest)} in all)"
-        return f"{needs}, the freest has {format_amount(name, freest)}" + (
-            even_empty if largest < amount else ""
-        )
+        has = f"has {format_amount(name, freest)}"
+        if has == f"has {needed}":  # Rounding hides the gap.
+            has = f"is {format_amount(name, amount - freest)} short"
+        elif largest < amount and largest != freest:
+            has += f" (the largest has {format_amount(name, largest)} in all)"
+        return f"needs {needed} {name}, the freest {has}"
 
     def pre_score(self, pod: Pod) -> Shares:
         amounts = dict(pod.shape.requests.scored)

@@ -1,0 +1,36 @@
+"""Keeps one absurdly nested object from failing a whole list or watch.
+
+The API server stores what it is given in managedFields, thousands of levels deep if asked, and the
+decoder gives up at Python's recursion limit even on a part that it only skips.
+"""
+
+import re
+
+import msgspec
+
+_DEEPEST = 100
+# Wrapping adds levels, so that whatever passes here also decodes further down the call stack.
+_MARGIN = 50
+_TOKEN = re.compile(rb'"(?:[^"\\]|\\.)*+"|[\[\]{}]')
+_skip = msgspec.json.Decoder(msgspec.Raw).decode
+
+
+def shallow(data: bytes) -> bytes:
+    """The same JSON; if it is too deep to decode, with null for whatever lies too deep."""
+    try:
+        if data.count(b"{") + data.count(b"[") > 2 * _DEEPEST:
+            _skip(b"[" * _MARGIN + data + b"]" * _MARGIN)
+        return data
+    except RecursionError:
+        pass
+    kept, start, depth = [], 0, 0
+    for token in _TOKEN.finditer(data):
+        if token[0] in b"[{":
+            depth += 1
+            if depth == _DEEPEST:
+                kept.append(data[start : token.start()] + b"null")
+        elif token[0] in b"]}":
+            if depth == _DEEPEST:
+                start = token.end()
+            depth -= 1
+    return b"".join(kept) + data[start:]
