@@ -82,7 +82,7 @@ def test_explain_gives_every_reason_of_a_node_and_the_numbers():
     assert data["nodes"][0]["reasons"] == ["Insufficient cpu", "Insufficient memory"]
     assert "Pod ml/big cannot be scheduled" in table
     assert "needs 8 cpu, the freest has 6" in table
-    assert "needs 9Gi memory, the freest has 8Gi (the largest has 8Gi in all)" in table
+    assert "needs 9Gi memory, the freest has 8Gi" in table
     assert "does not tolerate gpu=a100:NoSchedule" in table
 
 

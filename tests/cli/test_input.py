@@ -114,6 +114,11 @@ BAD_OBJECTS = {
         'unknown field "nodeAfinity"',
     ),
     "a map for a list": (pod("p", tolerations={}), "spec.tolerations"),
+    "a time with no zone": (
+        pod("p", metadata={"creationTimestamp": "2026-01-01T00:00:00"}),
+        "creationTimestamp",
+    ),
+    "a near group": (manifest("apps.k8s.io/v1", "Deployment", "web"), "a Deployment is apps/v1"),
     "no name": (manifest("v1", "Node", ""), "Node at document 1: metadata.name"),
     "no kind": ({"apiVersion": "v1", "metadata": {"name": "x"}}, "object x: kind"),
     "an old version": (manifest("extensions/v1beta1", "Deployment", "old"), "old: apiVersion"),
@@ -136,6 +141,11 @@ BAD_FILES = {
     "YAML": (b"a: b\nc: [d\ne: f\n", "line 3"),
     "JSON": (json.dumps(LIST, indent=1).encode()[:-20], "bad JSON"),
     "deep JSON": (b'{"a":' * 100_000, "nested too deeply"),
+    "a missing ---": (CLEAN.replace("---\n", "").encode(), '"---" missing'),
+    "aliases of items": (
+        f"items: &a [{'x' * 2**20}]\nb: [{'*a, ' * 99}]".encode(),
+        "aliases expand",
+    ),
     "text": (b"just some words\n", "must be a Kubernetes object"),
     "binary": (bytes(range(256)), "bad YAML"),
     "Latin-1 in JSON": (b'{"kind": "\xe4"}', "Invalid UTF-8"),
@@ -180,3 +190,29 @@ def test_what_is_passed_over_is_said():
     assert "skipped 3 object(s): 2 ConfigMap, 1 Job" in result.stderr
     assert 'did you mean "nodeSelector"?' in result.stderr
     assert "1 object(s) were given again" in result.stderr
+
+
+WEB = app("Deployment", "web", pod("web"))
+WARNINGS = {
+    "a container's field": (
+        [pod("p", containers=[container(resource={})])],
+        "spec.containers[0].resource\n",
+    ),
+    "a misplaced field": (
+        [app("Deployment", "web", pod("web"), nodeSelector={})],
+        "spec.nodeSelector",
+    ),
+    "a node's field": ([node("n", taint=[])], 'did you mean "taints"?'),
+    "a kind": ([manifest("apps/v1", "Deploymnet", "web")], 'did you mean "Deployment"?'),
+    "an absent node": ([pod("p", nodeName="ghost")], "not in the input, such as ghost"),
+    "a template's nodeName": ([node("n"), app("Job", "j", pod("j", nodeName="n"))], "unchecked"),
+    "a rollout": ([WEB, app("Deployment", "web", pod("web", cpu=64))], "are not replaced"),
+}
+
+
+@pytest.mark.parametrize(("objects", "words"), WARNINGS.values(), ids=WARNINGS)
+def test_likely_mistakes_are_warned_of(objects, words):
+    result = run_cli("simulate", "-", stdin=json.dumps(objects))
+
+    assert result.exit_code == 0
+    assert "warning: " in result.stderr and words in result.stderr

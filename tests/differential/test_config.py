@@ -1,5 +1,6 @@
 """berth accepts, refuses and merges configurations as the real kube-scheduler does."""
 
+import json
 import subprocess
 
 import pytest
@@ -46,6 +47,7 @@ REFUSED = [
     ({"profiles": [{}, {}]}, "profiles[1].schedulerName"),
     ({"profiles": [{"schedulerName": "a"}] * 2}, "profiles[1].schedulerName"),
     ({"extenders": [{"prioritizeVerb": "p"}]}, "extenders[0].weight"),
+    ({"extenders": [{"httpTimeout": "soon"}]}, "extenders[0].httpTimeout"),
     (plugins(scores={}), "plugins.scores"),
     (plugins(score={"enabled": named("NodeResourceFit")}), "plugins.score.enabled[0].name"),
     (plugins(score={"enabled": named("NodePorts")}), "plugins.score.enabled[0].name"),
@@ -117,8 +119,15 @@ def test_accepted_by_both(shared_plane, fields):
     assert config_of(written).profiles == ours.profiles
 
 
-def test_a_key_set_twice_is_refused(tmp_path):
-    (path := tmp_path / "c.yaml").write_text(yaml.dump(scheduler_config()) + "parallelism: 1\n" * 2)
+TWICE = {
+    "YAML": yaml.dump(scheduler_config()) + "parallelism: 1\n" * 2,
+    "JSON": json.dumps(scheduler_config(parallelism=1, again=1)).replace("again", "parallelism"),
+}
+
+
+@pytest.mark.parametrize("text", TWICE.values(), ids=TWICE)
+def test_a_key_set_twice_is_refused(text, tmp_path):
+    (path := tmp_path / "config").write_text(text)
 
     with pytest.raises(InputError, match='"parallelism" is set twice'):
         configure(read_config_file(str(path)))

@@ -52,6 +52,7 @@ WRITTEN = [
     pod("refused-runtime", runtimeClassName="absent"),
     pod("refused-selector", runtimeClassName="sandbox", nodeSelector={"sandbox": "no"}),
     pod("refused-default-limit", cpu="3"),
+    pod("refused-half-a-gpu", gpus=0.5),
     pod("refused-min", memory="1Mi"),
     pod("refused-max", containers=[container(resources={"limits": {"cpu": "5"}})]),
     pod("refused-ratio", cpu="10m"),
@@ -148,6 +149,8 @@ def test_controllers_expand_as_the_real_ones_do(plane, tmp_path):
     for form in "yaml", "json":
         dump = plane.kubectl("get", "nodes,pods,deploy,rs,rc,sts,ds,jobs", "-A", "-o", form)
         (path := tmp_path / form).write_bytes(dump)
-        made = [p for p in prepare(load_files([str(path)])).pending if p.created is None]
+        inputs = load_files([str(path)])
+        assert inputs.warnings == []
+        made = [each for each in prepare(inputs).pending if each.created is None]
         assert census(made) == census(lost)
         assert {each.owner for each in made} == {each.owner for each in lost}

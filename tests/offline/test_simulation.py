@@ -105,3 +105,12 @@ def test_a_job_makes_only_the_indexes_left():
     result = outcomes(node("n"), job, running)
 
     assert [each.pod.labels[index] for each in result.values()] == ["1", "5"]
+
+
+def test_a_stateful_set_keeps_its_names_beside_a_deployment_of_the_same_name():
+    apps = [
+        app(kind, "redis", pod(kind, labels={"kind": kind}))
+        for kind in ("Deployment", "StatefulSet")
+    ]
+
+    assert list(placements(node("n"), *apps)) == ["redis-deployment-0", "redis-0"]

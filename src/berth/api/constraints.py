@@ -124,6 +124,8 @@ def _pod_terms(
 
 def _pod_term(term: pod_spec.PodAffinityTerm, namespace: str, weight: int, field: str) -> PodTerm:
     check_label_key(term.topology_key, f"{field}.topologyKey")
+    if term.label_selector is None and (term.match_label_keys or term.mismatch_label_keys):
+        raise FieldError(f"{field}.labelSelector", "is needed beside a list of label keys")
     namespace_selector = parse_selector(term.namespace_selector, f"{field}.namespaceSelector")
     namespaces = term.namespaces or ((namespace,) if namespace_selector is None else ())
     selector = parse_selector(term.label_selector, f"{field}.labelSelector")

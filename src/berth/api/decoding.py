@@ -10,7 +10,8 @@ from berth.api.errors import FieldError
 T = TypeVar("T")
 Json: TypeAlias = bytes | msgspec.Raw
 
-_LABEL_MAPS = frozenset({"labels", "matchLabels", "nodeSelector"})
+# In these maps a null is the zero value. Anywhere else it is as if the field were absent.
+_NULL_IN = {"labels": "", "matchLabels": "", "nodeSelector": "", "requests": "0", "limits": "0"}
 _ERROR = re.compile(r"(.*?)(?: - at `\$\.?(.*)`)?", re.S)
 _STEP = re.compile(r"\[(\d+)\]|([^.\[]+)")
 
@@ -41,9 +42,9 @@ def without_nulls(tree: Any, parent: str = "") -> Any:
     if not isinstance(tree, dict):
         return tree
     return {
-        key: "" if value is None else without_nulls(value, key)
+        key: _NULL_IN[parent] if value is None else without_nulls(value, key)
         for key, value in tree.items()
-        if value is not None or parent in _LABEL_MAPS
+        if value is not None or parent in _NULL_IN
     }
 
 

@@ -36,7 +36,8 @@ class FieldError(Exception):
         self.hint = hint
 
     def under(self, parent: str) -> "FieldError":
-        return FieldError(".".join(filter(None, (parent, self.field))), self.message, self.hint)
+        joint = "." if parent and self.field and not self.field.startswith("[") else ""
+        return FieldError(parent + joint + self.field, self.message, self.hint)
 
     def located(self, *places: str) -> Problem:
         return Problem(": ".join(filter(None, (*places, self.field))), self.message, self.hint)

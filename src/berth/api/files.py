@@ -47,6 +47,8 @@ def read_file(path: str) -> bytes:
     name = display_name(path)
     try:
         if path == STDIN:
+            if sys.stdin is None:
+                raise OSError("it is closed")
             data = _read_stream(sys.stdin.buffer, name)
         elif Path(path).is_file():
             _check_size(Path(path).stat().st_size, name)

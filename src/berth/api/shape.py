@@ -115,6 +115,8 @@ def _host_ports(spec: PodSpec) -> tuple[HostPort, ...]:
             protocol = port.protocol or "TCP"
             require_one_of(protocol, ("TCP", "UDP", "SCTP"), f"{field}.ports[{index}].protocol")
             number = port.host_port or (port.container_port if spec.host_network else 0)
+            if not 0 <= number < 2**16:
+                raise FieldError(f"{field}.ports[{index}]", f"{number} is not a port number")
             if number > 0 and role != "init":
                 found.append(HostPort(protocol, number, port.host_ip or ANY_ADDRESS))
     return tuple(found)

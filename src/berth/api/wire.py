@@ -1,8 +1,11 @@
 """The base of the types that mirror an object's JSON, and the metadata that all share."""
 
 from datetime import datetime
+from typing import Annotated
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
+
+Timestamp = Annotated[datetime, Meta(tz=True)]
 
 
 class Wire(Struct, rename="camel", omit_defaults=True, gc=False):
@@ -31,8 +34,8 @@ class Metadata(Wire):
     uid: str = ""
     resource_version: str = ""
     generation: int = 0
-    creation_timestamp: datetime | None = None
-    deletion_timestamp: datetime | None = None
+    creation_timestamp: Timestamp | None = None
+    deletion_timestamp: Timestamp | None = None
     labels: dict[str, str] = {}
     owner_references: tuple[Owner, ...] = ()
 

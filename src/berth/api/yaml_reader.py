@@ -6,7 +6,7 @@ PyYAML's own loader is several times slower, and disagrees with kubectl about sc
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from typing import Any, BinaryIO
 
 from yaml import (
@@ -179,7 +179,7 @@ class YamlReader:
                 pending += ((child, level + 1) for child in each.values())
             elif isinstance(each, list):
                 pending += ((child, level + 1) for child in each)
-            elif isinstance(each, str | bytes):
+            elif isinstance(each, Sized):
                 self._aliased_characters += len(each)
             if level > MAX_DEPTH:
                 raise _error(event, f"nested more than {MAX_DEPTH} levels deep")

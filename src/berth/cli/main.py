@@ -30,4 +30,7 @@ for command in demo, simulate, explain, run:
 
 def main() -> None:
     is_plugin = Path(sys.argv[0]).name == "kubectl-berth"
-    berth(prog_name="kubectl berth" if is_plugin else "berth")
+    try:
+        berth(prog_name="kubectl berth" if is_plugin else "berth")
+    except OSError as error:  # Such as a full disk under standard output.
+        sys.exit(f"error: {error}")

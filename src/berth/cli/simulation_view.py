@@ -8,13 +8,15 @@ import yaml
 
 from berth.api.quantity import format_amount
 from berth.cli.page import Page
-from berth.cli.text import plural, some
+from berth.cli.text import plural, printable, some
 from berth.offline.simulation import Outcome, Simulation
 
 _MOST_ROWS = 50
 
 
 def show(result: Simulation, output: str) -> None:
+    for note in result.notes:
+        click.echo(f"warning: {printable(note)}", err=True)
     if output == "json":
         click.echo(msgspec.json.format(msgspec.json.encode(_as_data(result))))
     elif output == "yaml":

@@ -1,6 +1,9 @@
 """A KubeSchedulerConfiguration document to a checked configuration with its defaults."""
 
+import json
+from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,7 +43,7 @@ class SchedulerConfig:
 
 
 def is_scheduler_config(document: Document) -> bool:
-    return document.kind == schema.KIND and document.api_version.startswith(f"{schema.GROUP}/")
+    return document.kind == schema.KIND
 
 
 def read_config_file(path: str) -> Document:
@@ -84,9 +87,20 @@ def _decode(document: Document) -> schema.Configuration:
             f"found {document.kind} of {document.api_version}",
             f"berth reads {schema.KIND} of {schema.API_VERSION}",
         )
-    if document.repeated_key:
-        raise FieldError("", f'key "{document.repeated_key}" is set twice in one map')
-    return convert(without_nulls(decode(document.data, dict[str, Any])), schema.Configuration)
+    tree = decode(document.data, dict[str, Any])
+    if repeated := document.repeated_key or _repeated_json_key(bytes(document.data)):
+        raise FieldError("", f'key "{repeated}" is set twice in one map')
+    return convert(without_nulls(tree), schema.Configuration)
+
+
+def _repeated_json_key(data: bytes) -> str:
+    repeated: list[str] = []
+
+    def note(pairs: list[tuple[str, Any]]) -> None:
+        repeated.extend(key for key, count in Counter(key for key, _ in pairs).items() if count > 1)
+
+    json.loads(data, object_pairs_hook=note)
+    return repeated[0] if repeated else ""
 
 
 def _check_limits(written: schema.Configuration, found: Findings) -> None:
@@ -106,6 +120,7 @@ def _check_extenders(extenders: tuple[schema.Extender, ...], found: Findings) ->
     found.require(binders <= 1, "extenders", "only one extender can implement bind")
     for index, extender in enumerate(extenders):
         at = f"extenders[{index}]"
+        parse_duration(extender.http_timeout, f"{at}.httpTimeout")
         message = "must have a positive weight applied to it"
         found.require(not extender.prioritize_verb or extender.weight > 0, f"{at}.weight", message)
         for number, resource in enumerate(extender.managed_resources):
@@ -159,10 +174,12 @@ def _warnings(written: schema.Configuration, registry: Registry) -> Iterator[Fie
         message = "berth does not call extenders yet: the pods that need this one stay pending"
         yield FieldError(f"extenders[{index}]", message)
     for index, profile in enumerate(written.profiles):
-        for number, entry in enumerate(profile.plugin_config):
-            if entry.name not in registry:
-                yield FieldError(
-                    f"profiles[{index}].pluginConfig[{number}].name",
-                    f'unknown plugin "{entry.name}": its args do nothing',
-                    did_you_mean(entry.name, registry),
-                )
+        named = [("pluginConfig", entry.name) for entry in profile.plugin_config]
+        for point, plugins in profile.plugins.items():
+            with suppress(FieldError):  # It is reported as an error.
+                disabled = convert(plugins, schema.PluginSet).disabled
+                named += ((f"plugins.{point}.disabled", entry.name) for entry in disabled)
+        for at, name in named:
+            if name != "*" and name not in registry:
+                message = f'unknown plugin "{name}": the entry does nothing'
+                yield FieldError(f"profiles[{index}].{at}", message, did_you_mean(name, registry))

@@ -7,8 +7,7 @@ from msgspec import Meta, field
 from berth.api.pod_spec import NodeAffinity, TopologySpreadConstraint
 from berth.api.wire import Whole
 
-GROUP = "kubescheduler.config.k8s.io"
-API_VERSION = f"{GROUP}/v1"
+API_VERSION = "kubescheduler.config.k8s.io/v1"
 KIND = "KubeSchedulerConfiguration"
 
 Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from berth.api.decoding import Json, convert, decode, without_nulls
-from berth.api.errors import FieldError
+from berth.api.errors import FieldError, require_one_of
 from berth.api.pod import Pod, WirePod, build_pod
 from berth.api.pod_spec import PodSpec, Volume
 from berth.api.selectors import LabelSelector, Selector, parse_selector
@@ -33,6 +33,7 @@ class AppSpec(Wire):
     selector: dict[str, Any] | None = None
     template: _Template = field(default_factory=_Template)
     replicas: int = 1
+    paused: bool = False
     ordinals: _Ordinals = field(default_factory=_Ordinals)
     volume_claim_templates: tuple[Named, ...] = ()
     parallelism: int = 1
@@ -70,6 +71,9 @@ def parse_app(file: str, kind: str, name: str, data: Json) -> App:
     for number in "replicas", "parallelism", "completions":
         if (getattr(spec, number) or 0) < 0:
             raise FieldError(f"spec.{number}", "must not be negative")
+    if spec.ordinals.start < 0:
+        raise FieldError("spec.ordinals.start", "must not be negative")
+    require_one_of(spec.completion_mode, ("", "NonIndexed", "Indexed"), "spec.completionMode")
     if not template.spec.containers:
         raise FieldError("spec.template.spec.containers", "is missing")
     if spec.volume_claim_templates:

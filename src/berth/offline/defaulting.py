@@ -11,6 +11,8 @@ from msgspec.structs import replace
 from berth.api.errors import FieldError
 from berth.api.pod import Pod
 from berth.api.pod_spec import PodAffinityTerm, PodSpec
+from berth.api.quantity import NANO, parse_quantities
+from berth.api.requests import containers_of, is_extended
 from berth.api.selectors import Expression, Labels
 from berth.api.shape import Shape, shape_of
 from berth.api.taints import Toleration
@@ -61,6 +63,7 @@ class Defaulter:
         try:
             if ranges:
                 refusals += apply_limit_ranges(spec, ranges)
+            refusals += _invalid_resources(spec)
             if ranges or spec.runtime_class_name or _has_label_keys(shape):
                 shape = shape_of(spec, pod.namespace)
             else:
@@ -76,7 +79,7 @@ class Defaulter:
         name = spec.priority_class_name
         found = self._priorities.get(name) if name else self._default_priority
         if found is None:
-            yield f"no PriorityClass with name {name} was found in the input"
+            yield f"no PriorityClass with name {name} was found; add priorityclasses to the input"
         else:
             spec.priority = found.value
             spec.preemption_policy = spec.preemption_policy or found.preemption_policy
@@ -85,13 +88,25 @@ class Defaulter:
         found = self._runtimes.get(spec.runtime_class_name)
         if found is None:
             if spec.runtime_class_name and not spec.overhead:
-                yield f'RuntimeClass "{spec.runtime_class_name}" not found in the input'
+                name = spec.runtime_class_name
+                yield f'RuntimeClass "{name}" not found; add runtimeclasses to the input'
             return
         spec.overhead = spec.overhead or found.overhead.pod_fixed
         for key, value in found.scheduling.node_selector.items():
             if spec.node_selector.setdefault(key, value) != value:
                 yield f"its nodeSelector conflicts with its RuntimeClass's {key}={value}"
         spec.tolerations += found.scheduling.tolerations
+
+
+def _invalid_resources(spec: PodSpec) -> Iterator[str]:
+    for container, _, field in containers_of(spec):
+        limits = container.resources.limits
+        most = parse_quantities(limits, field)
+        for name, nanos in (most | parse_quantities(container.resources.requests, field)).items():
+            if nanos > most.get(name, nanos):
+                yield f"{field}: the {name} request is above its limit of {limits[name]}"
+            if nanos % NANO and is_extended(name):
+                yield f"{field}: {name} must be a whole number"
 
 
 def _has_label_keys(shape: Shape) -> bool:

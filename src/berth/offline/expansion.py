@@ -58,7 +58,8 @@ class Expansion:
         scope, kind = app.metadata.scope, app.identity.kind
         if app.metadata.deletion_timestamp or self._parent(scope, app.identity) is not None:
             return []
-        owned = self._pods.get(_key(scope, app.identity), [])
+        key = _key(scope, app.identity)
+        owned = self._pods.get(key, [])
         if kind == "DaemonSet":
             return list(self._daemons(app, owned))
         if kind == "StatefulSet":
@@ -66,7 +67,7 @@ class Expansion:
         if kind == "Job":
             return list(self._job_pods(app, owned))
         missing = self._allowed(app, app.spec.replicas - _active(owned))
-        if missing <= 0:
+        if missing <= 0 or (app.spec.paused and not owned and key not in self._replica_sets):
             return []
         owner, labels = self._revision(app) if kind == "Deployment" else (app.identity, {})
         return [self._pod(app, name, owner, labels) for name in islice(self._names(app), missing)]
@@ -206,7 +207,10 @@ class Expansion:
         return uid not in self._existing and uid not in self._new
 
     def _names(self, app: App) -> Iterator[str]:
-        names = (f"{app.identity.name}-{number}" for number in count())
+        # A StatefulSet of the same name has first claim on NAME-0 and the rest.
+        is_shared = (app.metadata.scope, "StatefulSet", app.identity.name) in self._apps
+        stem = app.identity.name + (f"-{app.identity.kind.lower()}" if is_shared else "")
+        names = (f"{stem}-{number}" for number in count())
         return (name for name in names if self._is_free(app, name))
 
     def _pod(self, app: App, name: str, owner: Owner, labels: Mapping[str, str]) -> Pod:

@@ -15,6 +15,16 @@ def explain_from_files(inputs: Inputs, namespace: str, name: str, now: float) ->
         return explain_pod(engine, pods[uid])
     if uid in inputs.finished:
         raise InputError(Problem(f"pod {uid}", "has finished, so the scheduler no longer sees it"))
+    for (kind, *path), app in inputs.apps.items():
+        if path == [namespace, name]:
+            own = (
+                p
+                for p in pods.values()
+                if p.namespace == namespace and app.selector.matches(p.labels)
+            )
+            first = min(own, key=lambda pod: bool(pod.node_name), default=None)
+            hint = f"name one of its pods, such as {first.name}" if first else ""
+            raise InputError(Problem(uid, f"is a {kind}, not a pod", hint))
     elsewhere = [f"try -n {pod.namespace}" for pod in pods.values() if pod.name == name]
     waiting = [pod.name for pod in prepared.pending if pod.namespace == namespace]
     hint = elsewhere[0] if elsewhere else did_you_mean(name, waiting[:5000])

@@ -30,14 +30,10 @@ def apply_limit_ranges(spec: PodSpec, ranges: list[LimitRange]) -> Iterator[str]
                     resources.limits = limit.default | resources.limits
                     resources.requests = limit.default_request | resources.requests
 
-    requests, limits = _requests(spec), []
-    for (container, role, field), asked in zip(containers_of(spec), requests, strict=True):
-        limits.append(Ask(role, parse_quantities(container.resources.limits, field)))
-        for name, most in limits[-1].nanos.items():
-            if asked.nanos[name] > most:
-                written = container.resources.limits[name]
-                yield f"{field}: the {name} request is above its limit of {written}"
-
+    requests = _requests(spec)
+    limits = [
+        Ask(role, parse_quantities(c.resources.limits, at)) for c, role, at in containers_of(spec)
+    ]
     whole_requests, whole_limits = combine(requests), combine(limits)
     if spec.resources is not None:
         for name, nanos in parse_quantities(spec.resources.requests, "resources").items():

@@ -1,24 +1,23 @@
 """Files to parsed objects. Every problem in them is reported in one run."""
 
+import difflib
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-
-from msgspec import Raw
+from typing import Any
 
 from berth.api.decoding import Json, decode
 from berth.api.documents import Document, Progress, read_documents
-from berth.api.errors import MAX_PROBLEMS, FieldError, InputError, Problem, did_you_mean
+from berth.api.errors import MAX_PROBLEMS, FieldError, InputError, Problem
 from berth.api.files import display_name, find_files, read_file
 from berth.api.groupings import PodSet
 from berth.api.kinds import CONTROLLERS, POD, Object
 from berth.api.pod import Pod, WirePod, build_pod
-from berth.api.pod_spec import POD_SPEC_FIELDS
-from berth.api.wire import Wire
 from berth.cluster.wiring import configure
 from berth.config.scheduler import SchedulerConfig, is_scheduler_config, read_config_file
 from berth.offline import policies
 from berth.offline.apps import APP_KINDS, App, parse_app
+from berth.offline.known_fields import unknown_fields
 from berth.offline.policies import Policy
 from berth.pods.engine import KINDS
 
@@ -54,18 +53,6 @@ class Inputs:
     warnings: list[Problem] = field(default_factory=list)
 
 
-class _Keys(Wire):
-    spec: dict[str, Raw] = {}
-
-
-class _TemplateKeys(Wire):
-    template: _Keys | None = None
-
-
-class _AppKeys(Wire):
-    spec: _TemplateKeys | None = None
-
-
 def load_files(
     paths: Sequence[str],
     config_paths: Sequence[str] = (),
@@ -96,6 +83,7 @@ class Loader:
         self._inputs = Inputs()
         self._config: Document | None = None
         self._generated = 0
+        self._warned: set[tuple[str, str, str]] = set()
 
     def add_all(self, documents: Iterable[Document | Problem]) -> None:
         for document in documents:
@@ -126,23 +114,30 @@ class Loader:
     def _add(self, document: Document) -> None:
         inputs, kind = self._inputs, document.kind
         type_ = document.api_version, kind
+        if document.repeated_key in ("apiVersion", "kind"):
+            raise FieldError(document.repeated_key, "is set twice", 'is a "---" missing before it?')
         if type_ not in _READ:
             self._add_other(document)
             return
+        if document.repeated_key:
+            message = f'the key "{document.repeated_key}" is set twice in one map; the later stands'
+            self._warn(document, FieldError("", message))
         name = document.name or self._generate_name(document)
         if kind == POD.name:
             self._add_pod(document, name)
             return
+        self._check_fields(document)
         key = kind, "" if kind in _CLUSTER_WIDE else document.namespace or "default", name
         inputs.replaced += key in inputs.objects or key in inputs.policies or key in inputs.apps
         if type_ in _POLICIES:
             inputs.policies[key] = _POLICIES[type_](document.data)
         elif kind in APP_KINDS:
-            app = inputs.apps[key] = parse_app(document.file, kind, name, document.data)
-            inputs.order[key] = None
-            if not app.metadata.resource_version:
-                spec = decode(document.data, _AppKeys).spec
-                self._check_fields(document, spec.template if spec else None, "spec.template.spec")
+            app = parse_app(document.file, kind, name, document.data)
+            if key in inputs.apps and inputs.apps[key].template != app.template:
+                message = "differs from its earlier copy, but pods that exist are not replaced"
+                hint = "to see where the new pods would go, give it another name and other labels"
+                self._warn(document, FieldError("spec.template", message, hint))
+            inputs.apps[key], inputs.order[key] = app, None
             if any(kind == controller.name for controller in CONTROLLERS):
                 inputs.objects[key] = PodSet(*key, app.selector)
         else:
@@ -152,11 +147,15 @@ class Loader:
         if is_scheduler_config(document):
             self.add_config(document)
             return
-        # A group with a dot is somebody else's kind of the same name, such as Volcano's Job.
-        if document.kind in _VERSIONS and "." not in document.api_version:
-            wanted = _VERSIONS[document.kind]
-            message = f'"{document.api_version}" is not served by Kubernetes 1.34'
-            raise FieldError("apiVersion", message, f"a {document.kind} is {wanted}")
+        # In anyone else's group it is another kind of the same name, such as Volcano's Job.
+        group = document.api_version.partition("/")[0]
+        if "." not in group or group.endswith(".k8s.io"):
+            if document.kind in _VERSIONS:
+                message = f'"{document.api_version}" is not served by Kubernetes 1.34'
+                hint = f"a {document.kind} is {_VERSIONS[document.kind]}"
+                raise FieldError("apiVersion", message, hint)
+            if document.kind not in self._inputs.skipped and (meant := _misspelt(document.kind)):
+                self._warn(document, FieldError("kind", "is skipped", f'did you mean "{meant}"?'))
         self._inputs.skipped[document.kind] += 1
 
     def _generate_name(self, document: Document) -> str:
@@ -185,11 +184,21 @@ class Loader:
             inputs.order[pod.uid] = None
         if is_draft:
             inputs.drafts.add(pod.uid)
-            self._check_fields(document, decode(document.data, _Keys), "spec")
+        if is_draft or not pod.node_name:  # A dump's bound pods are many, and seldom edited.
+            self._check_fields(document)
 
-    def _check_fields(self, document: Document, written: _Keys | None, at: str) -> None:
-        """A misspelt field would silently drop a constraint."""
-        for name in sorted(written.spec.keys() - POD_SPEC_FIELDS) if written else ():
-            hint = did_you_mean(name, POD_SPEC_FIELDS)
-            error = FieldError(f"{at}.{name}", "is not a field of a pod in Kubernetes 1.34", hint)
+    def _check_fields(self, document: Document) -> None:
+        for error in unknown_fields(document.kind, decode(document.data, dict[str, Any])):
+            self._warn(document, error)
+
+    def _warn(self, document: Document, error: FieldError) -> None:
+        """Once for each kind and field, since a dump may repeat one thousands of times."""
+        if (key := (document.kind, error.field, error.message)) not in self._warned:
+            self._warned.add(key)
             self._inputs.warnings.append(document.problem(error))
+
+
+def _misspelt(kind: str) -> str:
+    known = {each.lower(): each for each in _VERSIONS}
+    close = difflib.get_close_matches(kind.lower(), known, n=1, cutoff=0.85)
+    return known[close[0]] if close else ""

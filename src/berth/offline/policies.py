@@ -3,7 +3,7 @@
 from msgspec import field
 
 from berth.api.decoding import Json, decode
-from berth.api.errors import FieldError
+from berth.api.errors import FieldError, require_one_of
 from berth.api.quantity import Quantity, parse_quantities
 from berth.api.selectors import parse_label_map
 from berth.api.taints import Toleration, check_tolerations
@@ -73,6 +73,9 @@ def parse_limit_range(data: Json) -> LimitRange:
         ):
             if name != "type":
                 parse_quantities(getattr(limit, name), f"spec.limits[{index}].{written}")
+        if "/" not in limit.type:
+            types = "Container", "Pod", "PersistentVolumeClaim"
+            require_one_of(limit.type, types, f"spec.limits[{index}].type")
         if limit.type == "Container":  # The API server fills these in when it stores the range.
             limit.default = limit.max | limit.default
             limit.default_request = limit.min | limit.default | limit.default_request

@@ -20,6 +20,7 @@ class Prepared:
 
     engine: PodEngine
     pending: list[Pod]  # In the input's order.
+    notes: list[str]
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Simulation:
     engine: PodEngine
     outcomes: list[Outcome]
     decide_seconds: float
+    notes: list[str]
 
     def allocation(self) -> dict[str, tuple[int, int]]:
         """How much is requested and how much is allocatable, of each resource that nodes offer."""
@@ -68,7 +70,16 @@ def prepare(inputs: Inputs, seed: int = 0) -> Prepared:
     # The queue sorts by priority, then by arrival. A pod with no creation time is yet to be made.
     for pod in sorted(fresh, key=lambda pod: pod.created.timestamp() if pod.created else math.inf):
         engine.update(pod)
-    return Prepared(engine, [pod for pod in fresh if not pod.node_name])
+    pending = [pod for pod in fresh if not pod.node_name]
+    notes = []
+    if absent := engine.state.nodeless:
+        pods_there, example = sum(map(len, absent.values())), next(iter(absent))
+        notes.append(
+            f"{pods_there} pod(s) are on nodes that are not in the input, such as {example}"
+        )
+    if bypassing := len(fresh) - len(pending):
+        notes.append(f"{bypassing} new pod(s) set nodeName, and take room there unchecked")
+    return Prepared(engine, pending, notes)
 
 
 def simulate(inputs: Inputs, now: float, seed: int = 0) -> Simulation:
@@ -89,4 +100,4 @@ def simulate(inputs: Inputs, now: float, seed: int = 0) -> Simulation:
                 outcomes.append(Outcome(pod, None, message))
             case None:
                 outcomes.append(Outcome(pod, None, engine.obstacle(pod)))
-    return Simulation(engine, outcomes, seconds)
+    return Simulation(engine, outcomes, seconds, prepared.notes)

@@ -1,0 +1,114 @@
+"""Finds misspelt and misplaced fields, which would otherwise drop a constraint in silence.
+
+berth reads only part of each object, so it lists here what else Kubernetes 1.34 has around it.
+"""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+from berth.api.errors import FieldError, did_you_mean
+
+# For each field, those below it; or None where they are not checked.
+_Fields: TypeAlias = dict[str, "_Fields | None"]
+
+
+def _fields(names: str, **nested: _Fields) -> _Fields:
+    return {**dict.fromkeys(names.split()), **nested}
+
+
+_METADATA = _fields(
+    """annotations creationTimestamp deletionGracePeriodSeconds deletionTimestamp finalizers
+    generateName generation labels managedFields name namespace ownerReferences resourceVersion
+    selfLink uid"""
+)
+_CONTAINER = _fields(
+    """args command env envFrom image imagePullPolicy lifecycle livenessProbe name readinessProbe
+    resizePolicy resources restartPolicy restartPolicyRules securityContext startupProbe stdin
+    stdinOnce terminationMessagePath terminationMessagePolicy tty volumeDevices volumeMounts
+    workingDir""",
+    ports=_fields("containerPort hostIP hostPort name protocol"),
+)
+_POD_SPEC = _fields(
+    """activeDeadlineSeconds affinity automountServiceAccountToken dnsConfig dnsPolicy
+    enableServiceLinks ephemeralContainers hostAliases hostIPC hostNetwork hostPID hostUsers
+    hostname hostnameOverride imagePullSecrets nodeName nodeSelector os overhead preemptionPolicy
+    priority priorityClassName readinessGates resourceClaims resources restartPolicy
+    runtimeClassName schedulerName schedulingGates securityContext serviceAccount
+    serviceAccountName setHostnameAsFQDN shareProcessNamespace subdomain
+    terminationGracePeriodSeconds tolerations topologySpreadConstraints""",
+    containers=_CONTAINER,
+    initContainers=_CONTAINER,
+    volumes=_fields(
+        """awsElasticBlockStore azureDisk azureFile cephfs cinder configMap csi downwardAPI emptyDir
+        ephemeral fc flexVolume flocker gcePersistentDisk gitRepo glusterfs hostPath image iscsi
+        name nfs persistentVolumeClaim photonPersistentDisk portworxVolume projected quobyte rbd
+        scaleIO secret storageos vsphereVolume"""
+    ),
+)
+
+
+def _object(names: str = "status", **nested: _Fields) -> _Fields:
+    return _fields(f"apiVersion kind {names}", metadata=_METADATA, **nested)
+
+
+def _app(names: str) -> _Fields:
+    template = _fields("", metadata=_METADATA, spec=_POD_SPEC)
+    return _object(spec=_fields(f"selector {names}", template=template))
+
+
+_LIMIT = _fields("default defaultRequest max maxLimitRequestRatio min type")
+_KINDS = {
+    "Pod": _object(spec=_POD_SPEC),
+    "Node": _object(
+        "",
+        spec=_fields(
+            "configSource externalID podCIDR podCIDRs providerID unschedulable",
+            taints=_fields("effect key timeAdded value"),
+        ),
+        status=_fields(
+            """addresses allocatable capacity conditions config daemonEndpoints features images
+            nodeInfo phase runtimeHandlers volumesAttached volumesInUse"""
+        ),
+    ),
+    "Namespace": _object("spec status"),
+    "Service": _object("spec status"),
+    "PriorityClass": _object("description globalDefault preemptionPolicy value"),
+    "RuntimeClass": _object(
+        "handler", overhead=_fields("podFixed"), scheduling=_fields("nodeSelector tolerations")
+    ),
+    "LimitRange": _object("", spec=_fields("", limits=_LIMIT)),
+    "Deployment": _app(
+        "minReadySeconds paused progressDeadlineSeconds replicas revisionHistoryLimit strategy"
+    ),
+    "ReplicaSet": _app("minReadySeconds replicas"),
+    "ReplicationController": _app("minReadySeconds replicas"),
+    "StatefulSet": _app(
+        """minReadySeconds ordinals persistentVolumeClaimRetentionPolicy podManagementPolicy
+        replicas revisionHistoryLimit serviceName updateStrategy volumeClaimTemplates"""
+    ),
+    "DaemonSet": _app("minReadySeconds revisionHistoryLimit updateStrategy"),
+    "Job": _app(
+        """activeDeadlineSeconds backoffLimit backoffLimitPerIndex completionMode completions
+        managedBy manualSelector maxFailedIndexes parallelism podFailurePolicy podReplacementPolicy
+        successPolicy suspend ttlSecondsAfterFinished"""
+    ),
+}
+
+
+def unknown_fields(kind: str, tree: Any) -> Iterator[FieldError]:
+    return _walk(tree, _KINDS[kind])
+
+
+def _walk(tree: Any, known: _Fields) -> Iterator[FieldError]:
+    if isinstance(tree, list):
+        for index, item in enumerate(tree):
+            for error in _walk(item, known):
+                yield error.under(f"[{index}]")
+    elif isinstance(tree, dict):
+        for name, value in tree.items():
+            if name not in known:
+                message = "is not a field here in Kubernetes 1.34, and has no effect"
+                yield FieldError(name, message, did_you_mean(name, known))
+            elif (below := known[name]) is not None:
+                for error in _walk(value, below):
+                    yield error.under(name)
