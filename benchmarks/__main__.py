@@ -6,10 +6,10 @@ from pathlib import Path
 import click
 
 import berth
-from benchmarks import live, loading, offline
+from benchmarks import clients, live, loading, offline
 from benchmarks.workloads import RACES, Setting
 
-PARTS = ("offline", "loading", "live")
+PARTS = ("offline", "loading", "client", "live")
 
 
 def _row(*cells: object) -> None:
@@ -66,6 +66,9 @@ def main(parts: tuple[str, ...], names: tuple[str, ...], openb: Path | None, sca
         _header("what", "measured", "target")
         for cells in loading.report_loading():
             _row(*cells)
+    if "client" in parts:
+        ours, theirs = (seconds * 1e6 for seconds in clients.cpu_a_request())
+        print(f"\nCPU a POST: {ours:.0f} µs in berth's client, {theirs:.0f} µs in aiohttp.")
     if "live" in parts:
         print("\nPairs are berth / kube-scheduler.")
         _header(

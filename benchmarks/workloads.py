@@ -111,7 +111,7 @@ def busy(setting: Setting) -> Workload:
             f"app-{number}",
             draw.choice(["50m", "100m", "250m", "500m", "1"]),
             draw.choice(["128Mi", "256Mi", "512Mi", "1Gi", "2Gi"]),
-            labels={"app": f"app-{number}", "pod-template-hash": f"{draw.getrandbits(40):x}"},
+            labels={"app": f"app-{number}", "pod-template-hash": f"h{draw.getrandbits(36):x}"},
         )
         for number in range(setting.scaled(set_count))
     ]

@@ -114,3 +114,17 @@ def test_a_stateful_set_keeps_its_names_beside_a_deployment_of_the_same_name():
     ]
 
     assert list(placements(node("n"), *apps)) == ["redis-deployment-0", "redis-0"]
+
+
+def test_hand_written_bound_pods_are_defaulted_too():
+    sandbox = manifest(
+        "node.k8s.io/v1", "RuntimeClass", "sandbox", overhead={"podFixed": {"cpu": 2}}
+    )
+    limit = {"type": "Container", "default": {"cpu": 2}}
+    limits = manifest("v1", "LimitRange", "r", "ranged", spec={"limits": [limit]})
+    bound = (
+        pod("a", runtimeClassName="sandbox", nodeName="n"),
+        pod("b", namespace="ranged", nodeName="n"),
+    )
+
+    assert placements(node("n"), sandbox, limits, *bound, pod("p", "1m")) == {"p": None}

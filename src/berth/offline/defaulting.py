@@ -4,7 +4,9 @@ The defaults that need no other object (a limit as the request, host ports under
 part of every shape.
 """
 
+import re
 from collections.abc import Iterable, Iterator
+from functools import cache
 
 from msgspec.structs import replace
 
@@ -22,6 +24,7 @@ from berth.offline.policies import LimitRange, Policy, PriorityClass, RuntimeCla
 
 NODE_TROUBLE = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
+_NAMES_MORE = re.compile(rb'(ClassName|atchLabelKeys)":')
 _FOR_A_WHILE = tuple(Toleration(key, "Exists", "", "NoExecute", 300) for key in NODE_TROUBLE)
 _SYSTEM_CLASSES = (
     PriorityClass(Metadata(name="system-cluster-critical"), 2_000_000_000),
@@ -44,6 +47,17 @@ class Defaulter:
         defaults = (each for each in self._priorities.values() if each.global_default)
         self._default_priority = min(defaults, key=lambda each: each.value, default=PriorityClass())
         self._done: dict[tuple[Shape, str, Labels | None], tuple[Shape, str]] = {}
+
+    def admit_all(self, pods: Iterable[Pod]) -> dict[str, Pod]:
+        """By uid, less the bound pods that would gain only tolerations, which they do not need."""
+        matters = cache(
+            lambda shape: self._default_priority.value or _NAMES_MORE.search(shape.source)
+        )
+        return {
+            pod.uid: self.admit(pod)
+            for pod in pods
+            if not pod.node_name or pod.namespace in self._ranges or matters(pod.shape)
+        }
 
     def admit(self, pod: Pod) -> Pod:
         """A pod that the API server would refuse gets a fault that says why."""

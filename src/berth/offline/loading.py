@@ -45,7 +45,7 @@ class Inputs:
     # Pods that have not finished, by namespace/name, which offline is also their uid.
     pods: dict[str, Pod] = field(default_factory=dict)
     finished: set[str] = field(default_factory=set)
-    drafts: set[str] = field(default_factory=set)  # Pods that no API server has admitted.
+    drafts: dict[str, Pod] = field(default_factory=dict)  # Those that no API server has admitted.
     # Apps and the pods that wait, in the input's order.
     order: dict[_Key | str, None] = field(default_factory=dict)
     skipped: Counter[str] = field(default_factory=Counter)
@@ -174,7 +174,7 @@ class Loader:
         if pod.uid in inputs.pods:
             inputs.replaced += 1
             del inputs.pods[pod.uid]
-            inputs.drafts.discard(pod.uid)
+            inputs.drafts.pop(pod.uid, None)
             inputs.order.pop(pod.uid, None)
         if pod.finished:
             inputs.finished.add(pod.uid)
@@ -183,7 +183,7 @@ class Loader:
         if not pod.node_name:
             inputs.order[pod.uid] = None
         if is_draft:
-            inputs.drafts.add(pod.uid)
+            inputs.drafts[pod.uid] = pod
         if is_draft or not pod.node_name:  # A dump's bound pods are many, and seldom edited.
             self._check_fields(document)
 

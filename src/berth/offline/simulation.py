@@ -55,7 +55,7 @@ def prepare(inputs: Inputs, seed: int = 0) -> Prepared:
         engine.update(obj)
 
     defaulter = Defaulter(inputs.policies.values())
-    pods = inputs.pods | {uid: defaulter.admit(inputs.pods[uid]) for uid in inputs.drafts}
+    pods = inputs.pods | defaulter.admit_all(inputs.drafts.values())
     expansion = Expansion(list(inputs.apps.values()), pods, engine.state.nodes)
     fresh = []
     for key in inputs.order:
