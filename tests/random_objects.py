@@ -309,10 +309,15 @@ class RandomObjects(random.Random):
         def named(names):
             return [{"name": name} for name in names]
 
+        def disabled(names):
+            # Upstream keeps a node's ports in a set. A probe that was let onto a port in use would
+            # free it on leaving, and so change the cluster for the probes after it.
+            return named(name for name in self.some(names) if name != "NodePorts")
+
         def changes(names, enabled, odds=0.5):
             return self.maybe(
                 enabled=(0.6, lambda: enabled(self.some(names))),
-                disabled=(odds, lambda: named(self.some(names))),
+                disabled=(odds, lambda: disabled(names)),
             )
 
         plugins = self.maybe(

@@ -58,7 +58,7 @@ def _boolean(_context: click.Context, _option: click.Parameter, text: Any) -> bo
     help="Hold a Lease while scheduling. Overrides the configuration. Default: true.",
 )
 @click.option("--secure-port", type=int, help="Must be 0: berth serves no endpoints yet.")
-@click.option("--controllers", type=click.Choice(["pods"]), default="pods", expose_value=False)
+@click.option("--controllers", type=click.Choice(["pods"]), expose_value=False, help="What to run.")
 @click.option("-v", "--v", "verbosity", default=0, help="From 2 up, log every decision.")
 def run(
     config_path: str | None,
