@@ -1,5 +1,6 @@
+from berth.offline.simulation import prepare
 from testbed.objects import HOSTNAME, app, manifest, near, node, owned_by, pod, term
-from tests.helpers import outcomes, placements
+from tests.helpers import load, outcomes, placements
 
 
 def created(day):
@@ -128,3 +129,19 @@ def test_hand_written_bound_pods_are_defaulted_too():
     )
 
     assert placements(node("n"), sandbox, limits, *bound, pod("p", "1m")) == {"p": None}
+
+
+def test_hopeless_pods_are_not_retried_after_every_placement():
+    hopeless = [pod(f"h{i}", "9", affinity=near(term(HOSTNAME, app="web"))) for i in range(20)]
+    webs = [
+        pod(f"w{i}", labels={"app": "web"}, affinity=near(term(HOSTNAME, app="db")))
+        for i in range(20)
+    ]
+    nodes = node("n"), node("big", cpu=64, memory=0)
+    last = pod("db", memory="1Gi", labels={"app": "db"})
+    engine = prepare(load(*nodes, *hopeless, *webs, last)).engine
+
+    tried = [decision.pod.name for decision in iter(lambda: engine.decide(0), None)]
+
+    # At the start, after the first web pod, and once more after all the others.
+    assert (tried.count("w19"), tried.count("h0")) == (2, 3)

@@ -1,6 +1,6 @@
 """Why each node rejects a pod, and what kube-scheduler would say of it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -89,12 +89,8 @@ def summarise(pod: Pod, plan: Plan, rejections: list[Rejection], state: ClusterS
         elif isinstance(plugin, DefaultPreemption):
             verdict, keeps_nomination = plugin.post_filter(pod, _evictable(rejections, nodes.alive))
             tails.append(f"preemption: {verdict}")
-    awaited = Awaited.of(_rules(rejections))
+    awaited = Awaited.of(dict.fromkeys(rejection.rule for rejection in rejections))
     return Failure(f"{message} {', '.join(tails)}".rstrip(), awaited, keeps_nomination)
-
-
-def _rules(rejections: Iterable[Rejection]) -> Iterator[Rule]:
-    return iter(dict.fromkeys(rejection.rule for rejection in rejections))
 
 
 def _evictable(rejections: list[Rejection], alive: Mask) -> Mask:

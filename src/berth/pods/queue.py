@@ -51,11 +51,8 @@ class Entry:
 
 class PodQueue:
     def __init__(self, catalog: Catalog, backoff: tuple[float, float] | None) -> None:
-        """The first and the longest backoff. None is for when no time passes: woken pods then
-        wait only for the ready ones, and go by priority."""
-        self._catalog = catalog
-        self._initial_backoff, self._max_backoff = backoff or (1.0, 1.0)
-        self._rests = backoff is not None
+        """`backoff` is the first and the longest one, or None where no time passes."""
+        self._catalog, self._backoff = catalog, backoff
         self.entries: dict[str, Entry] = {}
         self._tickets = count()
         self._ready: list[tuple[int, int, Entry]] = []
@@ -122,7 +119,7 @@ class PodQueue:
         if entry.awaited is None:
             return
         self._unpark(entry)
-        if self._rests and entry.rejections >= _TRIES_WITHOUT_REST:
+        if self._backoff and entry.rejections >= _TRIES_WITHOUT_REST:
             entry.ticket = next(self._tickets)
             heapq.heappush(self._resting, (entry.failed_at + _REST, entry.ticket, entry))
         else:
@@ -151,7 +148,10 @@ class PodQueue:
     def _back_off(
         self, entry: Entry, failures: int, heap: list[tuple[float, int, int, int, Entry]]
     ) -> None:
-        delay = min(self._initial_backoff * 2 ** min(failures - 1, 40), self._max_backoff)
+        # With no time passing this orders rounds: no pod has a third try before all had a second.
+        delay: float = failures
+        if self._backoff is not None:
+            delay = min(self._backoff[0] * 2 ** min(failures - 1, 40), self._backoff[1])
         entry.ticket = next(self._tickets)
         due = math.floor(entry.failed_at + delay)
         heapq.heappush(heap, (due, -entry.pod.shape.priority, entry.arrival, entry.ticket, entry))
