@@ -173,3 +173,14 @@ def test_run_exits_1_on_every_error(flags, words):
 
     assert result.returncode == 1
     assert words in result.stderr and "Traceback" not in result.stderr
+
+
+def test_any_name_prints_in_an_ascii_locale():
+    objects = json.dumps([node("größe"), pod("p")]).encode()
+    command = [sys.executable, "-m", "berth", "simulate", "-"]
+
+    table = subprocess.check_output(
+        command, input=objects, env=os.environ | {"PYTHONIOENCODING": "ascii"}
+    )
+
+    assert b"gr\\xf6\\xdfe" in table

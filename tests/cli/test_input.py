@@ -216,3 +216,12 @@ def test_likely_mistakes_are_warned_of(objects, words):
 
     assert result.exit_code == 0
     assert "warning: " in result.stderr and words in result.stderr
+
+
+def test_an_empty_file_is_warned_of():
+    result = run_cli("simulate", "-", stdin="\n")
+
+    assert (result.exit_code, result.stderr.split("\n")[:2]) == (
+        0,
+        ["warning: standard input", "  is empty"],
+    )

@@ -1,5 +1,6 @@
 """The `berth` command. A command imports what it needs when it runs, so --help stays quick."""
 
+import io
 import sys
 from pathlib import Path
 
@@ -29,6 +30,8 @@ for command in demo, simulate, explain, run:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name must not fail in an ASCII locale.
+        sys.stdout.reconfigure(errors="backslashreplace")
     is_plugin = Path(sys.argv[0]).name == "kubectl-berth"
     try:
         berth(prog_name="kubectl berth" if is_plugin else "berth")

@@ -69,6 +69,8 @@ def load_files(
         name = display_name(path)
         try:
             content = read_file(path)
+            if not content or content.isspace():  # As a failed kubectl leaves it.
+                loader.inputs.warnings.append(Problem(name, "is empty"))
             loader.add_all(read_documents(name, content, track(name, len(content))))
         except InputError as error:
             loader.problems += error.problems
@@ -80,7 +82,7 @@ def load_files(
 class Loader:
     def __init__(self) -> None:
         self.problems: list[Problem] = []
-        self._inputs = Inputs()
+        self.inputs = Inputs()
         self._config: Document | None = None
         self._generated = 0
         self._warned: set[tuple[str, str, str]] = set()
@@ -102,17 +104,17 @@ class Loader:
         if earlier is not None and bytes(earlier.data) != bytes(document.data):
             message = f"a second scheduler configuration, after the one in {earlier.file}"
             raise InputError(Problem(document.file, message, "give only one"))
-        self._config, self._inputs.config = document, configure(document)
+        self._config, self.inputs.config = document, configure(document)
 
     def finish(self) -> Inputs:
         if self.problems:
             raise InputError(*self.problems)
-        if self._inputs.config is not None:
-            self._inputs.warnings += self._inputs.config.warnings
-        return self._inputs
+        if self.inputs.config is not None:
+            self.inputs.warnings += self.inputs.config.warnings
+        return self.inputs
 
     def _add(self, document: Document) -> None:
-        inputs, kind = self._inputs, document.kind
+        inputs, kind = self.inputs, document.kind
         type_ = document.api_version, kind
         if document.repeated_key in ("apiVersion", "kind"):
             raise FieldError(document.repeated_key, "is set twice", 'is a "---" missing before it?')
@@ -154,9 +156,9 @@ class Loader:
                 message = f'"{document.api_version}" is not served by Kubernetes 1.34'
                 hint = f"a {document.kind} is {_VERSIONS[document.kind]}"
                 raise FieldError("apiVersion", message, hint)
-            if document.kind not in self._inputs.skipped and (meant := _misspelt(document.kind)):
+            if document.kind not in self.inputs.skipped and (meant := _misspelt(document.kind)):
                 self._warn(document, FieldError("kind", "is skipped", f'did you mean "{meant}"?'))
-        self._inputs.skipped[document.kind] += 1
+        self.inputs.skipped[document.kind] += 1
 
     def _generate_name(self, document: Document) -> str:
         if not document.generate_name or document.kind not in (POD.name, *APP_KINDS):
@@ -165,7 +167,7 @@ class Loader:
         return f"{document.generate_name}{self._generated}"
 
     def _add_pod(self, document: Document, name: str) -> None:
-        inputs, wire = self._inputs, decode(document.data, WirePod)
+        inputs, wire = self.inputs, decode(document.data, WirePod)
         meta = wire.metadata
         # Every pod that an API server has stored has a uid and a priority.
         is_draft = not meta.uid or wire.spec.priority is None
@@ -195,7 +197,7 @@ class Loader:
         """Once for each kind and field, since a dump may repeat one thousands of times."""
         if (key := (document.kind, error.field, error.message)) not in self._warned:
             self._warned.add(key)
-            self._inputs.warnings.append(document.problem(error))
+            self.inputs.warnings.append(document.problem(error))
 
 
 def _misspelt(kind: str) -> str:
