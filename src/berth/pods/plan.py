@@ -15,7 +15,7 @@ from berth.pods.plugin import Depends, Plugin, Reason, Refusal, Rejections
 from berth.pods.state import ClusterState
 from berth.pods.views import Mask, Nodes
 
-_PLANS = 4096
+_PLANS = 512
 
 
 class Rule(Value, frozen=True):

@@ -25,7 +25,7 @@ from berth.pods.views import (
 BLOCKED = -(2**56)
 FLOOR = BLOCKED // 2
 
-_ROW_TOTALS_BYTES = 32 * 2**20
+_ROW_TOTALS_BYTES = 8 * 2**20
 # Up to this many changed rows, plain Python beats NumPy's cost per call.
 _FEW_ROWS = 10
 
