@@ -65,6 +65,10 @@ def comparable(shape):
 
 
 def test_pods_are_defaulted_and_refused_as_by_the_api_server(plane):
+    # Admission may remember a deleted LimitRange for 30 s, so this test keeps to its own namespace.
+    plane.api.create(manifest("v1", "Namespace", "ranged"))
+    for each in POLICIES[-1], *WRITTEN:
+        each["metadata"]["namespace"] = "ranged"
     plane.api.create_all(POLICIES)
 
     def admit(written):
