@@ -19,6 +19,7 @@ H = TypeVar("H", bound=Hashable)
 _MEMO_BYTES = 16 * 2**20
 _ENTRY_BYTES = 500
 _MAX_TOTAL = 2**62
+_JOURNAL_LENGTH = 1 << 16
 
 
 class Interned(Generic[H]):
@@ -47,8 +48,6 @@ class NodeTable(ArrayFunctions):
     def __init__(self) -> None:
         self.by_name: dict[str, Row] = {}
         self.rows: list[Row | None] = []
-        # Rises whenever a node is added, changed or removed.
-        self.epoch = 0
         self.allocatable = Columns(lambda name: self.column(lambda row: row.allocatable[name]))
         self.requested = Columns(
             lambda name: self.column(lambda row: min(row.requested[name], _MAX_TOTAL))
@@ -157,7 +156,6 @@ class NodeTable(ArrayFunctions):
             columns.clear()
 
     def _rewrite(self, index: int, node: Node | None) -> None:
-        self.epoch += 1
         self._memo.clear()
         self._divisors.clear()
         self._offers.clear()
@@ -170,8 +168,7 @@ class NodeTable(ArrayFunctions):
                 interned.set(index, node)
                 if len(interned.numbers) > 2 * len(self.rows):  # Mostly values that are gone.
                     del columns[key]
-        self._journal.append(index)
-        self._trim_journal()
+        self._mark_changed(index)
 
     def charge(self, row: Row, amounts: Amounts, sign: int) -> None:
         """Adds amounts to the row's `requested`, or takes them off, and marks the row changed."""
@@ -182,9 +179,7 @@ class NodeTable(ArrayFunctions):
                 del requested[name]
             if name in columns:
                 columns[name][row.index] = total if total < _MAX_TOTAL else _MAX_TOTAL
-        self._journal.append(row.index)
-        if len(self._journal) > 1 << 16:
-            self._trim_journal()
+        self._mark_changed(row.index)
 
     def charge_all(self, charges: Iterable[tuple[Amounts, list[int]]]) -> None:
         """Adds each set of amounts once for each of its rows."""
@@ -204,8 +199,9 @@ class NodeTable(ArrayFunctions):
             if any(totals):
                 self.charge(self.row(index), tuple(zip(sums, totals, strict=True)), 1)
 
-    def _trim_journal(self) -> None:
-        if len(self._journal) > 1 << 16:
+    def _mark_changed(self, index: int) -> None:
+        self._journal.append(index)
+        if len(self._journal) > _JOURNAL_LENGTH:
             self._journal_start += len(self._journal)
             self._journal.clear()
 

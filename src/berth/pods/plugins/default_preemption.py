@@ -1,8 +1,11 @@
+from collections import defaultdict
+
 import numpy as np
 
 from berth.api.pod import Pod
 from berth.pods.plugin import Plugin
 from berth.pods.state import ClusterState, Tracker
+from berth.pods.topology import Counter
 from berth.pods.views import Mask, Row
 from berth.pods.wording import no_fit_message
 
@@ -10,21 +13,16 @@ from berth.pods.wording import no_fit_message
 class _Priorities(Tracker):
     def __init__(self, state: ClusterState) -> None:
         super().__init__(state)
-        self.rows: dict[int, dict[int, int]] = {}
+        self.counters: defaultdict[int, Counter] = defaultdict(Counter)
 
     def assume(self, pod: Pod, row: Row) -> None:
-        rows = self.rows.get(pod.shape.priority)
-        if rows is None:
-            rows = self.rows[pod.shape.priority] = {}
-        rows[row.index] = rows.get(row.index, 0) + 1
+        self.counters[pod.shape.priority].add(row.index, 1)
 
     def forget(self, pod: Pod, row: Row) -> None:
-        rows = self.rows[pod.shape.priority]
-        rows[row.index] -= 1
-        if not rows[row.index]:
-            del rows[row.index]
-            if not rows:
-                del self.rows[pod.shape.priority]
+        counter = self.counters[pod.shape.priority]
+        counter.add(row.index, -1)
+        if not counter.rows:
+            del self.counters[pod.shape.priority]
 
 
 class DefaultPreemption(Plugin):
@@ -44,9 +42,9 @@ class DefaultPreemption(Plugin):
                     return "not eligible due to a terminating pod on the nominated node.", True
 
         with_victims = np.zeros_like(evictable)
-        for lower, rows in self.state.tracker(_Priorities).rows.items():
+        for lower, counter in self.state.tracker(_Priorities).counters.items():
             if lower < priority:
-                with_victims[np.fromiter(rows, np.intp, len(rows))] = True
+                with_victims[np.fromiter(counter.rows, np.intp, len(counter.rows))] = True
         if count := np.count_nonzero(with_victims & evictable):
             return f"berth does not yet preempt; {count} node(s) run pods of lower priority.", False
         tried = int(np.count_nonzero(evictable))
