@@ -14,7 +14,15 @@ from testbed.objects import Manifest
 
 T = TypeVar("T")
 
-_CLUSTER_WIDE = {"Node", "Namespace", "PriorityClass", "RuntimeClass", "CSIDriver"}
+_CLUSTER_WIDE = {
+    *("Node", "Namespace", "PriorityClass", "RuntimeClass", "ClusterRole", "ClusterRoleBinding"),
+    *("PersistentVolume", "StorageClass", "CSIDriver", "CSINode", "VolumeAttachment"),
+    *("VolumeAttributesClass", "DeviceClass", "ResourceSlice", "CustomResourceDefinition"),
+    *("Seed", "CloudProfile", "Project"),
+}
+_STATUS_APART = {
+    *("Pod", "PodDisruptionBudget", "PersistentVolume", "PersistentVolumeClaim", "ResourceClaim"),
+}
 
 
 class ApiError(Exception):
@@ -86,9 +94,9 @@ class Api:
         return connection.getresponse()
 
     def create(self, obj: Manifest) -> Manifest:
-        """A pod's status is dropped on creation, so it is written afterwards."""
+        """Most kinds' status is dropped on creation, so it is written afterwards."""
         created: Manifest = self.call("POST", collection(obj), obj)
-        if obj["kind"] == "Pod" and obj.get("status"):
+        if obj["kind"] in _STATUS_APART and obj.get("status"):
             created = self.patch(obj, {"status": obj["status"]}, "/status")
         return created
 

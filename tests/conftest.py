@@ -6,6 +6,7 @@ COLLECTIONS = {
     "/api/v1": ("pods", "events", "limitranges", "services", "replicationcontrollers"),
     "/apis/apps/v1": ("deployments", "replicasets", "statefulsets", "daemonsets"),
     "/apis/batch/v1": ("jobs",),
+    "/apis/policy/v1": ("poddisruptionbudgets",),
 }
 
 

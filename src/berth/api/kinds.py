@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
+from msgspec import Struct
+
 from berth.api.decoding import Json
 from berth.api.errors import FieldError
 from berth.api.groupings import Namespace, PodSet, parse_namespace, parse_pod_set
@@ -12,7 +14,12 @@ from berth.api.node import Node, parse_node
 from berth.api.pod import Pod, parse_pod
 from berth.api.salvage import salvage_pod
 
-Object: TypeAlias = Pod | Node | Namespace | PodSet
+
+class Auxiliary(Struct, frozen=True, gc=False):
+    """An object that only some plugin reads. The engine hands it to the trackers."""
+
+
+Object: TypeAlias = Pod | Node | Namespace | PodSet | Auxiliary
 
 
 @dataclass(frozen=True)
@@ -23,11 +30,19 @@ class Kind:
     namespaced: bool = True
     field_selector: str = ""
     salvage: Callable[[Json, FieldError], Object] | None = None
+    annotations: tuple[str, ...] = ()  # Those that `parse` reads, which a snapshot must keep.
+
+    @property
+    def plural(self) -> str:
+        name = self.name.lower()
+        return (
+            f"{name[:-1]}ies" if name[-1] == "y" else f"{name}es" if name[-1] == "s" else f"{name}s"
+        )
 
     @property
     def path(self) -> str:
         root = "apis" if "/" in self.api_version else "api"
-        return f"/{root}/{self.api_version}/{self.name.lower()}s"
+        return f"/{root}/{self.api_version}/{self.plural}"
 
 
 def _pod_set(api_version: str, name: str) -> Kind:

@@ -8,16 +8,18 @@ from msgspec import Struct, field
 
 from berth.api.decoding import Json, decode
 from berth.api.errors import FieldError
-from berth.api.pod_spec import ContainerStatus, PodSpec
+from berth.api.pod_spec import ContainerStatus, PodResourceClaim, PodSpec
 from berth.api.requests import Amounts, pod_requests
 from berth.api.selectors import Labels, share_labels
 from berth.api.shape import Shape, shape_of
-from berth.api.wire import Condition, Named, Owner, Wire
+from berth.api.wire import Condition, Named, Owner, Timestamp, Wire
 
 
 class PodStatus(Wire):
     phase: str = ""
     nominated_node_name: str = ""
+    start_time: Timestamp | None = None
+    resource_claim_statuses: tuple[PodResourceClaim, ...] = ()
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
@@ -38,6 +40,9 @@ class Pod(Struct, frozen=True, gc=False):
     node_name: str = ""
     owner: Owner | None = None
     created: datetime | None = None
+    started: datetime | None = None
+    # For each entry of resourceClaims that names a template, the claim that was made from it.
+    generated_claims: tuple[PodResourceClaim, ...] = ()
     terminating: bool = False
     finished: bool = False
     nominated_node: str = ""
@@ -84,6 +89,8 @@ def build_pod(wire: WirePod, fault: str = "") -> Pod:
         node_name=shared_text(spec.node_name),
         owner=_shared_owner(meta.controller),
         created=meta.creation_timestamp,
+        started=status.start_time,
+        generated_claims=status.resource_claim_statuses,
         terminating=meta.deletion_timestamp is not None,
         finished=status.phase in ("Succeeded", "Failed"),
         nominated_node=status.nominated_node_name,

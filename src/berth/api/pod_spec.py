@@ -7,7 +7,7 @@ from msgspec import field
 from berth.api.quantity import Quantity
 from berth.api.selectors import LabelSelector, NodeSelector, NodeSelectorTerm
 from berth.api.taints import Toleration
-from berth.api.wire import Whole, Wire
+from berth.api.wire import Frozen, Whole, Wire
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
@@ -52,6 +52,12 @@ class Volume(Wire):
     portworx_volume: dict[str, Any] | None = None
     rbd: dict[str, Any] | None = None
     vsphere_volume: dict[str, Any] | None = None
+
+
+class PodResourceClaim(Frozen, frozen=True):
+    name: str = ""
+    resource_claim_name: str | None = None
+    resource_claim_template_name: str = ""
 
 
 class PreferredNodeTerm(Whole):
@@ -118,7 +124,7 @@ class PodSpec(Wire):
     preemption_policy: str = ""
     runtime_class_name: str = ""
     volumes: tuple[Volume, ...] = ()
-    resource_claims: tuple[Reference, ...] = ()
+    resource_claims: tuple[PodResourceClaim, ...] = ()
 
 
 class ContainerStatus(Wire):

@@ -16,7 +16,7 @@ from berth.api.constraints import (
     parse_spread,
 )
 from berth.api.errors import FieldError, require_one_of
-from berth.api.pod_spec import PodSpec, Volume
+from berth.api.pod_spec import PodResourceClaim, PodSpec, Volume
 from berth.api.requests import Requests, containers_of, pod_requests
 from berth.api.taints import Toleration, check_tolerations
 
@@ -49,7 +49,12 @@ class Shape(Value, frozen=True):
     pod_terms: PodTerms
     spread: tuple[Spread, ...]
     volume_sources: tuple[str, ...]
-    has_device_claims: bool
+    device_claims: tuple[PodResourceClaim, ...]
+
+    @property
+    def has_claims(self) -> bool:
+        """Whether other objects, which change, say where such a pod may go."""
+        return bool(self.volume_sources or self.device_claims)
 
     def spec(self) -> PodSpec:
         """A fresh copy of the spec, without nodeName, that the caller may edit."""
@@ -104,7 +109,7 @@ def _compile(source: bytes, namespace: str) -> Shape:
         volume_sources=tuple(
             source for volume in spec.volumes for source in msgspec.to_builtins(volume)
         ),
-        has_device_claims=bool(spec.resource_claims),
+        device_claims=spec.resource_claims,
     )
 
 

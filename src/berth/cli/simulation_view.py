@@ -32,7 +32,7 @@ def _as_data(result: Simulation) -> dict[str, Any]:
             "name": outcome.pod.name,
             "node": outcome.node,
             "message": outcome.message,
-            "preempted": [],
+            "preempted": list(map(str, outcome.preempted)),
         }
         for outcome in result.outcomes
     ]
@@ -64,6 +64,8 @@ def _show_table(result: Simulation) -> None:
                 for name, (used, total) in allocation.items()
             ),
         )
+    if preemptors := [outcome for outcome in result.outcomes if outcome.preempted]:
+        _show_preempted(page, preemptors)
     if pending:
         _show_pending(page, pending)
     # The time goes apart from the result, which is the same on every run.
@@ -81,6 +83,17 @@ def _show_by_owner(page: Page, placed: list[Outcome]) -> None:
     page.table(("NAMESPACE", "OWNER", "PODS", "NODES"), rows)
     more = f"{len(groups) - len(largest):,} more owners. " if len(groups) > len(largest) else ""
     page.line(f"{more}-o json lists each pod's node.", "dim")
+
+
+def _show_preempted(page: Page, preemptors: list[Outcome]) -> None:
+    page.line()
+    page.line(
+        f"Preempted: {plural(sum(len(e.preempted) for e in preemptors), 'pod')}", "bold yellow"
+    )
+    for each in preemptors[:_MOST_ROWS]:
+        page.line(f"  {some(list(map(str, each.preempted)), 5)}, for {each.pod}")
+    if len(preemptors) > _MOST_ROWS:
+        page.line("  -o json lists them all.")
 
 
 def _show_pending(page: Page, pending: list[Outcome]) -> None:

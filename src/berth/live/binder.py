@@ -16,7 +16,9 @@ from berth.api.pod import Pod
 from berth.api.wire import Named, Wire
 from berth.kube.client import Client, NoReply, Refused, retry_delay
 from berth.kube.nesting import shallow
+from berth.live import devices, volumes
 from berth.live.conditions import pod_path
+from berth.live.preparation import Means, PreBindError
 from berth.live.reporter import Reporter
 from berth.pods.engine import Bind, PodEngine, Wait
 
@@ -26,6 +28,7 @@ log = logging.getLogger(__name__)
 MOST_UNACKNOWLEDGED = 32
 _MOST_UNSETTLED = 256
 _TRIES = 3
+_PREPARERS = volumes.PREPARERS | devices.PREPARERS
 
 
 class _Placement(Wire):
@@ -45,6 +48,8 @@ class Binder:
         self.unacknowledged: set[asyncio.Task[None]] = set()
         # Bindings that failed at first step aside, so that a few bad pods cannot stop the rest.
         self.unsettled: set[asyncio.Task[None]] = set()
+        # These may wait minutes for a provisioner, so they count toward no bound.
+        self.preparing: set[asyncio.Task[None]] = set()
 
     @property
     def has_room(self) -> bool:
@@ -53,7 +58,33 @@ class Binder:
         )
 
     def send(self, bind: Bind) -> None:
-        self._start(self._bind(bind), self.unacknowledged)
+        if bind.reservations:
+            self._start(self._prepare(bind), self.preparing)
+        else:
+            self._start(self._bind(bind), self.unacknowledged)
+
+    def run_errand(self, wait: Wait) -> None:
+        self._start(self._errand(wait), self.preparing)
+
+    async def _errand(self, wait: Wait) -> None:
+        assert wait.errand is not None
+        await devices.ERRANDS[type(wait.errand)](
+            wait.errand, wait, Means(self._client, self._engine)
+        )
+
+    async def _prepare(self, bind: Bind) -> None:
+        try:
+            for each in bind.reservations:
+                await _PREPARERS[type(each)](each, bind, Means(self._client, self._engine))
+        except Exception as error:
+            if not isinstance(error, PreBindError):
+                log.exception("preparing to bind %s failed", bind.pod)
+            self._engine.refuse(bind.pod.uid, time.monotonic())
+            self._reporter.failed(Wait(bind.pod, str(error), bind.profile), "SchedulerError")
+        else:
+            self._start(self._bind(bind), self.unacknowledged)
+        finally:
+            self._engine.release(bind.reservations)
 
     def _start(self, work: Coroutine[Any, Any, None], tasks: set[asyncio.Task[None]]) -> None:
         task = asyncio.create_task(work)
@@ -63,6 +94,7 @@ class Binder:
     def _finished(self, task: asyncio.Task[None]) -> None:
         self.unacknowledged.discard(task)
         self.unsettled.discard(task)
+        self.preparing.discard(task)
         if not task.cancelled() and task.exception() is not None:
             log.error("a binding failed", exc_info=task.exception())
         self._stir()

@@ -7,14 +7,16 @@ import math
 import time
 from contextlib import suppress
 
+from prometheus_client import CollectorRegistry
+
 from berth.kube.client import Client
 from berth.kube.events import EventWriter
-from berth.kube.reflector import Reflector
 from berth.live.binder import Binder
 from berth.live.conditions import ConditionWriter
 from berth.live.feed import Feed
+from berth.live.mirror import Mirror
 from berth.live.reporter import MOST_QUEUED, Reporter
-from berth.pods.engine import KINDS, AttemptError, Bind, PodEngine
+from berth.pods.engine import AttemptError, Bind, PodEngine
 
 log = logging.getLogger(__name__)
 
@@ -23,14 +25,20 @@ _DRAIN_SECONDS = 20.0
 
 
 class PodController:
-    def __init__(self, engine: PodEngine, client: Client, event_client: Client) -> None:
-        self._engine, self._client = engine, client
+    def __init__(
+        self, engine: PodEngine, client: Client, event_client: Client, registry: CollectorRegistry
+    ) -> None:
+        self._engine = engine
         self._stirred = asyncio.Event()
         stir = self._stirred.set
-        self._feeds = {kind: Feed(kind, engine, stir) for kind in KINDS}
+        self._mirror = Mirror(client, {kind: Feed(kind, engine, stir) for kind in engine.kinds})
         self._reporter = Reporter(ConditionWriter(client, engine), EventWriter(event_client), stir)
         self._binder = Binder(client, engine, self._reporter, stir)
         self._stopping = False
+
+    @property
+    def synced(self) -> bool:
+        return self._mirror.synced
 
     def stop(self) -> None:
         """`run` ends once what was decided has been written."""
@@ -39,20 +47,14 @@ class PodController:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            readers = [
-                tasks.create_task(
-                    Reflector(self._client, kind.path, kind.field_selector, feed).run()
-                )
-                for kind, feed in self._feeds.items()
-            ]
+            reading = tasks.create_task(self._mirror.run())
             await self._wait_for_lists()
             await self._schedule()
             await self._drain()
-            for reader in readers:
-                reader.cancel()
+            reading.cancel()
 
     async def _wait_for_lists(self) -> None:
-        while not all(feed.synced for feed in self._feeds.values()):
+        while not self.synced:
             if self._stopping:
                 return
             await self._until_stirred()
@@ -86,6 +88,8 @@ class PodController:
                     binder.send(decision)
                 else:
                     reporter.failed(decision)
+                    if decision.errand is not None:
+                        binder.run_errand(decision)
             if (now := time.monotonic()) >= end:
                 return now
         return math.inf

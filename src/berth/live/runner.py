@@ -7,6 +7,8 @@ import signal
 from collections.abc import Callable
 from contextlib import AsyncExitStack, closing, suppress
 
+from prometheus_client import CollectorRegistry
+
 from berth.cluster.wiring import live_engine
 from berth.config.scheduler import SchedulerConfig
 from berth.kube.client import Client
@@ -57,7 +59,7 @@ async def serve(config: SchedulerConfig, credentials: Credentials) -> None:
                 for _ in range(2)
             )
             controller = PodController(
-                live_engine(config, secrets.randbits(64)), client, event_client
+                live_engine(config, secrets.randbits(64)), client, event_client, CollectorRegistry()
             )
             running = asyncio.create_task(controller.run())
             stack.callback(running.cancel)

@@ -77,6 +77,21 @@ _KINDS = {
         "handler", overhead=_fields("podFixed"), scheduling=_fields("nodeSelector tolerations")
     ),
     "LimitRange": _object("", spec=_fields("", limits=_LIMIT)),
+    "PodDisruptionBudget": _object(
+        spec=_fields("maxUnavailable minAvailable selector unhealthyPodEvictionPolicy")
+    ),
+    "PersistentVolume": _object("spec status"),
+    "PersistentVolumeClaim": _object(
+        spec=_fields(
+            """accessModes dataSource dataSourceRef resources selector storageClassName
+            volumeAttributesClassName volumeMode volumeName"""
+        )
+    ),
+    "StorageClass": _object(
+        """allowVolumeExpansion allowedTopologies mountOptions parameters provisioner reclaimPolicy
+        volumeBindingMode"""
+    ),
+    "CSIStorageCapacity": _object("capacity maximumVolumeSize nodeTopology storageClassName"),
     "Deployment": _app(
         "minReadySeconds paused progressDeadlineSeconds replicas revisionHistoryLimit strategy"
     ),
@@ -96,7 +111,7 @@ _KINDS = {
 
 
 def unknown_fields(kind: str, tree: Any) -> Iterator[FieldError]:
-    return _walk(tree, _KINDS[kind])
+    return _walk(tree, _KINDS.get(kind) or _object("spec status"))
 
 
 def _walk(tree: Any, known: _Fields) -> Iterator[FieldError]:

@@ -15,13 +15,13 @@ from berth.api.kinds import CONTROLLERS, POD, Object
 from berth.api.pod import Pod, WirePod, build_pod
 from berth.cluster.wiring import configure
 from berth.config.scheduler import SchedulerConfig, is_scheduler_config, read_config_file
-from berth.offline import policies
+from berth.offline import device_claims, policies
 from berth.offline.apps import APP_KINDS, App, parse_app
 from berth.offline.known_fields import unknown_fields
 from berth.offline.policies import Policy
 from berth.pods.engine import KINDS
 
-_KINDS = {(kind.api_version, kind.name): kind for kind in KINDS}
+_KINDS = {(kind.api_version, kind.name): kind for kind in (*KINDS, *device_claims.KINDS)}
 _POLICIES: dict[tuple[str, str], Callable[[Json], Policy]] = {
     ("scheduling.k8s.io/v1", "PriorityClass"): policies.parse_priority_class,
     ("node.k8s.io/v1", "RuntimeClass"): policies.parse_runtime_class,
@@ -29,7 +29,7 @@ _POLICIES: dict[tuple[str, str], Callable[[Json], Policy]] = {
 }
 _READ = {*_KINDS, *_POLICIES, *((version, kind) for kind, version in APP_KINDS.items())}
 _VERSIONS = {kind: version for version, kind in _READ}
-_CLUSTER_WIDE = ("Node", "Namespace", "PriorityClass", "RuntimeClass")
+_CLUSTER_WIDE = {"PriorityClass", "RuntimeClass", *(k.name for k in KINDS if not k.namespaced)}
 
 _Key = tuple[str, str, str]  # Kind, namespace and name.
 

@@ -8,6 +8,7 @@ from operator import attrgetter
 
 from berth.api.pod import Pod
 from berth.cluster.wiring import offline_engine
+from berth.offline import device_claims, volume_claims
 from berth.offline.defaulting import Defaulter
 from berth.offline.expansion import Expansion
 from berth.offline.loading import Inputs
@@ -28,6 +29,7 @@ class Outcome:
     pod: Pod
     node: str | None
     message: str
+    preempted: tuple[Pod, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -63,8 +65,10 @@ def prepare(inputs: Inputs, seed: int = 0) -> Prepared:
             fresh.append(pods[key])
         else:
             fresh += map(defaulter.admit, expansion.missing_pods(inputs.apps[key]))
-    for pod_set in expansion.pod_sets:
-        engine.update(pod_set)
+    volumes, fresh = volume_claims.settle(inputs.objects.values(), inputs.apps.values(), fresh)
+    devices, fresh = device_claims.settle(inputs.objects.values(), fresh)
+    for obj in (*expansion.pod_sets, *volumes, *devices):
+        engine.update(obj)
 
     engine.start_with(filter(attrgetter("node_name"), pods.values()))
     # The queue sorts by priority, then by arrival. A pod with no creation time is yet to be made.

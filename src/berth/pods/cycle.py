@@ -12,7 +12,7 @@ from berth.pods.bounded import BoundedCache
 from berth.pods.census import NOMINATED
 from berth.pods.diagnosis import Failure, Overrides, Rejection, causes_at, diagnose, summarise
 from berth.pods.plan import Plan
-from berth.pods.plugin import Depends, Refusal
+from berth.pods.plugin import Depends, Refusal, Reservation
 from berth.pods.scoreboard import Scoreboard, Standings
 from berth.pods.state import ClusterState
 from berth.pods.views import Row
@@ -32,6 +32,22 @@ class Assessment(NamedTuple):
     rejections: list[Rejection]
     refusal: Refusal | None
     message: str
+
+
+def reserve(pod: Pod, plan: Plan, row: Row) -> tuple[Reservation, ...]:
+    """Sets aside all that the pod needs on the node, or nothing."""
+    if not pod.shape.has_claims:
+        return ()
+    made: list[Reservation] = []
+    try:
+        for rule in plan.filters:
+            if rule.plugin in plan.profile.reservers:
+                made += filter(None, [rule.plugin.reserve(rule.need, pod, row)])
+    except Exception:
+        for each in made:
+            each.release()
+        raise
+    return tuple(made)
 
 
 class Cycle:
@@ -118,7 +134,7 @@ class Cycle:
         state = self._state
         depends = {rule.plugin.depends for rule in plan.filters}
         stamp = state.version, state.now if Depends.TIME in depends else 0.0
-        reusable = None not in depends and not state.nominated
+        reusable = None not in depends and not state.nominated and not pod.shape.has_claims
         if reusable and (known := self._failures.get(plan)) and known[0] == stamp:
             return known[1]
         rejections = diagnose(plan, self._board, state, overrides) if len(state.nodes) else []

@@ -7,9 +7,8 @@ import numpy as np
 
 from berth.api.pod import Pod
 from berth.pods.plan import Plan, Rule
-from berth.pods.plugin import Depends, Reason
+from berth.pods.plugin import Depends, Errand, Reason
 from berth.pods.plugins.default_preemption import DefaultPreemption
-from berth.pods.plugins.unsupported import DynamicResources
 from berth.pods.queue import Awaited
 from berth.pods.scoreboard import Scoreboard
 from berth.pods.state import ClusterState
@@ -31,6 +30,7 @@ class Failure(NamedTuple):
     message: str
     awaited: Awaited
     keeps_nomination: bool
+    errand: Errand | None = None
 
 
 def diagnose(
@@ -80,16 +80,27 @@ def summarise(pod: Pod, plan: Plan, rejections: list[Rejection], state: ClusterS
         counts[rejection.reason.text] = counts.get(rejection.reason.text, 0) + rejection.size
     message = no_fit_message(len(nodes), plan.refusal.text if plan.refusal else counts)
 
+    rules = [plan.refused_by] if plan.refused_by else [each.rule for each in rejections]
+    awaited = Awaited.of(dict.fromkeys(rules))
     tails, keeps_nomination = [], True
     for plugin in plan.profile.at["postFilter"]:
-        if isinstance(plugin, DynamicResources):
-            if plan.refusal is not None:  # Upstream's tail here is a stray "not found".
-                return Failure(message, Awaited.of([]), False)
-            tails.append("no new claims to deallocate")
-        elif isinstance(plugin, DefaultPreemption):
-            verdict, keeps_nomination = plugin.post_filter(pod, _evictable(rejections, nodes.alive))
+        if isinstance(plugin, DefaultPreemption):
+            verdict, keeps_nomination = plugin.verdict(pod, _evictable(rejections, nodes.alive))
             tails.append(f"preemption: {verdict}")
-    awaited = Awaited.of(dict.fromkeys(rejection.rule for rejection in rejections))
+            continue
+        if plan.refusal is not None and plan.refusal.plugin != plugin.name:
+            return Failure(message, awaited, False)  # Upstream's tail here is a stray "not found".
+        need, reached = None, nodes.alive
+        for rule in plan.filters:
+            if rule.plugin is plugin:
+                need = rule.need
+                break
+            for each in rejections:
+                reached = reached & ~each.nodes if each.rule is rule else reached
+        remedy = plugin.post_filter(pod, need, reached)
+        tails += [remedy.text] if remedy.text else []
+        if remedy.is_final or remedy.errand:
+            return Failure(f"{message} {', '.join(tails)}".rstrip(), awaited, True, remedy.errand)
     return Failure(f"{message} {', '.join(tails)}".rstrip(), awaited, keeps_nomination)
 
 

@@ -2,32 +2,37 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from berth.api import kinds
-from berth.api.kinds import Object
+from berth.api.kinds import Auxiliary, Kind, Object
 from berth.api.node import Node
 from berth.api.pod import Pod
 from berth.config.scheduler import SchedulerConfig
-from berth.pods.cycle import Assessment, Cycle
+from berth.pods.change import Change
+from berth.pods.cycle import Assessment, Cycle, reserve
 from berth.pods.plan import Planner
-from berth.pods.plugin import Change, Plugin
+from berth.pods.plugin import Errand, Plugin, Reservation
 from berth.pods.plugins import PLUGINS
 from berth.pods.queue import Entry, PodQueue
 from berth.pods.state import ClusterState
 from berth.pods.trial import Trial
 from berth.pods.views import Row
 
-# What the engine reads, in the order in which it is best told.
-KINDS = (kinds.NAMESPACE, kinds.SERVICE, *kinds.CONTROLLERS, kinds.NODE, kinds.POD)
+_OWN_KINDS = (kinds.NAMESPACE, kinds.SERVICE, *kinds.CONTROLLERS, kinds.NODE, kinds.POD)
+# All that an engine can read, in the order in which it is best told.
+KINDS = (*dict.fromkeys(kind for each in PLUGINS.values() for kind in each.reads), *_OWN_KINDS)
 
 
 class Bind(Struct, frozen=True, gc=False):
     pod: Pod
     node: str
     profile: str
+    # To be written first, and then handed to `release`. Offline they are simply kept.
+    reservations: tuple[Reservation, ...] = ()
 
 
 class Wait(Struct, frozen=True, gc=False):
@@ -35,6 +40,7 @@ class Wait(Struct, frozen=True, gc=False):
     message: str
     profile: str
     clears_nomination: bool = False
+    errand: Errand | None = None
 
 
 class AttemptError(Exception):
@@ -67,6 +73,10 @@ class PodEngine:
         self._cycle = Cycle(self.state, seed)
         self._assumed: dict[str, Entry] = {}
         self._trials: list[Trial] = []
+        self._gated: dict[str, Pod] = {}
+        read = {kind for planner in self._planners.values() for kind in planner.kinds}
+        # What this engine's profiles read.
+        self.kinds = (*(kind for kind in KINDS if kind in read), *_OWN_KINDS)
 
     def update(self, obj: Object) -> None:
         """The object was added or changed."""
@@ -82,6 +92,8 @@ class PodEngine:
             if (old := row.node if row else None) != obj:
                 self.state.set_node(obj)
                 self._wake_for_node(old, obj)
+        elif isinstance(obj, Auxiliary):
+            self._wake(self.state.learn(obj, exists=True))
         elif self.state.set_grouping(obj, exists=True):
             self._queue.wake_on(Change.GROUPING)
 
@@ -97,8 +109,27 @@ class PodEngine:
             if obj.name in self.state.nodes.by_name:
                 self.state.remove_node(obj.name)
                 self._queue.wake_on(Change.NODE_REMOVED)
+        elif isinstance(obj, Auxiliary):
+            self._wake(self.state.learn(obj, exists=False))
         elif self.state.set_grouping(obj, exists=False):
             self._queue.wake_on(Change.GROUPING)
+
+    def set_served(self, kind: Kind, is_served: bool) -> None:
+        """A pod that needs a plugin whose kind the API server lacks waits, and says so."""
+        (self.state.unserved.discard if is_served else self.state.unserved.add)(kind)
+        self.state.version += 1
+        self._wake(Change)
+
+    def release(self, reservations: Iterable[Reservation]) -> None:
+        self.state.version += 1
+        self._wake([change for each in reservations if (change := each.release())])
+
+    def _wake(self, changes: Iterable[Change]) -> None:
+        for change in changes:
+            self._queue.wake_on(change)
+            if change is Change.DEVICES:
+                for pod in [pod for pod in self._gated.values() if pod.shape.device_claims]:
+                    self._update_pending(pod)
 
     def decide(self, now: float) -> Bind | Wait | None:
         """Tries the next pod. None means that none is worth trying before `next_due`."""
@@ -108,19 +139,20 @@ class PodEngine:
         self.state.now, pod = now, entry.pod
         planner = self._planner(pod)
         try:
-            chosen = self._cycle.choose(pod, planner.plan(pod))
+            chosen = self._cycle.choose(pod, plan := planner.plan(pod))
+            reservations = reserve(pod, plan, chosen) if isinstance(chosen, Row) else ()
         except Exception as error:
             self._queue.retry(entry, now)
             raise AttemptError(
                 Wait(pod, f"berth failed on this pod: {error!r}", planner.name)
             ) from error
         if isinstance(chosen, Row):
-            return self._assume(entry, chosen.node.name, planner)
+            return self._assume(entry, chosen.node.name, planner, reservations)
         clears_nomination = bool(pod.nominated_node) and not chosen.keeps_nomination
         if clears_nomination:
             self._nominate(pod.uid, None)
         self._queue.park(entry, chosen.awaited, now)
-        return Wait(pod, chosen.message, planner.name, clears_nomination)
+        return Wait(pod, chosen.message, planner.name, clears_nomination, chosen.errand)
 
     def next_due(self) -> float:
         return self._queue.next_due()
@@ -139,6 +171,12 @@ class PodEngine:
         """The newest copy of a pod that is in the queue."""
         entry = self._queue.entries.get(uid)
         return entry.pod if entry else None
+
+    def pending(self) -> list[Pod]:
+        """The pods with no node that some profile takes."""
+        return [entry.pod for entry in tuple(self._queue.entries.values())] + [
+            *self._gated.values()
+        ]
 
     def obstacle(self, pod: Pod) -> str:
         """Why a pod with no node stays out of the queue, if it does."""
@@ -188,27 +226,29 @@ class PodEngine:
         planner = self._planner(entry.pod)
         hold = self.state.unplace(hold_uid)
         row = self.state.nodes.by_name.get(hold.node_name)
-        if row is None or not self._cycle.fits(planner.plan(entry.pod), row):
+        if row is None or not self._cycle.fits(plan := planner.plan(entry.pod), row):
             self.state.place(hold)
             return None
         self._queue.remove(uid)
         if not _counts_alike(hold, entry.pod):
             self._queue.wake_on(Change.POD_LEFT)
-        return self._assume(entry, hold.node_name, planner)
+        return self._assume(entry, hold.node_name, planner, reserve(entry.pod, plan, row))
 
     def _planner(self, pod: Pod) -> Planner:
         planner = self._planners.get(pod.shape.scheduler_name, self._fallback)
         assert planner is not None
         return planner
 
-    def _assume(self, entry: Entry, node: str, planner: Planner) -> Bind:
+    def _assume(
+        self, entry: Entry, node: str, planner: Planner, reservations: tuple[Reservation, ...]
+    ) -> Bind:
         pod = entry.pod
         self._assumed[pod.uid] = entry
         self.state.place(replace(pod, node_name=node))
         if pod.nominated_node:
             self._nominate(pod.uid, None)
         self._queue.wake_on_arrival(pod)
-        return Bind(pod, node, planner.name)
+        return Bind(pod, node, planner.name, reservations)
 
     def _settle(self, trial: Trial) -> None:
         for before, after in trial.steps:
@@ -230,7 +270,7 @@ class PodEngine:
             self._assumed.pop(pod.uid, None)
             self._replace_placed(old, pod)
             return
-        if pod.uid in self._queue.entries:  # Something else bound it.
+        if pod.uid in self._queue.entries or pod.uid in self._gated:  # Something else bound it.
             self._remove_pod(pod.uid)
         self.state.place(pod)
         self._queue.wake_on_arrival(pod)
@@ -256,7 +296,10 @@ class PodEngine:
                 self._replace_placed(placed, replace(pod, node_name=placed.node_name))
         elif self.obstacle(pod):
             self._remove_pod(pod.uid)
+            if self.profile_of(pod) and not pod.terminating:
+                self._gated[pod.uid] = pod
         else:
+            self._gated.pop(pod.uid, None)
             entry = self._queue.entries.get(pod.uid)
             if entry is None:
                 self._queue.add(pod)
@@ -269,6 +312,7 @@ class PodEngine:
 
     def _remove_pod(self, uid: str) -> None:
         self._queue.remove(uid)
+        self._gated.pop(uid, None)
         self._assumed.pop(uid, None)
         self._nominate(uid, None)
         if uid in self.state.placed:
@@ -292,9 +336,7 @@ class PodEngine:
 
 
 def _counts_alike(one: Pod, other: Pod) -> bool:
-    return (one.shape, one.usage, one.labels, one.terminating) == (
-        other.shape,
-        other.usage,
-        other.labels,
-        other.terminating,
-    )
+    return _standing(one) == _standing(other)
+
+
+_standing = attrgetter("shape", "usage", "labels", "terminating", "generated_claims")

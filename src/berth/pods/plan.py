@@ -42,6 +42,7 @@ class Plan(Struct, eq=False):
     by_row: Tier
     each_time: Tier
     relative: tuple[Rule, ...]
+    refused_by: Rule | None = None
 
 
 class _Narrowing(Plugin):
@@ -99,6 +100,8 @@ class Planner:
         # Most plugins leave most hooks as they are, and those need no call.
         self._gates = [each for each in self.at["preEnqueue"] if _overrides(each, "pre_enqueue")]
         narrowers = [each for each in self.at["preFilter"] if _overrides(each, "narrow")]
+        self.reservers = {each for each in self.at["reserve"] if _overrides(each, "reserve")}
+        self.kinds = tuple(kind for each in plugins.values() for kind in each.reads)
         self._steps = [
             *(_step(each.narrow, _Narrowing(each, state)) for each in narrowers),
             *(_step(each.pre_filter, each) for each in self.at["filter"]),
@@ -115,7 +118,7 @@ class Planner:
     def gate(self, pod: Pod) -> str:
         """Why the pod stays out of the queue, if it does."""
         for plugin in self._gates:
-            if why := plugin.pre_enqueue(pod):
+            if (why := plugin.pre_enqueue(pod)) and not self._lacks(plugin):
                 return why
         return ""
 
@@ -123,6 +126,8 @@ class Planner:
         if self._groupings != self._state.groupings:
             self._groupings = self._state.groupings
             self._plans.clear()
+        if pod.shape.has_claims:
+            return self._build(pod)
         key = pod.shape, pod.namespace, pod.labels, pod.owner, pod.node_name, pod.fault
         return self._plans.get(key) or self._plans.put(key, self._build(pod))
 
@@ -134,8 +139,10 @@ class Planner:
         slots: list[tuple[Rule, ...]] = [()] * 7
         for step, rule in zip(self._steps, self._rules(pod), strict=True):
             if rule is not None:
+                if rule.plugin.reads and (lack := self._lacks(rule.plugin)):
+                    return self._refused(rule.plugin.name, lack)
                 if type(rule.need) is Refusal:
-                    return self._refused(rule.plugin.name, rule.need.text)
+                    return self._refused(rule.plugin.name, rule.need.text, rule)
                 (scores if rule.weight else filters).append(rule)
                 slots[step.slot] += (rule,)
         by_nodes, by_row, each_time = map(Tier, slots[:3], slots[3:6])
@@ -151,9 +158,15 @@ class Planner:
             rules[index] = step.rule(pod)
         return rules
 
-    def _refused(self, plugin: str, why: str) -> Plan:
+    def _refused(self, plugin: str, why: str, rule: Rule | None = None) -> Plan:
         empty = Tier((), ())
-        return Plan(self, Refusal(why, plugin), (), (), empty, empty, empty, ())
+        return Plan(self, Refusal(why, plugin), (), (), empty, empty, empty, (), rule)
+
+    def _lacks(self, plugin: Plugin) -> str:
+        for kind in plugin.reads:
+            if kind in self._state.unserved:
+                return f"the API server does not serve {kind.plural} of {kind.api_version}"
+        return ""
 
     def _needs_extender(self, pod: Pod) -> str:
         for extender in self._extenders:

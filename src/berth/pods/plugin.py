@@ -2,12 +2,14 @@
 
 from collections.abc import Hashable, Sequence
 from enum import Enum, auto
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from berth.api.constraints import PodMatcher, Value
+from berth.api.kinds import Kind
 from berth.api.pod import Pod
+from berth.pods.change import Change
 from berth.pods.state import ClusterState
-from berth.pods.views import Feasible, Mask, Nodes, Values
+from berth.pods.views import Feasible, Mask, Nodes, Row, Values
 
 MAX_SCORE = 100
 
@@ -19,19 +21,6 @@ class Depends(Enum):
     ROW = auto()  # That node and its pods. The plugin must work on any view of the table.
     CLUSTER = auto()  # Any object.
     TIME = auto()  # Any object, or the time.
-
-
-class Change(Enum):
-    """What may help a rejected pod. A new node, or a change to the pod itself, always may."""
-
-    NODE_REMOVED = auto()
-    NODE_LABELS = auto()
-    NODE_TAINTS = auto()
-    NODE_ALLOCATABLE = auto()
-    POD_LEFT = auto()  # A placed pod was deleted or scaled down, or a nomination ended.
-    POD_RELABELLED = auto()  # Or it began to terminate.
-    GROUPING = auto()  # A namespace's labels, a Service or a controller.
-    NODE_ADDED = auto()
 
 
 class Reason(Value, frozen=True):
@@ -47,6 +36,26 @@ class Refusal(Value, frozen=True):
     plugin: str = ""  # The planner fills this in.
 
 
+class Reservation:
+    """What a plugin set aside for a pod, and what must be written before the pod is bound."""
+
+    def release(self) -> Change | None:
+        """Called once: when the writes have ended, well or not, or when a trial is undone."""
+        raise NotImplementedError
+
+
+class Errand:
+    """A write that may let a rejected pod in."""
+
+
+class Remedy(NamedTuple):
+    """What a postFilter plugin makes of a failure."""
+
+    text: str  # Its part of the message.
+    errand: Errand | None = None
+    is_final: bool = False  # No later plugin is asked.
+
+
 Rejections: TypeAlias = Sequence[tuple[Values, Reason]]
 
 
@@ -57,6 +66,7 @@ class Plugin:
     """
 
     points: ClassVar[tuple[str, ...]] = ()
+    reads: ClassVar[tuple[Kind, ...]] = ()  # Kinds beyond the engine's own, for its trackers.
     depends: ClassVar[Depends | None] = None  # Undeclared means uncached.
     retry_on: ClassVar[frozenset[Change]] = frozenset(Change)
     # False: its `pre_` methods read only `pod.shape`, so their results serve every pod of a shape.
@@ -97,6 +107,18 @@ class Plugin:
     def describe(self, need: Any, reason: Reason, rejected: Mask) -> str:
         """The numbers behind a rejection, for a person."""
         return ""
+
+    def post_filter(self, pod: Pod, need: Any, reached: Mask) -> Remedy:
+        """No node fits. It must change nothing.
+
+        `need` is None if `pre_filter` skipped the pod or refused it; `reached` holds the nodes
+        that passed every earlier filter.
+        """
+        return Remedy("")
+
+    def reserve(self, need: Any, pod: Pod, row: Row) -> Reservation | None:
+        """The pod is about to be assumed on a node that has just passed `filter`."""
+        return None
 
     def pre_score(self, pod: Pod) -> Hashable | None:
         return None

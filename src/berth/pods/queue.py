@@ -8,8 +8,8 @@ from itertools import count
 from berth.api.constraints import PodMatcher, Value
 from berth.api.pod import Pod
 from berth.pods.catalog import Catalog
+from berth.pods.change import Change
 from berth.pods.plan import Rule
-from berth.pods.plugin import Change
 from berth.pods.selector_index import SelectorIndex
 
 # A safety net, as upstream's: no pod stays parked for good because a wake-up was missed.

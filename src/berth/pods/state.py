@@ -5,10 +5,12 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 from berth.api.groupings import Namespace, PodSet
+from berth.api.kinds import Auxiliary, Kind
 from berth.api.node import Node
 from berth.api.pod import Pod
 from berth.pods.catalog import Catalog
 from berth.pods.census import Census
+from berth.pods.change import Change
 from berth.pods.table import NodeTable
 from berth.pods.topology import Tallies
 from berth.pods.views import Row
@@ -25,6 +27,10 @@ class Tracker:
 
     def forget(self, pod: Pod, row: Row) -> None:
         """Undoes `assume`."""
+
+    def learn(self, obj: Auxiliary, exists: bool) -> Change | None:
+        """Is told of every object of the kinds that plugins read. Gives what changed, if any."""
+        return None
 
     def add_node(self, row: Row) -> None:
         """The row has a node, or a new version of it."""
@@ -47,12 +53,13 @@ class ClusterState:
         # Rises with every change that could alter a decision, and `groupings` with the catalog's.
         self.version = self.groupings = 0
         self.now = 0.0
+        self.unserved: set[Kind] = set()  # Kinds that the API server lacks.
         self._trackers: list[Tracker] = []
         # A pod may be seen before its node, or outlive it.
         self.nodeless: dict[str, dict[str, Pod]] = {}
 
     def tracker(self, kind: type[T]) -> T:
-        """A new one is first told of everything that is already there."""
+        """A new one is first told of the nodes and pods that are there, but of no other object."""
         for tracker in self._trackers:
             if isinstance(tracker, kind):
                 return tracker
@@ -159,6 +166,11 @@ class ClusterState:
             return False
         self.version += 1
         return old is not None and (pod is None or pod.nominated_node != old.nominated_node)
+
+    def learn(self, obj: Auxiliary, exists: bool) -> list[Change]:
+        changes = [change for each in self._trackers if (change := each.learn(obj, exists))]
+        self.version += len(changes)
+        return changes
 
     def set_grouping(self, grouping: Namespace | PodSet, exists: bool) -> bool:
         """Returns whether anything changed."""

@@ -3,6 +3,7 @@
 from berth.pods.plugin import Plugin
 from berth.pods.plugins.balanced_allocation import NodeResourcesBalancedAllocation
 from berth.pods.plugins.default_preemption import DefaultPreemption
+from berth.pods.plugins.devices import DynamicResources
 from berth.pods.plugins.image_locality import ImageLocality
 from berth.pods.plugins.inter_pod_affinity import InterPodAffinity
 from berth.pods.plugins.lifecycle import DefaultBinder, PrioritySort, SchedulingGates
@@ -13,8 +14,7 @@ from berth.pods.plugins.node_resources_fit import NodeResourcesFit
 from berth.pods.plugins.node_unschedulable import NodeUnschedulable
 from berth.pods.plugins.pod_topology_spread import PodTopologySpread
 from berth.pods.plugins.taint_toleration import TaintToleration
-from berth.pods.plugins.unsupported import (
-    DynamicResources,
+from berth.pods.plugins.volumes import (
     NodeVolumeLimits,
     VolumeBinding,
     VolumeRestrictions,

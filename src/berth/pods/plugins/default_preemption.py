@@ -30,7 +30,7 @@ class DefaultPreemption(Plugin):
 
     points = ("preEnqueue", "postFilter")
 
-    def post_filter(self, pod: Pod, evictable: Mask) -> tuple[str, bool]:
+    def verdict(self, pod: Pod, evictable: Mask) -> tuple[str, bool]:
         """Given the nodes where eviction may help: the verdict, and whether a nomination stays."""
         if not pod.shape.may_preempt:
             return "not eligible due to preemptionPolicy=Never.", True

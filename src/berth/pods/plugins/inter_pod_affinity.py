@@ -8,7 +8,8 @@ from berth.api.pod import Pod
 from berth.api.selectors import Labels, Selector
 from berth.config.plugin_args import InterPodArgs
 from berth.pods.census import NOMINATED, Query
-from berth.pods.plugin import MAX_SCORE, Change, Depends, Plugin, Reason, Rejections
+from berth.pods.change import OF_PODS_AND_NODES, Change
+from berth.pods.plugin import MAX_SCORE, Depends, Plugin, Reason, Rejections
 from berth.pods.selector_index import SelectorIndex
 from berth.pods.state import ClusterState, Tracker
 from berth.pods.topology import Counter, Domains, Tally, domains_by_label
@@ -82,7 +83,7 @@ class InterPodAffinity(Plugin):
     args: InterPodArgs
     points = ("preFilter", "filter", "preScore", "score")
     depends = Depends.CLUSTER
-    retry_on = frozenset(Change) - {Change.NODE_ALLOCATABLE, Change.NODE_TAINTS}
+    retry_on = OF_PODS_AND_NODES - {Change.NODE_ALLOCATABLE, Change.NODE_TAINTS}
     is_relative = True
 
     def __init__(self, args: InterPodArgs, state: ClusterState) -> None:

@@ -4,7 +4,8 @@ from berth.api.constraints import NodeChoice, NodePreference
 from berth.api.pod import Pod
 from berth.api.selectors import NodeTerm, Requirement
 from berth.config.plugin_args import AddedAffinity
-from berth.pods.plugin import Change, Depends, Plugin, Reason, Refusal, Rejections
+from berth.pods.change import Change
+from berth.pods.plugin import Depends, Plugin, Reason, Refusal, Rejections
 from berth.pods.plugins.scaling import share_of_highest
 from berth.pods.table import NodeTable
 from berth.pods.views import Feasible, Mask, Nodes, Values

@@ -1,7 +1,8 @@
 from berth.api.pod import Pod
 from berth.api.requests import Amounts
 from berth.api.shape import ANY_ADDRESS, HostPort
-from berth.pods.plugin import Change, Depends, Plugin, Reason, Rejections
+from berth.pods.change import Change
+from berth.pods.plugin import Depends, Plugin, Reason, Rejections
 from berth.pods.state import ClusterState, Tracker
 from berth.pods.views import Mask, Nodes, Row
 

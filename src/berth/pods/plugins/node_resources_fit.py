@@ -7,7 +7,8 @@ from berth.api.pod import Pod
 from berth.api.quantity import format_amount
 from berth.api.requests import NON_ZERO, PODS, STANDARD, is_extended, is_scalar
 from berth.config.plugin_args import FitArgs
-from berth.pods.plugin import MAX_SCORE, Change, Depends, Plugin, Reason, Rejections
+from berth.pods.change import Change
+from berth.pods.plugin import MAX_SCORE, Depends, Plugin, Reason, Rejections
 from berth.pods.state import ClusterState
 from berth.pods.views import Integers, Mask, Nodes, Values
 

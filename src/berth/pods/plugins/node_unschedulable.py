@@ -1,6 +1,7 @@
 from berth.api.pod import Pod
 from berth.api.taints import UNSCHEDULABLE
-from berth.pods.plugin import Change, Depends, Plugin, Reason, Rejections
+from berth.pods.change import Change
+from berth.pods.plugin import Depends, Plugin, Reason, Rejections
 from berth.pods.views import Mask, Nodes
 
 _CORDONED = Reason("node(s) were unschedulable")

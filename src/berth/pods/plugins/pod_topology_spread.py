@@ -9,7 +9,8 @@ from berth.api.selectors import HOSTNAME, Requirement, Selector
 from berth.api.taints import BLOCKING, Toleration
 from berth.config.plugin_args import SpreadDefaults
 from berth.pods.census import NOMINATED, Query
-from berth.pods.plugin import MAX_SCORE, Change, Depends, Plugin, Reason, Rejections
+from berth.pods.change import OF_PODS_AND_NODES, Change
+from berth.pods.plugin import MAX_SCORE, Depends, Plugin, Reason, Rejections
 from berth.pods.plugins.node_affinity import chosen
 from berth.pods.plugins.taint_toleration import count_untolerated
 from berth.pods.topology import Domains, count_distinct
@@ -52,7 +53,7 @@ class PodTopologySpread(Plugin):
     args: SpreadDefaults
     points = ("preFilter", "filter", "preScore", "score")
     depends = Depends.CLUSTER
-    retry_on = frozenset(Change) - {Change.NODE_ALLOCATABLE}
+    retry_on = OF_PODS_AND_NODES - {Change.NODE_ALLOCATABLE}
     is_relative = True
 
     def pre_filter(self, pod: Pod) -> Rules | None:

@@ -2,7 +2,8 @@ import numpy as np
 
 from berth.api.pod import Pod
 from berth.api.taints import BLOCKING, Toleration, untolerated
-from berth.pods.plugin import MAX_SCORE, Change, Depends, Plugin, Reason, Rejections
+from berth.pods.change import Change
+from berth.pods.plugin import MAX_SCORE, Depends, Plugin, Reason, Rejections
 from berth.pods.plugins.scaling import share_of_highest
 from berth.pods.table import NodeTable
 from berth.pods.views import Feasible, Mask, Nodes, Values

@@ -39,16 +39,3 @@ class VolumeBinding(_VolumePlugin):
 
 class VolumeZone(_VolumePlugin):
     pass
-
-
-class DynamicResources(Plugin):
-    points = ("preEnqueue", "preFilter", "filter", "postFilter", "reserve", "preBind")
-    reads_whole_pod = False
-    retry_on = frozenset()
-
-    def pre_filter(self, pod: Pod) -> Refusal | None:
-        if pod.shape.has_device_claims:
-            return Refusal(
-                "berth does not yet support resourceClaims (dynamic resource allocation)"
-            )
-        return None
