@@ -54,6 +54,22 @@ class SpreadDefaults:
     from_system: bool
 
 
+@dataclass(frozen=True)
+class PreemptionArgs:
+    percentage: int
+    absolute: int
+
+
+@dataclass(frozen=True)
+class VolumeBindingArgs:
+    bind_timeout: float
+
+
+@dataclass(frozen=True)
+class DynamicResourcesArgs:
+    filter_timeout: float
+
+
 def _weights(resources: tuple[schema.ResourceWeight, ...]) -> tuple[tuple[str, int], ...]:
     return tuple((each.name, each.weight or 1) for each in resources) or _CPU_AND_MEMORY
 
@@ -128,22 +144,25 @@ def _spread(args: schema.PodTopologySpreadArgs, found: Findings) -> SpreadDefaul
     return SpreadDefaults(tuple(constraints), False)
 
 
-def _preemption(args: schema.DefaultPreemptionArgs, found: Findings) -> None:
+def _preemption(args: schema.DefaultPreemptionArgs, found: Findings) -> PreemptionArgs:
     share, count = args.min_candidate_nodes_percentage, args.min_candidate_nodes_absolute
     found.require_range(share, 0, 100, "minCandidateNodesPercentage")
     found.require(count >= 0, "minCandidateNodesAbsolute", "must not be negative")
     message = "cannot be zero at the same time as minCandidateNodesPercentage"
     found.require(share or count, "minCandidateNodesAbsolute", message)
+    return PreemptionArgs(share, count)
 
 
-def _volume_binding(args: schema.VolumeBindingArgs, found: Findings) -> None:
+def _volume_binding(args: schema.VolumeBindingArgs, found: Findings) -> VolumeBindingArgs:
     found.require(args.bind_timeout_seconds >= 0, "bindTimeoutSeconds", "must not be negative")
     found.require(not args.shape, "shape", "needs the StorageCapacityScoring feature, which is off")
+    return VolumeBindingArgs(float(args.bind_timeout_seconds))
 
 
-def _dynamic_resources(args: schema.DynamicResourcesArgs, found: Findings) -> None:
+def _dynamic_resources(args: schema.DynamicResourcesArgs, found: Findings) -> DynamicResourcesArgs:
     seconds = parse_duration(args.filter_timeout, "filterTimeout")
     found.require(seconds >= 0, "filterTimeout", "must be zero or positive")
+    return DynamicResourcesArgs(seconds)
 
 
 _READERS: dict[str, tuple[type[schema.Typed], Callable[[Any, Findings], object]]] = {
@@ -159,9 +178,9 @@ _READERS: dict[str, tuple[type[schema.Typed], Callable[[Any, Findings], object]]
 
 
 def read_args(plugin: str, written: dict[str, Any], found: Findings) -> object:
-    """The plugin's args with defaults filled in, or None for a plugin that takes none."""
+    """The plugin's args with defaults filled in, or as written if it reads them itself."""
     if plugin not in _READERS:
-        return None
+        return written
     wire_type, reader = _READERS[plugin]
     args = convert(written, wire_type)
     require_one_of(args.kind, ("", f"{plugin}Args"), "kind")

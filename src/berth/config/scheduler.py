@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from berth.api.decoding import convert, decode, without_nulls
@@ -15,6 +15,7 @@ from berth.api.requests import is_extended
 from berth.api.shape import DEFAULT_SCHEDULER
 from berth.config import schema
 from berth.config.checks import Findings, parse_duration
+from berth.config.plugin_args import FitArgs
 from berth.config.profiles import Profile, Registry, build_profile
 
 # kube-scheduler's defaults, for when only one of the two is given.
@@ -40,6 +41,7 @@ class SchedulerConfig:
     rate_limit: tuple[float, int] | None  # Requests a second, and the burst.
     election: Election | None
     warnings: tuple[Problem, ...]
+    longest_parked: float = 300.0  # How long a rejected pod waits for a change, in seconds.
 
 
 def is_scheduler_config(document: Document) -> bool:
@@ -141,7 +143,18 @@ def _profiles(
             inner.require(name, "schedulerName", "Required value")
             inner.require(name not in profiles, "schedulerName", f'Duplicate value: "{name}"')
             profiles[name] = build_profile(name, profile, registry, inner)
-    return tuple(profiles.values())
+    return tuple(_leaving_to(written.extenders, each) for each in profiles.values())
+
+
+def _leaving_to(extenders: tuple[schema.Extender, ...], profile: Profile) -> Profile:
+    """As upstream, resources that extenders count replace those that the args ignore."""
+    managed = (resource for each in extenders for resource in each.managed_resources)
+    ignored = tuple(resource.name for resource in managed if resource.ignored_by_scheduler)
+    fit = profile.args.get("NodeResourcesFit")
+    if not ignored or not isinstance(fit, FitArgs):
+        return profile
+    fit = replace(fit, ignored_resources=ignored)
+    return replace(profile, args={**profile.args, "NodeResourcesFit": fit})
 
 
 def _rate_limit(connection: schema.ClientConnection) -> tuple[float, int] | None:
@@ -170,9 +183,6 @@ def _election(
 
 
 def _warnings(written: schema.Configuration, registry: Registry) -> Iterator[FieldError]:
-    for index in range(len(written.extenders)):
-        message = "berth does not call extenders yet: the pods that need this one stay pending"
-        yield FieldError(f"extenders[{index}]", message)
     for index, profile in enumerate(written.profiles):
         named = [("pluginConfig", entry.name) for entry in profile.plugin_config]
         for point, plugins in profile.plugins.items():

@@ -58,6 +58,17 @@ class ManagedResource(Whole):
     ignored_by_scheduler: bool = False
 
 
+class ExtenderTls(Whole):
+    insecure: bool = False
+    server_name: str = ""
+    cert_file: str = ""
+    key_file: str = ""
+    ca_file: str = ""
+    cert_data: bytes = b""
+    key_data: bytes = b""
+    ca_data: bytes = b""
+
+
 class Extender(Whole):
     url_prefix: str = ""
     filter_verb: str = ""
@@ -66,7 +77,7 @@ class Extender(Whole):
     weight: int = 0
     bind_verb: str = ""
     enable_https: bool = field(default=False, name="enableHTTPS")
-    tls_config: dict[str, Any] = {}
+    tls_config: ExtenderTls | None = None
     http_timeout: str = "0s"
     node_cache_capable: bool = False
     managed_resources: tuple[ManagedResource, ...] = ()

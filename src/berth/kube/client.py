@@ -137,6 +137,7 @@ class Client:
         )
         if endpoint.authorization:
             self._headers += f"Authorization: {endpoint.authorization}\r\n"
+        self._headers += "".join(f"{name}: {value}\r\n" for name, value in endpoint.impersonation)
 
 
 def retry_delay(failures: int) -> float:

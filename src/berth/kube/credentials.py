@@ -1,78 +1,168 @@
 """Where the API server is, and how to prove who we are."""
 
-import asyncio
+import base64
+import math
+import os
 import ssl
+import time
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
-from urllib.parse import SplitResult, urlsplit
+from typing import Self
+from urllib.parse import SplitResult, quote, urlsplit
 
-from kubernetes_asyncio import client, config
+from msgspec.structs import replace
 
-_PLUGIN_SECONDS = 60
+from berth.kube.exec_plugin import run_plugin
+from berth.kube.kubeconfig import Access, Cluster, User, read_access
+from berth.kube.kubeconfig import CredentialsError as CredentialsError
+from berth.kube.proxies import proxy_for
+from berth.kube.tls import client_context
 
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+REREAD_EVERY = 60.0
 
-class CredentialsError(Exception):
-    pass
+# The same files give the same context, which tells a client that its connections are still good.
+_context = lru_cache(maxsize=8)(client_context)
 
 
 @dataclass(frozen=True)
 class Endpoint:
-    url: SplitResult
+    url: SplitResult = field(repr=False)
     tls: ssl.SSLContext | None
     server_name: str
     proxy: SplitResult | None = field(repr=False)
     authorization: str = field(repr=False)
+    impersonation: tuple[tuple[str, str], ...]  # Headers.
+    stale_at: float  # When to load it again, on the monotonic clock.
 
 
 @dataclass(frozen=True)
 class Credentials:
-    """With neither field, those of the pod that berth runs in."""
+    """With no kubeconfig and no master, those of the pod that berth runs in."""
 
     kubeconfig: str = ""
-    master: str = ""
+    master: str = field(default="", repr=False)
+    context: str = ""
+    more_kubeconfigs: tuple[str, ...] = ()
+
+    @classmethod
+    def like_kubectl(cls, kubeconfig: str, context: str) -> Self:
+        """The file given, else those of KUBECONFIG, else ~/.kube/config, else in-cluster."""
+        if kubeconfig:
+            return cls(kubeconfig, context=context)
+        listed = os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")
+        first, *more = [path for path in listed.split(os.pathsep) if os.path.exists(path)] or [""]
+        return cls(first, context=context, more_kubeconfigs=tuple(more))
+
+    def default_namespace(self) -> str:
+        """The context's, or the pod's own."""
+        return self._access().namespace or "default"
 
     async def load(self) -> Endpoint:
         """Reads them afresh, and runs the kubeconfig's exec plugin if it has one."""
-        source = self.kubeconfig or self.master or "in-cluster credentials"
-        if self.kubeconfig and not Path(self.kubeconfig).exists():
-            raise CredentialsError(f"{source}: no such kubeconfig")
-        loaded: Any = client.Configuration()
-        loaded.host = ""  # Never fall through to the library's http://localhost.
+        access = self._access()
+        cluster = replace(access.cluster, server=self.master or access.cluster.server)
+        source = self.kubeconfig or ("--master" if self.master else "in-cluster credentials")
         try:
-            if self.kubeconfig:
-                async with asyncio.timeout(_PLUGIN_SECONDS):
-                    await config.load_kube_config(
-                        self.kubeconfig, client_configuration=loaded, persist_config=False
-                    )
-            elif not self.master:
-                config.load_incluster_config(client_configuration=loaded)
-            return _endpoint(self.master or loaded.host, loaded)
-        except TimeoutError:
-            raise CredentialsError(f"{source}: its credential plugin gave no answer") from None
-        except (config.ConfigException, OSError) as error:
-            hint = "" if self.kubeconfig else "; outside a cluster, berth needs a kubeconfig"
-            raise CredentialsError(f"{source}: {str(error).rstrip('.')}{hint}") from None
-        except Exception as error:
-            # A parser's own message may quote the file, and so a token.
-            raise CredentialsError(f"{source}: not valid ({type(error).__name__})") from None
+            return await _endpoint(cluster, access.user)
+        except ssl.SSLError as error:
+            reason = f"a certificate or key is not valid ({error.reason or 'not PEM'})"
+        except OSError as error:
+            reason = f"{error.filename}: {error.strerror}"
+        except CredentialsError as error:
+            reason = str(error)
+        except ValueError as error:  # Its own message may quote a password.
+            reason = f"not valid ({type(error).__name__})"
+        raise CredentialsError(f"{source}: {reason}")
+
+    def _access(self) -> Access:
+        if self.kubeconfig:
+            return read_access((self.kubeconfig, *self.more_kubeconfigs), self.context)
+        if self.context:
+            raise CredentialsError(f'there is no kubeconfig to hold the context "{self.context}"')
+        return Access() if self.master else _in_cluster()
 
 
-def _endpoint(server: str, loaded: Any) -> Endpoint:
-    url = urlsplit(server if "://" in server else f"https://{server}")
-    proxy = urlsplit(loaded.proxy) if loaded.proxy else None
-    if not url.hostname or url.scheme not in ("http", "https") or url.port == 0:
-        raise config.ConfigException("it names no http or https server")
-    if proxy is not None and proxy.scheme != "http":
-        raise config.ConfigException("proxy-url: only http:// proxies are supported")
+def _in_cluster() -> Access:
+    host, port = (os.environ.get(f"KUBERNETES_SERVICE_{name}") for name in ("HOST", "PORT"))
+    if not (host and port):
+        raise CredentialsError("outside a cluster, berth needs a kubeconfig")
+    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    cluster = Cluster(server, certificate_authority=str(SERVICE_ACCOUNT / "ca.crt"))
+    namespace = ""
+    with suppress(OSError):
+        namespace = (SERVICE_ACCOUNT / "namespace").read_text().strip()
+    return Access(cluster, User(token_file=str(SERVICE_ACCOUNT / "token")), namespace)
+
+
+async def _endpoint(cluster: Cluster, user: User) -> Endpoint:
+    url = _url(cluster.server, "the server", ("https", "http"))
+    proxy = cluster.proxy_url or proxy_for(url, os.environ)
+    authority = _content(cluster.certificate_authority_data, cluster.certificate_authority)
+    if authority and cluster.insecure_skip_tls_verify:
+        raise CredentialsError("insecure-skip-tls-verify cannot go with a certificate authority")
+    certificate = _content(user.client_certificate_data, user.client_certificate)
+    key = _content(user.client_key_data, user.client_key)
+    authorization, good_for = _authorization(user), REREAD_EVERY
+
+    if user.exec is not None and not (authorization or certificate):
+        issued = await run_plugin(user.exec, cluster, authority)
+        authorization, good_for = issued.token and f"Bearer {issued.token}", math.inf
+        certificate, key = issued.client_certificate_data.encode(), issued.client_key_data.encode()
+        if issued.expiration_timestamp is not None:
+            good_for = max(0.8 * (issued.expiration_timestamp.timestamp() - time.time()), 1)
+
     tls = None
     if url.scheme == "https":
-        tls = ssl.create_default_context(cafile=loaded.ssl_ca_cert)
-        # Python 3.13 turns this on, and it refuses the certificates of many older clusters.
-        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        if not loaded.verify_ssl:
-            tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
-        if loaded.cert_file:
-            tls.load_cert_chain(loaded.cert_file, loaded.key_file)
-    authorization = " ".join(loaded.api_key.get("BearerToken", "").split())
-    return Endpoint(url, tls, loaded.tls_server_name or url.hostname, proxy, authorization)
+        tls = _context(authority, cluster.insecure_skip_tls_verify, certificate, key)
+    return Endpoint(
+        url=url,
+        tls=tls,
+        server_name=cluster.tls_server_name or url.hostname or "",
+        proxy=_url(proxy, "the proxy", ("http", "https", "socks5")) if proxy else None,
+        authorization=_one_line(authorization),
+        impersonation=tuple((name, _one_line(text)) for name, text in _impersonation(user) if text),
+        stale_at=time.monotonic() + good_for,
+    )
+
+
+def _url(text: str, what: str, schemes: tuple[str, ...]) -> SplitResult:
+    """The first scheme is the default."""
+    url = urlsplit(text if "://" in text else f"{schemes[0]}://{text}")
+    with suppress(ValueError):
+        if url.hostname and url.scheme in schemes and url.port != 0:
+            return url
+    raise CredentialsError(f"{what} must be given, as a URL of {' or '.join(schemes)}")
+
+
+def _content(data: bytes, path: str) -> bytes:
+    return data or (Path(path).read_bytes() if path else b"")
+
+
+def _authorization(user: User) -> str:
+    token = Path(user.token_file).read_text().strip() if user.token_file else user.token
+    if user.token_file and not token:
+        raise CredentialsError(f"{user.token_file}: holds no token")
+    if user.auth_provider is not None and not token:
+        token = user.auth_provider.config.get("id-token", "")
+        if not token:
+            name = user.auth_provider.name
+            raise CredentialsError(f'auth-provider "{name}" is not supported; use an exec plugin')
+    if user.username and not token:
+        return f"Basic {base64.b64encode(f'{user.username}:{user.password}'.encode()).decode()}"
+    return token and f"Bearer {token}"
+
+
+def _impersonation(user: User) -> Iterator[tuple[str, str]]:
+    yield "Impersonate-User", user.as_user
+    yield "Impersonate-Uid", user.as_uid
+    yield from (("Impersonate-Group", group) for group in user.as_groups)
+    for key, values in user.as_user_extra.items():
+        yield from ((f"Impersonate-Extra-{quote(key, '')}", value) for value in values)
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
