@@ -1,6 +1,6 @@
 """The pod engine: objects and a time in, decisions out as data."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from operator import attrgetter
 
@@ -74,6 +74,8 @@ class PodEngine:
         self._assumed: dict[str, Entry] = {}
         self._trials: list[Trial] = []
         self._gated: dict[str, Pod] = {}
+        # Says why a pod must stay out of the queue, for an engine above this one.
+        self.doorman: Callable[[Pod], str] | None = None
         read = {kind for planner in self._planners.values() for kind in planner.kinds}
         # What this engine's profiles read.
         self.kinds = (*(kind for kind in KINDS if kind in read), *_OWN_KINDS)
@@ -128,8 +130,16 @@ class PodEngine:
         for change in changes:
             self._queue.wake_on(change)
             if change is Change.DEVICES:
-                for pod in [pod for pod in self._gated.values() if pod.shape.device_claims]:
-                    self._update_pending(pod)
+                self.reconsider([pod for pod in self._gated.values() if pod.shape.device_claims])
+
+    def reconsider(self, pods: Iterable[Pod]) -> None:
+        """Asks again whether these pods, if they still have no node, may be in the queue."""
+        for each in pods:
+            if pod := self._gated.get(each.uid) or self.waiting(each.uid):
+                self._update_pending(pod)
+
+    def gated(self) -> list[Pod]:
+        return list(self._gated.values())
 
     def decide(self, now: float) -> Bind | Wait | None:
         """Tries the next pod. None means that none is worth trying before `next_due`."""
@@ -185,7 +195,7 @@ class PodEngine:
             return f'no profile is named "{pod.shape.scheduler_name}", the pod\'s schedulerName'
         if pod.terminating:
             return f"skip schedule deleting pod: {pod}"
-        return planner.gate(pod)
+        return planner.gate(pod) or (self.doorman(pod) if self.doorman else "")
 
     def profile_of(self, pod: Pod) -> str | None:
         planner = self._planners.get(pod.shape.scheduler_name, self._fallback)
