@@ -158,9 +158,10 @@ def test_help_imports_nothing_heavy():
 
 RUN_ERRORS = {
     "an unknown flag": (["--port=1"], "--port"),
-    "a boolean's value after a space": (["--leader-elect", "false"], "extra argument"),
+    "a boolean's value after a space": (["--leader-elect", "false"], "does not take any arguments"),
     "a bad boolean": (["--leader_elect=yes"], "neither true nor false"),
-    "a secure port": (["--secure-port", "10259"], "no endpoints"),
+    "an unknown controller": (["--controllers=pods,pod"], 'unknown controller "pod"'),
+    "an unwritable file": (["--write-config-to=no/such/folder"], "cannot be written"),
     "a missing configuration": (["-v=2", "--config", "no_such_file"], "no_such_file"),
     "a missing kubeconfig": (["--kubeconfig=no_such_file"], "no such kubeconfig"),
 }
@@ -168,7 +169,7 @@ RUN_ERRORS = {
 
 @pytest.mark.parametrize(("flags", "words"), RUN_ERRORS.values(), ids=RUN_ERRORS)
 def test_run_exits_1_on_every_error(flags, words):
-    command = [sys.executable, "-m", "berth", "run", *flags]
+    command = [sys.executable, "-m", "berth", "run", "--secure-port=0", *flags]
     result = subprocess.run(command, capture_output=True, text=True, timeout=60)
 
     assert result.returncode == 1

@@ -8,6 +8,7 @@ import yaml
 
 from berth.api.errors import InputError
 from berth.cluster.wiring import configure
+from berth.config.dumps import as_document
 from berth.config.scheduler import read_config_file
 from testbed.binaries import binary
 from testbed.objects import ZONE, scheduler_config, spread
@@ -33,6 +34,20 @@ def ratio(*points):
     return args("NodeResourcesFit", scoringStrategy=strategy)
 
 
+GPU = "example.com/gpu"
+SORTED = {"schedulerName": "a", "plugins": {"queueSort": {"enabled": named("PrioritySort")}}}
+EXTENDERS = [
+    {"urlPrefix": "http://127.0.0.1:1", "filterVerb": "f", "httpTimeout": "3600s", "tlsConfig": {}},
+    {"prioritizeVerb": "p", "weight": 2, "ignorable": True, "tlsConfig": {"insecure": True}},
+    {"managedResources": [{"name": GPU, "ignoredByScheduler": True}], "nodeCacheCapable": True},
+]
+IN_ZONE = {"matchExpressions": [{"key": ZONE, "operator": "In", "values": ["a"]}]}
+AFFINITY = {
+    "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [IN_ZONE]},
+    "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1}],
+}
+CONSTRAINT = {"maxSkew": 1, "topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule"}
+
 # Each with the field that berth must name.
 REFUSED = [
     ({"parallelism": 0}, "parallelism"),
@@ -48,6 +63,12 @@ REFUSED = [
     ({"profiles": [{"schedulerName": "a"}] * 2}, "profiles[1].schedulerName"),
     ({"extenders": [{"prioritizeVerb": "p"}]}, "extenders[0].weight"),
     ({"extenders": [{"httpTimeout": "soon"}]}, "extenders[0].httpTimeout"),
+    ({"paralelism": None}, "paralelism"),
+    ({"extenders": [{"tlsConfig": {"cafile": ""}}]}, "extenders[0].tlsConfig"),
+    ({"extenders": [{"managedResources": named(GPU)}] * 2}, "extenders[1].managedResources[0]"),
+    ({"profiles": [SORTED, {"schedulerName": "b"}]}, "profiles[1].plugins.queueSort"),
+    (plugins(scores=None), "plugins.scores"),
+    (args("NodeAffinity", affinity=None), "pluginConfig[0].args"),
     (plugins(scores={}), "plugins.scores"),
     (plugins(score={"enabled": named("NodeResourceFit")}), "plugins.score.enabled[0].name"),
     (plugins(score={"enabled": named("NodePorts")}), "plugins.score.enabled[0].name"),
@@ -75,13 +96,29 @@ ACCEPTED = [
     {"profiles": [], "leaderElection": {"leaseDuration": "0s", "resourceLock": ""}},
     {"leaderElection": {"leaderElect": False, "leaseDuration": "1s"}, "profiles": None},
     {"clientConnection": {"qps": -1}},
+    {"clientConnection": {"qps": 0.1, "contentType": "application/json"}, "profiles": [None]},
+    {"enableProfiling": False, "delayCacheUntilActive": True, "parallelism": None},
+    {"enableProfiling": False, "enableContentionProfiling": True, "podMaxBackoffSeconds": 60},
+    {"leaderElection": {"leaseDuration": "90.5s", "retryPeriod": "1500us", "resourceName": "x"}},
+    {"profiles": [SORTED, SORTED | {"schedulerName": "b", "percentageOfNodesToScore": 0}]},
+    {"extenders": EXTENDERS} | args("NodeResourcesFit", ignoredResources=["a.b/c"]),
     args("NoSuchPlugin", anything=1),
+    args("NodeName", anything=[1, None]),
+    args("NodeAffinity", addedAffinity=AFFINITY),
+    args("DynamicResources", filterTimeout="0.25h"),
+    args("VolumeBinding", bindTimeoutSeconds=0),
+    args("DefaultPreemption", minCandidateNodesPercentage=0),
+    args("InterPodAffinity", hardPodAffinityWeight=0, kind="InterPodAffinityArgs"),
+    args("PodTopologySpread", defaultingType="List", defaultConstraints=[CONSTRAINT]),
+    args("NodeResourcesBalancedAllocation", resources=named(GPU, "cpu")),
+    ratio((0, 0), (100, 10)),
+    plugins(multiPoint={"disabled": [{"name": "VolumeBinding", "weight": 2}]}, score=None),
     plugins(score={"disabled": named("NoSuchPlugin")}),
     plugins(score={"disabled": named("*"), "enabled": named("ImageLocality")}),
     plugins(multiPoint={"disabled": named("NodeName"), "enabled": named("NodeName")}),
     plugins(multiPoint={"disabled": named("*"), "enabled": named("PrioritySort", "DefaultBinder")}),
     plugins(filter={"disabled": named("NodeName"), "enabled": named("NodeName", "NodePorts")}),
-    *({"profiles": RandomObjects(seed).config()["profiles"]} for seed in range(5)),
+    *({"profiles": RandomObjects(seed).config()["profiles"]} for seed in range(10)),
 ]
 
 
@@ -112,9 +149,7 @@ def test_accepted_by_both(shared_plane, fields):
 
     assert theirs.returncode == 0, theirs.stderr
     written = yaml.safe_load((shared_plane.folder / "written.yaml").read_text())
-    assert [each.name for each in ours.profiles] == [
-        p["schedulerName"] for p in written["profiles"]
-    ]
+    assert as_document(ours) == written
     # What upstream writes spells out every default, and must mean the same.
     assert config_of(written).profiles == ours.profiles
 

@@ -1,105 +1,111 @@
 import sys
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
-_BOOLEANS = {
-    **dict.fromkeys(("1", "t", "T", "true", "TRUE", "True"), True),
-    **dict.fromkeys(("0", "f", "F", "false", "FALSE", "False"), False),
-}
-_BOOLEAN_FLAGS = ("--leader-elect",)
+from berth import __version__
+
+if TYPE_CHECKING:
+    from berth.api.errors import Problem
+    from berth.config.flags import Flags
+    from berth.config.options import Options
 
 
 class _GoFlagsCommand(click.Command):
-    """Reads flags as kube-scheduler does, and like it exits 1 on a usage error."""
+    """Leaves the words to berth.config.flags, which reads them as kube-scheduler does."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        try:
-            return super().parse_args(ctx, self._normalised(args))
-        except click.UsageError as error:
-            error.exit_code = 1  # type: ignore[misc]
-            raise
+        ctx.params["words"] = args
+        return []
 
-    def _normalised(self, args: list[str]) -> list[str]:
-        takes_value = {name for param in self.params for name in param.opts}
-        result: list[str] = []
-        words = iter(args)
-        for word in words:
-            if word == "--":
-                return [*result, word, *words]
-            name, equals, value = word.partition("=")
-            if name.startswith("--") or name == "-v":
-                name = "--v" if name == "-v" else name.replace("_", "-")
-                if not equals and name in _BOOLEAN_FLAGS:
-                    equals, value = "=", "true"
-                word = name + equals + value
-            result.append(word)
-            if word in takes_value:
-                result += [following] if (following := next(words, None)) is not None else []
-        return result
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        from berth.config.flag_table import BERTH_FLAGS, SECTIONS
 
-
-def _boolean(_context: click.Context, _option: click.Parameter, text: Any) -> bool | None:
-    if text is not None and text not in _BOOLEANS:
-        raise click.BadParameter(f'"{text}" is neither true nor false')
-    return _BOOLEANS.get(text)
+        for title, flags in ({"berth's own": BERTH_FLAGS} | SECTIONS).items():
+            rows = []
+            for name, flag in flags.items():
+                text = f"No effect: {flag.help}." if flag.unused else flag.help
+                if (default := flag.default) and not flag.unused:
+                    shown = ",".join(default) if flag.syntax.adds_up else str(default).lower()
+                    text += f" Default: {shown}."
+                rows.append((f"{'-v, ' * (name == 'v')}--{name} {flag.syntax.shown}", text))
+            with formatter.section(title):
+                formatter.write_dl(rows, col_max=42)
 
 
 @click.command(cls=_GoFlagsCommand, short_help="Schedule the pods of a live cluster.")
-@click.option("--config", "config_path", metavar="FILE", help="A KubeSchedulerConfiguration.")
-@click.option(
-    "--kubeconfig", default="", metavar="FILE", help="Ignored with --config, as upstream."
-)
-@click.option("--master", default="", metavar="URL", help="Overrides the kubeconfig's server.")
-@click.option(
-    "--leader-elect",
-    metavar="[=BOOL]",
-    callback=_boolean,
-    help="Hold a Lease while scheduling. Overrides the configuration. Default: true.",
-)
-@click.option("--secure-port", type=int, help="Must be 0: berth serves no endpoints yet.")
-@click.option("--controllers", type=click.Choice(["pods"]), expose_value=False, help="What to run.")
-@click.option("-v", "--v", "verbosity", default=0, help="From 2 up, log every decision.")
-def run(
-    config_path: str | None,
-    kubeconfig: str,
-    master: str,
-    leader_elect: bool | None,
-    secure_port: int | None,
-    verbosity: int,
-) -> None:
-    """Schedule the pods of a live cluster that name one of the configuration's profiles."""
-    if secure_port:
-        raise click.ClickException("--secure-port: berth serves no endpoints yet; pass 0")
+def run(words: list[str]) -> None:
+    """Schedule the pods of a live cluster that name one of the configuration's profiles.
 
+    The flags are kube-scheduler's. A boolean takes its value after =, as in --leader-elect=false.
+    """
+    from berth.api.errors import FieldError
+    from berth.config.flags import parse_flags
+
+    try:
+        flags = parse_flags(words)
+    except FieldError as error:
+        raise click.ClickException("; ".join(filter(None, (error.message, error.hint)))) from None
+    if flags["help"]:
+        click.echo(click.get_current_context().get_help())
+    elif flags["version"]:
+        click.echo(f"berth {__version__} (follows kube-scheduler 1.34)")
+    else:
+        sys.exit(_logged(flags))
+
+
+def _logged(flags: "Flags") -> int:
+    """Gives the exit code. From here on, all that berth says is a log line."""
     import logging
 
+    from berth.api.errors import MAX_PROBLEMS, InputError
+    from berth.cluster.wiring import run_options
+    from berth.kube.credentials import CredentialsError
+    from berth.live.controllers import CONFIG_KINDS
+    from berth.live.leadership import LeaseLost
+    from berth.live.logs import start_logging
+
+    start_logging(flags)
+    log = logging.getLogger("berth")
+    try:
+        options = run_options(flags, CONFIG_KINDS)
+        for warning in (*map(_one_line, options.warnings), *options.notes):
+            log.warning("%s", warning)
+        _start(options)
+        return 0
+    except InputError as error:
+        for problem in error.problems[:MAX_PROBLEMS]:
+            log.error("%s", _one_line(problem))
+    except (CredentialsError, LeaseLost) as error:
+        log.error("%s", error)
+    except Exception:
+        log.exception("berth failed")
+    return 1
+
+
+def _start(options: "Options") -> None:
     import uvloop
 
-    from berth.api.errors import InputError
-    from berth.cli.problems import report
-    from berth.cluster.wiring import configure
-    from berth.config.scheduler import read_config_file
-    from berth.kube.credentials import Credentials, CredentialsError
-    from berth.live.runner import LeaseLost, serve
+    from berth.live.controllers import plan_controllers
+    from berth.live.runner import serve
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    log = logging.getLogger("berth")
-    log.setLevel(logging.DEBUG if verbosity >= 2 else logging.INFO)
-    try:
-        config = configure(read_config_file(config_path) if config_path else None, leader_elect)
-    except InputError as error:
-        report("error", error.problems)
-        sys.exit(1)
-    report("warning", config.warnings)
-    if secure_port is None:
-        log.warning("no health or metrics endpoint is served; --secure-port=0 silences this")
-    if config_path and kubeconfig:
-        log.warning("--kubeconfig is ignored with --config: set clientConnection.kubeconfig")
+    plans = plan_controllers(options)
+    if path := options.flags["write-config-to"]:
+        _write_config(options, path)
+    else:
+        uvloop.run(serve(options, plans))
+
+
+def _write_config(options: "Options", path: str) -> None:
+    from berth.api.errors import InputError, Problem
+    from berth.config.dumps import as_yaml
 
     try:
-        uvloop.run(
-            serve(config, Credentials(config.kubeconfig if config_path else kubeconfig, master))
-        )
-    except (CredentialsError, LeaseLost) as error:
-        raise click.ClickException(str(error)) from None
+        with open(path, "w", encoding="utf-8") as file:
+            file.write(as_yaml(options.scheduler))
+    except OSError as error:
+        raise InputError(Problem(path, f"cannot be written: {error.strerror}")) from None
+
+
+def _one_line(problem: "Problem") -> str:
+    return f"{problem.where}: {problem.message}" + (f" ({problem.hint})" if problem.hint else "")

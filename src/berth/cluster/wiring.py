@@ -1,13 +1,21 @@
 """The one place where a configuration and the engines are put together."""
 
+from collections.abc import Collection
+
 from berth.api.documents import Document
+from berth.config.flags import Flags
+from berth.config.options import Options, load_options
 from berth.config.scheduler import SchedulerConfig, load_config
 from berth.pods.engine import PodEngine
 from berth.pods.plugins import REGISTRY
 
 
-def configure(document: Document | None, leader_elect: bool | None = None) -> SchedulerConfig:
-    return load_config(document, REGISTRY, leader_elect)
+def configure(document: Document | None) -> SchedulerConfig:
+    return load_config(document, REGISTRY)
+
+
+def run_options(flags: Flags, config_kinds: Collection[str]) -> Options:
+    return load_options(flags, REGISTRY, config_kinds)
 
 
 def live_engine(config: SchedulerConfig, seed: int) -> PodEngine:

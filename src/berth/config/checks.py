@@ -1,13 +1,15 @@
 """Small checks that the configuration and its plugin args share."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, TypeVar
 
+from msgspec import inspect
+
+from berth.api.decoding import convert
 from berth.api.errors import FieldError
 
-_UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
-_PART = rf"(\d+(?:\.\d*)?|\.\d+)({'|'.join(_UNITS)})"
+T = TypeVar("T")
 
 
 class Findings(list[FieldError]):
@@ -31,9 +33,24 @@ class Findings(list[FieldError]):
         self.require(low <= value <= high, field, f"{value} is not in valid range [{low}-{high}]")
 
 
-def parse_duration(text: str, field: str) -> float:
-    """Seconds, from Go's notation."""
-    if not re.fullmatch(rf"[+-]?(0|({_PART})+)", text):
-        raise FieldError(field, f'"{text}" is not a duration', "write it as 15s, 500ms or 1m30s")
-    seconds = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, text))
-    return -seconds if text.startswith("-") else seconds
+def convert_strictly(tree: object, wire_type: type[T]) -> T:
+    """A null stands for the zero value, but does not excuse a field that is unknown."""
+    return convert(_without_nulls(tree, inspect.type_info(wire_type)), wire_type)
+
+
+def _without_nulls(tree: Any, expected: inspect.Type | None) -> Any:
+    match expected, tree:
+        case inspect.UnionType(types=(first, *_)), _:
+            return _without_nulls(tree, first)
+        case inspect.StructType(fields=fields), dict() | None:
+            known = {each.encode_name: each.type for each in fields}
+            return {
+                key: _without_nulls(value, known.get(key))
+                for key, value in (tree or {}).items()
+                if value is not None or key not in known
+            }
+        case inspect.VarTupleType(item_type=item_type), list():
+            return [_without_nulls(item, item_type) for item in tree]
+        case inspect.StrType(), None:
+            return ""
+    return tree

@@ -16,7 +16,8 @@ from berth.api.decoding import convert
 from berth.api.errors import require_one_of
 from berth.api.selectors import HOSTNAME, ZONE, check_label_key
 from berth.config import schema
-from berth.config.checks import Findings, parse_duration
+from berth.config.checks import Findings, convert_strictly
+from berth.config.durations import parse_duration
 
 STRATEGIES = ("LeastAllocated", "MostAllocated", "RequestedToCapacityRatio")
 _CPU_AND_MEMORY = (("cpu", 1), ("memory", 1))
@@ -70,7 +71,7 @@ class DynamicResourcesArgs:
     filter_timeout: float
 
 
-def _weights(resources: tuple[schema.ResourceWeight, ...]) -> tuple[tuple[str, int], ...]:
+def resource_weights(resources: tuple[schema.ResourceWeight, ...]) -> tuple[tuple[str, int], ...]:
     return tuple((each.name, each.weight or 1) for each in resources) or _CPU_AND_MEMORY
 
 
@@ -83,7 +84,7 @@ def _fit(args: schema.NodeResourcesFitArgs, found: Findings) -> FitArgs:
         check_label_key(group, at)
     strategy = args.scoring_strategy or schema.ScoringStrategy(type="LeastAllocated")
     require_one_of(strategy.type, STRATEGIES, "scoringStrategy.type")
-    weights = _weights(strategy.resources)
+    weights = resource_weights(strategy.resources)
     for index, (_, weight) in enumerate(weights):
         found.require_range(weight, 1, 100, f"scoringStrategy.resources[{index}].weight")
 
@@ -104,7 +105,7 @@ def _fit(args: schema.NodeResourcesFitArgs, found: Findings) -> FitArgs:
 
 def _balance(args: schema.NodeResourcesBalancedAllocationArgs, found: Findings) -> BalanceArgs:
     names: list[str] = []
-    for index, (name, weight) in enumerate(_weights(args.resources)):
+    for index, (name, weight) in enumerate(resource_weights(args.resources)):
         found.require(name not in names, f"resources[{index}].name", f'Duplicate value: "{name}"')
         found.require(weight == 1, f"resources[{index}].weight", "must be 1")
         names.append(name)
@@ -177,12 +178,17 @@ _READERS: dict[str, tuple[type[schema.Typed], Callable[[Any, Findings], object]]
 }
 
 
-def read_args(plugin: str, written: dict[str, Any], found: Findings) -> object:
-    """The plugin's args with defaults filled in, or as written if it reads them itself."""
+def decode_args(plugin: str, written: object) -> object:
     if plugin not in _READERS:
         return written
-    wire_type, reader = _READERS[plugin]
-    args = convert(written, wire_type)
+    args = convert_strictly(written, _READERS[plugin][0])
     require_one_of(args.kind, ("", f"{plugin}Args"), "kind")
     require_one_of(args.api_version, ("", schema.API_VERSION), "apiVersion")
-    return reader(args, found)
+    return args
+
+
+def read_args(plugin: str, written: object, found: Findings) -> object:
+    """The plugin's args with defaults filled in, or as written if it reads them itself."""
+    if plugin not in _READERS:
+        return {} if written is None else convert(written, dict[str, Any])
+    return _READERS[plugin][1](decode_args(plugin, written), found)

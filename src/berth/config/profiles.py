@@ -1,13 +1,12 @@
 """A profile's plugins, merged with the defaults as kube-scheduler merges them."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from berth.api.decoding import convert
 from berth.api.errors import did_you_mean
 from berth.config import schema
-from berth.config.checks import Findings
+from berth.config.checks import Findings, convert_strictly
 from berth.config.plugin_args import read_args
 from berth.config.schema import PluginEntry, PluginSet
 
@@ -47,28 +46,40 @@ class Profile:
     plugins: Mapping[str, tuple[str, ...]]  # By extension point, in the order in which they run.
     weights: Mapping[str, int]
     args: Mapping[str, object]
+    # By extension point as they are written, and for multiPoint with the defaults merged in.
+    sets: Mapping[str, PluginSet] = field(compare=False)
 
 
 def build_profile(
-    name: str, written: schema.Profile, registry: Registry, found: Findings
+    name: str, written: schema.Profile, registry: Registry, gated: Collection[str], found: Findings
 ) -> Profile:
-    found.require_range(written.percentage_of_nodes_to_score, 0, 100, "percentageOfNodesToScore")
+    """`gated` are the plugins that a feature gate has turned off."""
+    percentage = written.percentage_of_nodes_to_score or 0
+    found.require_range(percentage, 0, 100, "percentageOfNodesToScore")
     sets = dict.fromkeys(("multiPoint", *POINTS), PluginSet())
     for point, plugins in written.plugins.items():
         with found.under(f"plugins.{point}") as inner:
             inner.require(point in sets, "", "unknown field", did_you_mean(point, sets))
             if point in sets:
-                sets[point] = _checked(convert(plugins, PluginSet), point, registry, inner)
+                sets[point] = _checked(convert_strictly(plugins, PluginSet), point, registry, inner)
 
-    multi_point = _merge_multi_point(sets["multiPoint"])
-    merged = {point: _merge_point(point, sets[point], multi_point, registry) for point in POINTS}
+    multi_point = _merge_multi_point(sets["multiPoint"], gated)
+    sets["multiPoint"] = PluginSet(tuple(multi_point), sets["multiPoint"].disabled)
+    merged = {
+        point: tuple(
+            plugin
+            for plugin in _merge_point(point, sets[point], multi_point, registry)
+            if plugin not in gated
+        )
+        for point in POINTS
+    }
     # An unknown name was reported above, and would only be reported again here.
     if not found:
         sorts, binds = merged["queueSort"], merged["bind"]
         found.require(len(sorts) == 1, "plugins.queueSort", "only one queue sort plugin required")
         found.require(binds, "plugins.bind", "at least one bind plugin is needed")
     weights = {entry.name: entry.weight or 1 for entry in (*multi_point, *sets["score"].enabled)}
-    return Profile(name, merged, weights, _args(written, registry, found))
+    return Profile(name, merged, weights, _args(written, registry, found), sets)
 
 
 def _checked(plugins: PluginSet, point: str, registry: Registry, found: Findings) -> PluginSet:
@@ -86,8 +97,8 @@ def _checked(plugins: PluginSet, point: str, registry: Registry, found: Findings
     return PluginSet(tuple(valid.values()), plugins.disabled)
 
 
-def _merge_multi_point(plugins: PluginSet) -> list[PluginEntry]:
-    disabled = {entry.name for entry in plugins.disabled}
+def _merge_multi_point(plugins: PluginSet, gated: Collection[str]) -> list[PluginEntry]:
+    disabled = {*gated, *(entry.name for entry in plugins.disabled)}
     kept = (
         [] if "*" in disabled else [each for each in DEFAULT_PLUGINS if each.name not in disabled]
     )
@@ -112,7 +123,7 @@ def _merge_point(
 
 
 def _args(written: schema.Profile, registry: Registry, found: Findings) -> dict[str, object]:
-    args = {name: read_args(name, {}, found) for name in registry}
+    args = {name: read_args(name, None, found) for name in registry}
     seen = set()
     for index, entry in enumerate(written.plugin_config):
         at = f"pluginConfig[{index}]"

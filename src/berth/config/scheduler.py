@@ -2,24 +2,25 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from berth.api.decoding import convert, decode, without_nulls
+from berth.api.decoding import decode
 from berth.api.documents import Document, read_documents
 from berth.api.errors import FieldError, InputError, Problem, did_you_mean
 from berth.api.files import display_name, read_file
 from berth.api.requests import is_extended
 from berth.api.shape import DEFAULT_SCHEDULER
 from berth.config import schema
-from berth.config.checks import Findings, parse_duration
+from berth.config.checks import Findings, convert_strictly
+from berth.config.durations import parse_duration
+from berth.config.flags import Flags
+from berth.config.gates import Gates
+from berth.config.layering import layered
 from berth.config.plugin_args import FitArgs
 from berth.config.profiles import Profile, Registry, build_profile
-
-# kube-scheduler's defaults, for when only one of the two is given.
-_DEFAULT_QPS, _DEFAULT_BURST = 50.0, 100
 
 
 @dataclass(frozen=True)
@@ -37,11 +38,12 @@ class SchedulerConfig:
     extenders: tuple[schema.Extender, ...]
     initial_backoff: float
     max_backoff: float
+    longest_parked: float  # How long a rejected pod waits for a change, in seconds.
     kubeconfig: str
     rate_limit: tuple[float, int] | None  # Requests a second, and the burst.
     election: Election | None
     warnings: tuple[Problem, ...]
-    longest_parked: float = 300.0  # How long a rejected pod waits for a change, in seconds.
+    written: schema.Configuration  # With the flags applied.
 
 
 def is_scheduler_config(document: Document) -> bool:
@@ -58,24 +60,33 @@ def read_config_file(path: str) -> Document:
 
 
 def load_config(
-    document: Document | None, registry: Registry, leader_elect: bool | None = None
+    document: Document | None,
+    registry: Registry,
+    flags: Flags | None = None,
+    gates: Gates | None = None,
 ) -> SchedulerConfig:
-    """With no document, the defaults. `leader_elect`, from the flag, overrides the document."""
-    found = Findings()
-    file = document.file if document else "the default configuration"
+    """With no document, the defaults and the flags."""
+    found, flags = Findings(), flags or Flags()
+    gated = () if (gates or Gates())["DynamicResourceAllocation"] else ("DynamicResources",)
+    file = document.file if document else "the flags"
     with found.under("") as inner:
-        written = _decode(document) if document else schema.Configuration()
+        decoded = _decode(document) if document else None
+        written = layered(decoded, flags)
         _check_limits(written, inner)
         _check_extenders(written.extenders, inner)
         config = SchedulerConfig(
-            profiles=_profiles(written, registry, inner),
+            profiles=_profiles(written, registry, gated, inner),
             extenders=written.extenders,
             initial_backoff=written.pod_initial_backoff_seconds,
             max_backoff=written.pod_max_backoff_seconds,
+            longest_parked=flags.seconds("pod-max-in-unschedulable-pods-duration"),
             kubeconfig=written.client_connection.kubeconfig,
-            rate_limit=_rate_limit(written.client_connection),
-            election=_election(written.leader_election, leader_elect, inner),
+            rate_limit=_rate_limit(written.client_connection)
+            if _is_paced(decoded, flags)
+            else None,
+            election=_election(written.leader_election, inner),
             warnings=tuple(each.located(file) for each in _warnings(written, registry)),
+            written=written,
         )
     if found:
         raise InputError(*(error.located(file, schema.KIND) for error in found))
@@ -92,7 +103,7 @@ def _decode(document: Document) -> schema.Configuration:
     tree = decode(document.data, dict[str, Any])
     if repeated := document.repeated_key or _repeated_json_key(bytes(document.data)):
         raise FieldError("", f'key "{repeated}" is set twice in one map')
-    return convert(without_nulls(tree), schema.Configuration)
+    return convert_strictly(tree, schema.Configuration)
 
 
 def _repeated_json_key(data: bytes) -> str:
@@ -113,25 +124,31 @@ def _check_limits(written: schema.Configuration, found: Findings) -> None:
     found.require(initial > 0, "podInitialBackoffSeconds", "must be greater than 0")
     message = "must be greater than or equal to PodInitialBackoffSeconds"
     found.require(longest >= initial, "podMaxBackoffSeconds", message)
-    burst = written.client_connection.burst
+    qps, burst = written.client_connection.qps, written.client_connection.burst
     found.require(burst >= 0, "clientConnection.burst", "must be non-negative")
+    found.require(burst or qps <= 0, "clientConnection.burst", "must not be 0 when there is a qps")
 
 
 def _check_extenders(extenders: tuple[schema.Extender, ...], found: Findings) -> None:
     binders = sum(bool(each.bind_verb) for each in extenders)
     found.require(binders <= 1, "extenders", "only one extender can implement bind")
+    managed: set[str] = set()
     for index, extender in enumerate(extenders):
         at = f"extenders[{index}]"
         parse_duration(extender.http_timeout, f"{at}.httpTimeout")
         message = "must have a positive weight applied to it"
         found.require(not extender.prioritize_verb or extender.weight > 0, f"{at}.weight", message)
         for number, resource in enumerate(extender.managed_resources):
-            message = f'"{resource.name}" is an invalid extended resource name'
-            found.require(is_extended(resource.name), f"{at}.managedResources[{number}]", message)
+            field, name = f"{at}.managedResources[{number}]", resource.name
+            found.require(
+                is_extended(name), field, f'"{name}" is an invalid extended resource name'
+            )
+            found.require(name not in managed, field, "duplicate extender managed resource name")
+            managed.add(name)
 
 
 def _profiles(
-    written: schema.Configuration, registry: Registry, found: Findings
+    written: schema.Configuration, registry: Registry, gated: Collection[str], found: Findings
 ) -> tuple[Profile, ...]:
     profiles: dict[str, Profile] = {}
     listed = written.profiles or (schema.Profile(),)
@@ -142,8 +159,15 @@ def _profiles(
         with found.under(f"profiles[{index}]") as inner:
             inner.require(name, "schedulerName", "Required value")
             inner.require(name not in profiles, "schedulerName", f'Duplicate value: "{name}"')
-            profiles[name] = build_profile(name, profile, registry, inner)
+            profiles[name] = build_profile(name, profile, registry, gated, inner)
+            first = next(iter(profiles.values()))
+            is_same = _queue_sort(profiles[name]) == _queue_sort(first)
+            inner.require(is_same, "plugins.queueSort", "must be the same for all profiles")
     return tuple(_leaving_to(written.extenders, each) for each in profiles.values())
+
+
+def _queue_sort(profile: Profile) -> object:
+    return profile.sets["queueSort"], [profile.args[name] for name in profile.plugins["queueSort"]]
 
 
 def _leaving_to(extenders: tuple[schema.Extender, ...], profile: Profile) -> Profile:
@@ -157,29 +181,31 @@ def _leaving_to(extenders: tuple[schema.Extender, ...], profile: Profile) -> Pro
     return replace(profile, args={**profile.args, "NodeResourcesFit": fit})
 
 
+def _is_paced(decoded: schema.Configuration | None, flags: Flags) -> bool:
+    """Upstream's default rate would hide berth's speed, so only a rate that is asked for counts."""
+    if decoded is None:
+        return "kube-api-qps" in flags.given or "kube-api-burst" in flags.given
+    return bool(decoded.client_connection.qps or decoded.client_connection.burst)
+
+
 def _rate_limit(connection: schema.ClientConnection) -> tuple[float, int] | None:
-    if connection.qps < 0 or not (connection.qps or connection.burst):
+    return (connection.qps, connection.burst) if connection.qps > 0 else None
+
+
+def _election(written: schema.LeaderElection, found: Findings) -> Election | None:
+    if not written.leader_elect:
         return None
-    return connection.qps or _DEFAULT_QPS, connection.burst or _DEFAULT_BURST
-
-
-def _election(
-    written: schema.LeaderElection, leader_elect: bool | None, found: Findings
-) -> Election | None:
+    durations = written.lease_duration, written.renew_deadline, written.retry_period
+    lease, renew, retry = (parse_duration(each, "") for each in durations)
     with found.under("leaderElection") as inner:
-        lease = parse_duration(written.lease_duration, "leaseDuration") or 15.0
-        renew = parse_duration(written.renew_deadline, "renewDeadline") or 10.0
-        retry = parse_duration(written.retry_period, "retryPeriod") or 2.0
-        if not (written.leader_elect if leader_elect is None else leader_elect):
-            return None
         inner.require(retry > 0, "retryPeriod", "must be greater than zero")
         inner.require(renew > retry * 1.2, "renewDeadline", "must be greater than 1.2 retryPeriods")
         inner.require(lease > renew, "leaseDuration", "must be greater than renewDeadline")
         message = 'resourceLock value must be "leases"'
-        inner.require(written.resource_lock in ("", "leases"), "resourceLock", message)
-        namespace = written.resource_namespace or "kube-system"
-        return Election(namespace, written.resource_name or "kube-scheduler", lease, renew, retry)
-    return None
+        inner.require(written.resource_lock == "leases", "resourceLock", message)
+        inner.require(written.resource_name, "resourceName", "Required value")
+        inner.require(written.resource_namespace, "resourceNamespace", "Required value")
+    return Election(written.resource_namespace, written.resource_name, lease, renew, retry)
 
 
 def _warnings(written: schema.Configuration, registry: Registry) -> Iterator[FieldError]:
@@ -187,7 +213,7 @@ def _warnings(written: schema.Configuration, registry: Registry) -> Iterator[Fie
         named = [("pluginConfig", entry.name) for entry in profile.plugin_config]
         for point, plugins in profile.plugins.items():
             with suppress(FieldError):  # It is reported as an error.
-                disabled = convert(plugins, schema.PluginSet).disabled
+                disabled = convert_strictly(plugins, schema.PluginSet).disabled
                 named += ((f"plugins.{point}.disabled", entry.name) for entry in disabled)
         for at, name in named:
             if name != "*" and name not in registry:

@@ -25,12 +25,12 @@ class PluginSet(Whole):
 
 class PluginConfig(Whole):
     name: str = ""
-    args: dict[str, Any] = {}
+    args: Any = None
 
 
 class Profile(Whole):
     scheduler_name: str | None = None
-    percentage_of_nodes_to_score: int = 0
+    percentage_of_nodes_to_score: int | None = None
     plugins: dict[str, Any] = {}  # A PluginSet for each extension point.
     plugin_config: tuple[PluginConfig, ...] = ()
 
@@ -40,7 +40,7 @@ class ClientConnection(Whole):
     accept_content_types: str = ""
     content_type: str = ""
     qps: float = 0
-    burst: int = 0
+    burst: Int32 = 0
 
 
 class LeaderElection(Whole):
@@ -90,14 +90,14 @@ class Typed(Whole):
 
 
 class Configuration(Typed):
-    parallelism: int = 16
+    parallelism: Int32 = 16
     percentage_of_nodes_to_score: int = 0
     pod_initial_backoff_seconds: Int32 = 1
     pod_max_backoff_seconds: Int32 = 10
     client_connection: ClientConnection = field(default_factory=ClientConnection)
     leader_election: LeaderElection = field(default_factory=LeaderElection)
     enable_profiling: bool = True
-    enable_contention_profiling: bool = True
+    enable_contention_profiling: bool | None = None
     delay_cache_until_active: bool = False
     profiles: tuple[Profile, ...] = ()
     extenders: tuple[Extender, ...] = ()

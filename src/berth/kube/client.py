@@ -1,7 +1,9 @@
 """Requests to the API server. Callers bound how many are in flight."""
 
 import asyncio
+import logging
 import time
+from collections import Counter
 from collections.abc import Callable
 
 import msgspec
@@ -11,6 +13,8 @@ from berth.kube.connection import Connection, Response, connect
 from berth.kube.credentials import Credentials, CredentialsError, Endpoint
 from berth.kube.rate_limit import RateLimit
 
+log = logging.getLogger(__name__)
+
 JSON = "application/json"
 STRATEGIC_MERGE = "application/strategic-merge-patch+json"
 
@@ -18,6 +22,9 @@ _TIMEOUT = 20.0
 _MOST_THROTTLED = 10
 _LONGEST_PAUSE = 60.0
 _RELOAD_EVERY = 1.0
+_REFRESH_RETRY = 5.0
+_TRACE = 6  # The logging level of -v=6.
+_READ_ONLY = Response(405, b"not sent: berth is running read-only")
 
 
 class NoReply(Exception):
@@ -42,8 +49,12 @@ class Client:
         endpoint: Endpoint,
         rate_limit: tuple[float, int] | None = None,
         may_write: Callable[[], bool] = lambda: True,
+        read_only: bool = False,
     ) -> None:
-        self._credentials, self._may_write = credentials, may_write
+        self.host = endpoint.url.netloc.rpartition("@")[2]
+        self.replies: Counter[tuple[str, int]] = Counter()  # By method and status; 0 for none.
+        self._credentials, self._may_write, self._read_only = credentials, may_write, read_only
+        self._refreshing: asyncio.Task[None] | None = None
         self._limit = RateLimit(*rate_limit) if rate_limit else None
         self._idle: list[Connection] = []
         self._paused_until = self._reloaded_at = 0.0
@@ -60,6 +71,8 @@ class Client:
         stream: Callable[[bytes], None] | None = None,
     ) -> Response:
         """Waits out a 429, and tries fresh credentials once on a 401. `path` is already escaped."""
+        if self._read_only and method != "GET":
+            return _READ_ONLY
         payload = b"" if body is None else msgspec.json.encode(body)
         throttled, reloaded = 0, False
         while True:
@@ -67,10 +80,18 @@ class Client:
                 await asyncio.sleep(pause)
             if self._limit is not None and stream is None:
                 await self._limit.take()
+            if time.monotonic() >= self._stale_at and self._refreshing is None:
+                self._refreshing = asyncio.create_task(self._refresh())
             head = f"{method} {self._prefix}{path} HTTP/1.1\r\n{self._headers}"
             if payload:
                 head += f"Content-Type: {content_type}\r\nContent-Length: {len(payload)}\r\n"
-            response = await self._exchange(f"{head}\r\n".encode() + payload, timeout, stream)
+            try:
+                response = await self._exchange(f"{head}\r\n".encode() + payload, timeout, stream)
+            except NoReply:
+                self.replies[method, 0] += 1
+                raise
+            self.replies[method, response.status] += 1
+            log.log(_TRACE, "%s %s: %d", method, path, response.status)
             if response.status == 429 and throttled < _MOST_THROTTLED:
                 await self._back_off(response, throttled)
                 throttled += 1
@@ -81,13 +102,18 @@ class Client:
                 return response
 
     def close(self) -> None:
+        if self._refreshing is not None:
+            self._refreshing.cancel()
+        self._drop_idle()
+
+    def _drop_idle(self) -> None:
         while self._idle:
             self._idle.pop().close()
 
     async def _exchange(
         self, request: bytes, timeout: float, stream: Callable[[bytes], None] | None
     ) -> Response:
-        connection = None
+        connection, tls = None, self._endpoint.tls
         while self._idle and not (connection and connection.is_open):
             connection = self._idle.pop()
         try:
@@ -101,12 +127,15 @@ class Client:
             if connection is not None:
                 connection.close()
             if isinstance(error, TimeoutError):
-                self.close()  # What silenced this connection has likely silenced the idle ones.
+                self._drop_idle()  # What silenced this one has likely silenced them too.
                 raise NoReply(f"no reply in {timeout:g} s") from None
             if isinstance(error, OSError):
                 raise NoReply(str(error) or type(error).__name__) from None
             raise
-        self._idle.append(connection)
+        if self._endpoint.tls is tls:
+            self._idle.append(connection)
+        else:
+            connection.close()  # A client certificate belongs to its connection.
         return response
 
     async def _back_off(self, response: Response, throttled: int) -> None:
@@ -117,23 +146,38 @@ class Client:
         else:
             await asyncio.sleep(retry_delay(throttled))
 
+    async def _refresh(self) -> None:
+        """Runs beside the requests, which go on with the credentials that they have."""
+        try:
+            await self._reload()
+        except NoReply as error:
+            log.warning("keeping the credentials in use: %s", error)
+            self._stale_at = time.monotonic() + _REFRESH_RETRY
+        finally:
+            self._refreshing = None
+
     async def _reload(self) -> None:
         async with self._reloading:
-            if time.monotonic() - self._reloaded_at >= _RELOAD_EVERY:
-                try:
-                    self._use(await self._credentials.load())
-                except CredentialsError as error:
-                    raise NoReply(str(error)) from None
-                finally:
-                    self._reloaded_at = time.monotonic()
-            self.close()  # A client certificate belongs to its connection.
+            if time.monotonic() - self._reloaded_at < _RELOAD_EVERY:
+                return
+            try:
+                fresh = await self._credentials.load()
+            except CredentialsError as error:
+                raise NoReply(str(error)) from None
+            finally:
+                self._reloaded_at = time.monotonic()
+            if fresh.url != self._endpoint.url:
+                # What berth knows, and its Lease, are of the cluster that it started on.
+                raise NoReply("the kubeconfig names another server, which takes a restart")
+            if fresh.tls is not self._endpoint.tls:
+                self._drop_idle()
+            self._use(fresh)
 
     def _use(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
+        self._endpoint, self._stale_at = endpoint, endpoint.stale_at
         self._prefix = endpoint.url.path.rstrip("/")
         self._headers = (
-            f"Host: {endpoint.url.netloc.rpartition('@')[2]}\r\n"
-            f"User-Agent: berth/{__version__}\r\nAccept: {JSON}\r\n"
+            f"Host: {self.host}\r\nUser-Agent: berth/{__version__}\r\nAccept: {JSON}\r\n"
         )
         if endpoint.authorization:
             self._headers += f"Authorization: {endpoint.authorization}\r\n"

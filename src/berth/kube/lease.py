@@ -16,14 +16,17 @@ from berth.kube.timestamps import micro_stamp
 
 log = logging.getLogger(__name__)
 
+_STUCK_AFTER = 20.0
+
 
 class Lease:
-    """`is_held` may be asked from any thread; the rest belongs to one loop."""
+    """The `is_` questions may be asked from any thread; the rest belongs to one loop."""
 
     def __init__(
         self, namespace: str, name: str, duration: float, renew_deadline: float, retry_period: float
     ) -> None:
-        self._name = name
+        self.name = name
+        self.is_anothers = False  # As last seen.
         self._collection = f"/apis/coordination.k8s.io/v1/namespaces/{quote(namespace, '')}/leases"
         self._path = f"{self._collection}/{quote(name, '')}"
         self._duration, self._renew_deadline = duration, renew_deadline
@@ -37,8 +40,13 @@ class Lease:
     def is_held(self) -> bool:
         return time.monotonic() < self._deadline
 
+    def is_stuck(self) -> bool:
+        """Whether it ran out long ago, and this process has not given up as it should."""
+        expiry = self._deadline - self._renew_deadline + self._duration
+        return -math.inf < expiry < time.monotonic() - _STUCK_AFTER
+
     async def acquire(self, client: Client) -> None:
-        log.info("waiting for the Lease %s", self._name)
+        log.info("waiting for the Lease %s", self.name)
         while not await self._try(client):
             await asyncio.sleep(self._retry_period)
         log.info("leading, as %s", self._identity)
@@ -64,7 +72,7 @@ class Lease:
             async with asyncio.timeout(patience):
                 taken = await self._write(client, releasing)
         except (NoReply, TimeoutError, msgspec.DecodeError) as error:
-            log.warning("Lease %s: %s", self._name, str(error) or "no reply in time")
+            log.warning("Lease %s: %s", self.name, str(error) or "no reply in time")
             return False
         if taken and not releasing:
             self._deadline = started + self._renew_deadline
@@ -74,13 +82,14 @@ class Lease:
         found = await client.request("GET", self._path)
         if not found.ok and found.status != 404:
             raise NoReply(found.message)
-        lease: dict[str, Any] = {"metadata": {"name": self._name}}
+        lease: dict[str, Any] = {"metadata": {"name": self.name}}
         if found.ok:
             lease = msgspec.json.decode(found.body)
         spec, now = lease.get("spec") or {}, time.monotonic()
         if spec != self._seen:
             self._seen, self._seen_at = spec, now
         holder = spec.get("holderIdentity")
+        self.is_anothers = bool(holder) and holder != self._identity
         if holder != self._identity:
             self._deadline = -math.inf if found.ok else self._deadline
             if releasing or (holder and now < self._seen_at + spec.get("leaseDurationSeconds", 0)):

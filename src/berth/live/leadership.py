@@ -1,39 +1,48 @@
-"""Holds a Lease from a thread and a connection of its own, so that no cycle can starve it."""
+"""Holds Leases from a thread and connections of their own, so that no cycle can starve them."""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager
-from threading import Thread
-from typing import Any
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from berth.kube.client import Client
-from berth.kube.credentials import Credentials, Endpoint
 from berth.kube.lease import Lease
+from berth.live.runtime import Runtime
+from berth.live.side_loop import SideLoop
+
+
+class LeaseLost(Exception):
+    pass
+
+
+Keeping = Sequence[asyncio.Future[None]]
 
 
 @asynccontextmanager
-async def leading(
-    lease: Lease, credentials: Credentials, endpoint: Endpoint
-) -> AsyncIterator[asyncio.Future[None]]:
-    """Waits for the Lease, yields a future that ends when it is lost, and releases it after."""
-    loop = asyncio.new_event_loop()
-    thread = Thread(target=loop.run_forever, name="lease", daemon=True)
-    thread.start()
-    client = Client(credentials, endpoint)
-
-    def start(work: Coroutine[Any, Any, None]) -> asyncio.Future[None]:
-        return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
-
-    keeping = None
-    try:
-        await start(lease.acquire(client))
-        keeping = start(lease.keep(client))
+async def leading(runtime: Runtime) -> AsyncIterator[Keeping]:
+    """Waits for each Lease in turn, and releases them after. Each future ends with its Lease."""
+    keeping: list[asyncio.Future[None]] = []
+    async with AsyncExitStack() as stack:
+        if runtime.leases:
+            side = SideLoop("lease", runtime.clients)
+            stack.callback(side.close)
+        for lease in runtime.leases:
+            client = side.connect(runtime.credentials, runtime.endpoint)
+            stack.push_async_callback(_release, side, lease, client)
+            acquiring = side.start(lease.acquire(client))
+            stack.callback(acquiring.cancel)
+            await while_leading(acquiring, keeping)
+            keeping.append(side.start(lease.keep(client)))
+            stack.callback(keeping[-1].cancel)
         yield keeping
-    finally:
-        if keeping is not None:
-            keeping.cancel()
-            await asyncio.sleep(0)  # Lets the cancellation reach the other thread first.
-        await start(lease.release(client))
-        loop.call_soon_threadsafe(client.close)
-        loop.call_soon_threadsafe(loop.stop)
-        thread.join()
+
+
+async def while_leading(work: asyncio.Future[None], keeping: Keeping) -> None:
+    done, _ = await asyncio.wait((work, *keeping), return_when=asyncio.FIRST_COMPLETED)
+    if not work.done():
+        raise LeaseLost("the Lease was lost") from done.pop().exception()
+    work.result()
+
+
+async def _release(side: SideLoop, lease: Lease, client: Client) -> None:
+    await asyncio.sleep(0)  # Lets the cancellation of its renewal reach the other thread first.
+    await side.start(lease.release(client))

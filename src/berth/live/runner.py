@@ -1,39 +1,43 @@
-"""Starts the live scheduler, and stops it in order."""
+"""Starts the controllers, and stops them in order."""
 
 import asyncio
 import logging
-import secrets
+import re
 import signal
-from collections.abc import Callable
-from contextlib import AsyncExitStack, closing, suppress
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, suppress
 
-from prometheus_client import CollectorRegistry
+import msgspec
 
-from berth.cluster.wiring import live_engine
-from berth.config.scheduler import SchedulerConfig
-from berth.kube.client import Client
+from berth.config.options import Options
+from berth.kube.client import Client, NoReply, retry_delay
 from berth.kube.credentials import Credentials
 from berth.kube.lease import Lease
-from berth.live.leadership import leading
-from berth.live.pod_controller import PodController
+from berth.live.leadership import leading, while_leading
+from berth.live.runtime import Controller, Plan, Runtime
 
 log = logging.getLogger(__name__)
 
-
-class LeaseLost(Exception):
-    pass
+_FOLLOWED = "1.34"
 
 
-async def serve(config: SchedulerConfig, credentials: Credentials) -> None:
-    """Runs until SIGTERM or SIGINT. The first lets writes finish; a second does not."""
-    main, controller = asyncio.current_task(), None
+class _Version(msgspec.Struct, rename="camel"):
+    git_version: str
+
+
+async def serve(options: Options, plans: Sequence[Plan], read_only: bool = False) -> None:
+    """Runs until SIGTERM or SIGINT. The first lets writes finish; a second does not.
+
+    Read-only, it takes no Lease, and the controllers' clients refuse every write.
+    """
+    main, runtime = asyncio.current_task(), None
 
     def on_signal() -> None:
-        nonlocal controller
         log.info("stopping")
-        if controller is not None:
-            controller.stop()
-            controller = None
+        if runtime is not None and runtime.controllers and not runtime.stopping:
+            runtime.stopping = True
+            for controller in runtime.controllers:
+                controller.stop()
         elif main is not None:
             main.cancel()
 
@@ -41,29 +45,53 @@ async def serve(config: SchedulerConfig, credentials: Credentials) -> None:
         asyncio.get_running_loop().add_signal_handler(number, on_signal)
 
     with suppress(asyncio.CancelledError):
-        async with AsyncExitStack() as stack:
-            endpoint = await credentials.load()
-            lost: asyncio.Future[None] = asyncio.Future()
-            may_write: Callable[[], bool] = lambda: True  # noqa: E731
-            if (vote := config.election) is not None:
-                timings = vote.lease_duration, vote.renew_deadline, vote.retry_period
-                lease = Lease(vote.namespace, vote.name, *timings)
-                lost = await stack.enter_async_context(leading(lease, credentials, endpoint))
-                may_write = lease.is_held
+        credentials = Credentials(options.scheduler.kubeconfig, options.flags["master"])
+        leases = [] if read_only else _leases(plans)
+        runtime = Runtime(options, credentials, await credentials.load(), leases, read_only)
+        await _run(runtime, plans)
 
-            # As upstream, events have a rate limit of their own.
-            client, event_client = (
-                stack.enter_context(
-                    closing(Client(credentials, endpoint, config.rate_limit, may_write))
-                )
-                for _ in range(2)
-            )
-            controller = PodController(
-                live_engine(config, secrets.randbits(64)), client, event_client, CollectorRegistry()
-            )
-            running = asyncio.create_task(controller.run())
-            stack.callback(running.cancel)
-            await asyncio.wait((running, lost), return_when=asyncio.FIRST_COMPLETED)
-            if not running.done():
-                raise LeaseLost("the Lease was lost") from lost.exception()
-            running.result()
+
+def _leases(plans: Sequence[Plan]) -> list[Lease]:
+    """Controllers that name the same Lease share it."""
+    votes = {(vote.namespace, vote.name): vote for vote, _ in plans if vote is not None}
+    return [
+        Lease(*name, vote.lease_duration, vote.renew_deadline, vote.retry_period)
+        for name, vote in votes.items()
+    ]
+
+
+async def _run(runtime: Runtime, plans: Sequence[Plan]) -> None:
+    async with AsyncExitStack() as stack:
+        stack.callback(_close, runtime.clients)
+        stack.callback(asyncio.create_task(_log_version(runtime.connect())).cancel)
+        keeping = await stack.enter_async_context(leading(runtime))
+        runtime.controllers = [plan.build(runtime) for plan in plans]
+        running = asyncio.create_task(_run_all(runtime.controllers))
+        stack.callback(running.cancel)
+        await while_leading(running, keeping)
+
+
+async def _run_all(controllers: Sequence[Controller]) -> None:
+    async with asyncio.TaskGroup() as tasks:
+        for controller in controllers:
+            tasks.create_task(controller.run())
+
+
+def _close(clients: Sequence[Client]) -> None:
+    for client in clients:
+        client.close()
+
+
+async def _log_version(client: Client) -> None:
+    failures = 0
+    while True:
+        with suppress(NoReply, msgspec.DecodeError):
+            reply = await client.request("GET", "/version")
+            version = msgspec.json.decode(reply.body, type=_Version).git_version
+            break
+        failures += 1
+        await asyncio.sleep(retry_delay(failures))
+    client.close()
+    log.info("the API server at %s is %s", client.host, version)
+    if not re.match(rf"v{re.escape(_FOLLOWED)}\b", version):
+        log.warning("berth decides as kube-scheduler %s does; the server is %s", _FOLLOWED, version)

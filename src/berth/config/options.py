@@ -1,0 +1,70 @@
+"""Everything that `berth run` is told: its flags, and the files that they name."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+from berth.api.documents import Document, read_documents
+from berth.api.errors import FieldError, InputError, Problem
+from berth.api.files import display_name, read_file
+from berth.config import schema
+from berth.config.checks import Findings
+from berth.config.flag_checks import check_flags, notes_on
+from berth.config.flags import Flags
+from berth.config.profiles import Registry
+from berth.config.scheduler import SchedulerConfig, load_config
+
+
+@dataclass(frozen=True)
+class Options:
+    flags: Flags
+    scheduler: SchedulerConfig
+    documents: Mapping[str, Document]  # The configurations that --config gave, by kind.
+    warnings: tuple[Problem, ...]
+    notes: tuple[str, ...]  # On the flags that have no effect.
+
+
+def load_options(flags: Flags, registry: Registry, kinds: Collection[str]) -> Options:
+    """`kinds` are those of the configuration documents that something reads."""
+    found = Findings()
+    gates = check_flags(flags, found)
+    if found:
+        raise InputError(*(error.located() for error in found))
+    documents: dict[str, Document] = {}
+    warnings: list[Problem] = []
+    for path in flags["config"]:
+        # As with any flag, the last one wins, and an empty one takes back those before it.
+        documents = documents | _read(path, kinds, warnings) if path else {}
+    scheduler = load_config(documents.get(schema.KIND), registry, flags, gates)
+    notes = tuple(notes_on(flags, gates, schema.KIND in documents))
+    return Options(flags, scheduler, documents, (*warnings, *scheduler.warnings), notes)
+
+
+def _read(path: str, kinds: Collection[str], warnings: list[Problem]) -> dict[str, Document]:
+    """kube-scheduler reads only a file's first document, so a fault after it is only a warning."""
+    name = display_name(path)
+    documents: dict[str, Document] = {}
+    for each in _documents(name, read_file(path)):
+        if isinstance(each, Document) and each.kind in kinds and each.kind not in documents:
+            documents[each.kind] = each
+            continue
+        problem = each if isinstance(each, Problem) else _unread(each, kinds)
+        if not documents:
+            raise InputError(problem)
+        warnings.append(Problem(problem.where, f"passed over: {problem.message}"))
+    if not documents:
+        raise InputError(Problem(name, "holds no document"))
+    return documents
+
+
+def _documents(name: str, content: bytes) -> Iterator[Document | Problem]:
+    try:
+        yield from read_documents(name, content)
+    except InputError as error:
+        yield from error.problems
+
+
+def _unread(document: Document, kinds: Collection[str]) -> Problem:
+    if document.kind in kinds:
+        return document.problem(FieldError("", "the file has one before it"))
+    hint = f"--config takes {', '.join(sorted(kinds))}"
+    return document.problem(FieldError("kind", "not a configuration that berth reads", hint))

@@ -1,0 +1,42 @@
+"""What --controllers may name. A controller that is not asked for is never imported."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from berth.api.errors import InputError, Problem, did_you_mean
+from berth.config import schema
+from berth.config.options import Options
+from berth.live.runtime import Controller, Plan, Runtime
+
+
+class Entry(NamedTuple):
+    # Reads its configuration from `options.documents`, and raises InputError if that is bad.
+    plan: Callable[[Options], Plan]
+    config_kinds: tuple[str, ...] = ()
+
+
+def _pods(options: Options) -> Plan:
+    from berth.live.pod_controller import PodController
+
+    def build(runtime: Runtime) -> Controller:
+        # As upstream, events have a rate limit of their own.
+        client, event_client = (runtime.connect(options.scheduler.rate_limit) for _ in range(2))
+        return PodController(runtime.pod_engine, client, event_client, runtime.registry)
+
+    return Plan(options.scheduler.election, build)
+
+
+# Leases are acquired in this order whatever the flag's, so two replicas never each hold one.
+CONTROLLERS = {
+    "pods": Entry(_pods, (schema.KIND,)),
+}
+CONFIG_KINDS = {kind for entry in CONTROLLERS.values() for kind in entry.config_kinds}
+
+
+def plan_controllers(options: Options) -> list[Plan]:
+    names = [name.strip() for name in options.flags["controllers"]] or [""]
+    for name in names:
+        if name not in CONTROLLERS:
+            hint = did_you_mean(name, CONTROLLERS) or f"choose from {', '.join(CONTROLLERS)}"
+            raise InputError(Problem("--controllers", f'unknown controller "{name}"', hint))
+    return [entry.plan(options) for name, entry in CONTROLLERS.items() if name in names]

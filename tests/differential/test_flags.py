@@ -1,0 +1,223 @@
+"""berth accepts, refuses and ranks flags as the real kube-scheduler does."""
+
+import json
+import re
+import shlex
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import yaml
+
+from berth.api.errors import FieldError, InputError
+from berth.cluster.wiring import run_options
+from berth.config.ciphers import CIPHER_SUITES
+from berth.config.dumps import as_document
+from berth.config.flag_table import UPSTREAM_FLAGS
+from berth.config.flags import parse_flags
+from berth.config.gate_table import GATES
+from berth.config.schema import KIND
+from testbed.binaries import binary
+from testbed.objects import scheduler_config
+from testbed.plane import BERTH, free_port
+
+# CONFIG is a file that sets some fields, and SERVING turns the secure port on.
+ACCEPTED = """
+    '' -v2 -v 3 -v=4 --v 5 --
+    --kube_api_burst 0x10 --kube-api-qps=1e-1 --kube-api-content-type=application/json
+    --kube-api-burst=010 --kube-api-qps=0 --profiling=F
+    --kube-api-qps=-1 --kube-api-burst=0 --contention-profiling=0
+    --leader-elect=false --leader-elect --leader-elect-lease-duration 1.5m
+    --leader-elect=False --leader-elect-resource-lock=endpoints --leader-elect-retry-period=-1ns
+    --leader-elect-resource-name --v --leader-elect-resource-namespace=a=b
+    CONFIG
+    CONFIG --kube-api-qps=9 --kube-api-burst=9 --profiling=false --kubeconfig=missing
+    CONFIG --leader-elect --leader-elect-renew-deadline=12000ms
+    CONFIG --leader-elect-resource-name=kube-scheduler --leader-elect-lease-duration=15s
+    CONFIG --config=
+    --bind-address= --tls-min-version=none --tls-cipher-suites=a,"b" --tls-sni-cert-key=a,b:c
+    --requestheader-uid-headers=a,X-Remote-Uid --requestheader-allowed-names=
+    --emulated-version=kube=1.34 --show-hidden-metrics-for-version=1.33 --version=v1.34.3-x
+    --feature-gates= --feature-gates=kube:WatchList=f,kube:SidecarContainers=1
+    '--feature-gates= SchedulerQueueingHints = false,SchedulerQueueingHints=true'
+    --feature-gates=DynamicResourceAllocation=false
+    --allow-metric-labels=a,b=c,d '--allow-metric-labels="a,b=c","d,e=f"' --disabled-metrics=a
+    --vmodule=a=1,b*=2, --log-text-info-buffer-size=0 --log-json-split-stream=false
+    --logging-format=json --log-json-split-stream --feature-gates=LoggingAlphaOptions=true
+"""
+REFUSED = """
+    --scheduler-name=x
+    --leader-el
+    -x
+    -vv
+    --v=
+    --v=-1
+    --master
+    --leader-elect false
+    --leader-elect=yes
+    -- word
+    --secure-port=70000
+    --kube-api-burst=3000000000
+    --kube-api-burst=0
+    --kube-api-qps=fast
+    --bind-address=localhost
+    '--tls-cipher-suites=a"b'
+    --tls-sni-cert-key=a
+    --tls-sni-cert-key=a,b:
+    '--requestheader-group-headers= '
+    --requestheader-uid-headers=a
+    --leader-elect-lease-duration=5
+    --leader-elect-resource-lock=endpoints
+    CONFIG --leader-elect --leader-elect-lease-duration=1s
+    CONFIG --leader-elect --leader-elect-resource-name=
+    --emulated-version=1.30
+    --emulated-version=1.34,1.34
+    --feature-gates=NoSuchGate=true
+    --feature-gates=WatchList
+    --feature-gates=WatchList=yes
+    --feature-gates=other:WatchList=true
+    --feature-gates=kube:WatchList=true --feature-gates=QOSReserved=true
+    --feature-gates=PodSchedulingReadiness=false
+    --show-hidden-metrics-for-version=1.32
+    --allow-metric-labels=a=b
+    --logging-format=xml
+    --logging-format=json --vmodule=a=1
+    --logging-format=json --feature-gates=LoggingBetaOptions=false
+    --vmodule=a
+    --log-text-split-stream
+    --log-text-info-buffer-size=1k
+    --version=v1.33.0
+    SERVING --tls-min-version=VersionTLS14
+    SERVING --tls-cipher-suites=TLS_NULL
+    SERVING --tls-cert-file=missing
+"""
+# kube-scheduler would place pods, or elect, in a way that berth does not.
+REFUSED_BY_BERTH = {
+    "--emulated-version=1.33": "1.33",
+    "--feature-gates=CoordinatedLeaderElection=true": "CoordinatedLeaderElection=true",
+    "--feature-gates=PodLevelResources=false": "PodLevelResources=false",
+    "--feature-gates=AllAlpha=true": "DRADeviceTaints=true",
+}
+ACCEPTED, REFUSED = (list(map(str.strip, each.strip().split("\n"))) for each in (ACCEPTED, REFUSED))
+
+
+def kube_scheduler(*words):
+    command = [binary("kube-scheduler"), *words]
+    return subprocess.run(command, capture_output=True, text=True, timeout=60)
+
+
+def options_of(*words):
+    return run_options(parse_flags(map(str, words)), {KIND, "Other"})
+
+
+@pytest.fixture(scope="module")
+def runs(shared_plane):
+    """For each line, its words and what upstream wrote, or None if it refused them."""
+    election = {"leaderElect": False, "leaseDuration": "20s", "resourceName": "mine"}
+    config = shared_plane.config_file(leaderElection=election, clientConnection={"burst": 7})
+    common = [f"--kubeconfig={shared_plane.kubeconfig()}", "--bind-address=127.0.0.1"]
+
+    def run(number, line):
+        text = line.replace("CONFIG", f"--config={config}")
+        words = shlex.split(text.replace("SERVING", f"--secure-port={free_port()}"))
+        out = shared_plane.folder / f"flags-{number}.yaml"
+        words = [*common, "--secure-port=0", f"--write-config-to={out}", *words]
+        code = kube_scheduler(*words).returncode
+        assert code in (0, 1)
+        return line, (words, None if code else yaml.safe_load(out.read_text()))
+
+    lines = [*ACCEPTED, *REFUSED, *REFUSED_BY_BERTH]
+    with ThreadPoolExecutor(2) as pool:
+        return dict(pool.map(run, range(len(lines)), lines))
+
+
+@pytest.mark.parametrize("line", ACCEPTED)
+def test_accepted_by_both_with_one_meaning(runs, line):
+    words, theirs = runs[line]
+
+    assert as_document(options_of(*words).scheduler) == theirs
+
+
+@pytest.mark.parametrize("line", REFUSED)
+def test_refused_by_both(runs, line):
+    words, theirs = runs[line]
+
+    assert theirs is None
+    with pytest.raises((FieldError, InputError)):
+        options_of(*words)
+
+
+@pytest.mark.parametrize(("line", "name"), REFUSED_BY_BERTH.items())
+def test_what_berth_cannot_honour_is_refused_by_name(runs, line, name):
+    words, theirs = runs[line]
+
+    assert theirs is not None
+    with pytest.raises(InputError, match=f"berth cannot .*{name}"):
+        options_of(*words)
+
+
+def test_the_table_is_that_of_upstreams_help():
+    text = kube_scheduler("--help").stdout
+    parts = re.split(r"^ +(?:-\w, )?--([a-z0-9-]+)", text, flags=re.M)[1:]
+    theirs = dict(zip(parts[::2], parts[1::2], strict=True))
+
+    assert theirs.keys() == UPSTREAM_FLAGS.keys() and len(theirs) == 60
+    for name, flag in UPSTREAM_FLAGS.items():
+        shown = re.search(r'\(default ["\[]?(.*?)["\]]?\)$', theirs[name], re.M)
+        ours = ",".join(flag.default) if flag.syntax.adds_up else str(flag.default or "").lower()
+        assert ours == (shown[1] if shown else ""), name
+        is_boolean = theirs[name].startswith("  ") or name == "version"
+        assert is_boolean == bool(flag.syntax.bare), name
+    assert set(re.findall(r"TLS_\w+", theirs["tls-cipher-suites"])) == CIPHER_SUITES.keys()
+
+
+def test_the_gates_are_upstreams():
+    listed = re.findall(r"kube:(\w+)=\S+ \((\w+) - default=(\w+)", kube_scheduler("--help").stdout)
+    flipped = ",".join(f"{name}={not default}" for name, (_, default) in GATES.items())
+    complaints = kube_scheduler("--secure-port=0", f"--feature-gates={flipped}").stderr
+
+    assert {
+        name: (stage.lower(), default == "true")
+        for name, stage, default in listed
+        if name not in ("AllAlpha", "AllBeta")
+    } == {name: facts for name, facts in GATES.items() if facts[0] in ("alpha", "beta")}
+    assert "unrecognized" not in complaints
+    locked = set(re.findall(r"feature gate (\w+) to \w+, feature is locked", complaints))
+    assert locked == {name for name, (stage, _) in GATES.items() if stage == "locked"}
+
+
+def test_the_command_writes_upstreams_very_file_and_notes_each_idle_flag(shared_plane, tmp_path):
+    idle = ["--profiling=false", "--vmodule=a=1", "--vmodule=b=1", "--feature-gates=WatchList=0"]
+    words = [f"--config={shared_plane.config_file()}", "--secure-port=0", *idle]
+    words.append("--leader-elect-resource-name=y")
+    kube_scheduler(*words, f"--write-config-to={tmp_path / 'theirs'}")
+
+    command = [*BERTH, *words, f"--write-config-to={tmp_path / 'ours'}"]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+
+    assert (tmp_path / "ours").read_text() == (tmp_path / "theirs").read_text()
+    assert [log.count(name) for name in ("--profiling", "--vmodule", "WatchList")] == [1, 1, 1]
+
+
+def test_config_files_are_told_apart_by_kind(tmp_path):
+    def file(name, *documents):
+        (tmp_path / name).write_text("\n---\n".join(map(json.dumps, documents)))
+        return f"--config={tmp_path / name}"
+
+    other, stray = ({"apiVersion": "v1", "kind": kind} for kind in ("Other", "Pod"))
+    one, two, three = (scheduler_config(podMaxBackoffSeconds=n) for n in (1, 2, 3))
+
+    options = options_of(file("a", other, one), file("b", two, three, stray))
+
+    assert options.documents.keys() == {KIND, "Other"}
+    assert options.scheduler.max_backoff == 2
+    assert len(options.warnings) == 2
+    assert options_of(file("c", other), "--kubeconfig=k").scheduler.kubeconfig == "k"
+    with pytest.raises(InputError, match="not a configuration"):
+        options_of(file("d", stray, one))
+
+
+def test_only_a_rate_that_is_asked_for_limits_requests():
+    assert options_of().scheduler.rate_limit is None
+    assert options_of("--kube-api-qps=7").scheduler.rate_limit == (7, 100)
+    assert options_of("--kube-api-burst=7").scheduler.rate_limit == (50, 7)
