@@ -1,0 +1,1 @@
+"""Gardener's kinds, reduced to what placing a Shoot reads."""

@@ -1,0 +1,40 @@
+"""The kinds that the Shoot engine reads."""
+
+from berth.api.gardener import profiles, seed, shoot
+from berth.api.kinds import Kind
+
+GROUP = "core.gardener.cloud"
+API_VERSION = f"{GROUP}/v1beta1"
+
+SHOOT = Kind(API_VERSION, "Shoot", shoot.parse_shoot, salvage=shoot.salvage_shoot)
+SEED = Kind(
+    API_VERSION,
+    "Seed",
+    seed.parse_seed,
+    namespaced=False,
+    salvage=seed.salvage_seed,
+    annotations=(seed.EMERGENCY_STOP,),
+)
+PROFILE = Kind(
+    API_VERSION,
+    "CloudProfile",
+    profiles.parse_profile,
+    namespaced=False,
+    salvage=profiles.salvage_profile,
+)
+NAMESPACED_PROFILE = Kind(
+    API_VERSION,
+    "NamespacedCloudProfile",
+    profiles.parse_namespaced_profile,
+    salvage=profiles.salvage_namespaced_profile,
+)
+PROJECT = Kind(API_VERSION, "Project", profiles.parse_project, namespaced=False)
+REGION_CONFIG = Kind(
+    "v1",
+    "ConfigMap",
+    profiles.parse_region_config,
+    field_selector=f"metadata.namespace={profiles.GARDEN_NAMESPACE}",
+    salvage=profiles.salvage_region_config,
+    annotations=(profiles.FOR_PROFILES,),
+)
+KINDS = (SHOOT, SEED, PROFILE, NAMESPACED_PROFILE, PROJECT, REGION_CONFIG)

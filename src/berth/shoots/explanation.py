@@ -1,0 +1,86 @@
+"""Every seed's verdict on one Shoot, from the assessment that the engine decides by."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from berth.api.gardener.seed import Seed
+from berth.api.gardener.shoot import Shoot
+from berth.config.gardener import Strategy
+from berth.shoots.assessment import Assessment, assess, measure
+from berth.shoots.engine import ShootEngine
+from berth.shoots.garden import Garden, Unplaceable
+
+
+@dataclass(frozen=True)
+class Verdict:
+    seed: Seed
+    shoots: int
+    distance: int | None
+    rejected_by: str  # Empty for a seed that the choice is made among.
+    reason: str
+
+
+@dataclass(frozen=True)
+class ShootExplanation:
+    shoot: Shoot
+    strategy: Strategy
+    best: list[str]  # The first is chosen.
+    message: str
+    region_config: str  # Where the distances come from; empty if from the regions' names.
+    verdicts: list[Verdict]
+
+
+def explain_shoot(engine: ShootEngine, shoot: Shoot) -> ShootExplanation:
+    """One that has a seed is judged as if it were to be scheduled afresh."""
+    garden, own = engine.garden, engine.seeds_of(str(shoot)) if shoot.seed_name else ()
+    garden.refresh()
+    for name in own:
+        garden.usage.add(name, -1)
+    try:
+        if shoot.obstacle:
+            result = Assessment(message=shoot.obstacle)
+        else:
+            result = assess(garden, shoot, engine.strategy)
+        distances, source = _distances(garden, shoot, result)
+        verdicts = [
+            Verdict(seed, garden.usage.counts[seed.name], distances.get(seed.name), check, reason)
+            for seed, check, reason in _reasons(garden, shoot, engine.strategy, result, distances)
+        ]
+    finally:
+        for name in own:
+            garden.usage.add(name, 1)
+    best = [seed.name for seed in garden.fleet.members(result.best)]
+    verdicts.sort(key=lambda verdict: verdict.seed.name)
+    return ShootExplanation(shoot, engine.strategy, best, result.message, source, verdicts)
+
+
+def _distances(garden: Garden, shoot: Shoot, result: Assessment) -> tuple[dict[str, int], str]:
+    if shoot.fault:
+        return {}, ""
+    try:
+        rings, source = measure(garden, shoot, result.candidates)
+    except Unplaceable:
+        return {}, str(garden.region_config_of(shoot))
+    return {seed.name: far for far, ring in rings for seed in garden.fleet.members(ring)}, source
+
+
+def _reasons(
+    garden: Garden, shoot: Shoot, strategy: Strategy, result: Assessment, distances: dict[str, int]
+) -> Iterator[tuple[Seed, str, str]]:
+    fleet, needs = garden.fleet, shoot.needs
+    if result.case is None:
+        yield from ((seed, "Shoot", result.message) for seed in fleet.seeds)
+        return
+    for each, seeds in result.filtered:
+        yield from ((s, each.name, each.reason(result.case, s)) for s in fleet.members(seeds))
+    yield from result.ineligible.reasons(fleet)
+    for seed in fleet.members(result.candidates & ~result.finalists):
+        if strategy is Strategy.MINIMAL_DISTANCE and not needs.is_testing:
+            unlisted = "its region is not in the region ConfigMap"
+            reason = "another seed is nearer" if seed.name in distances else unlisted
+            yield seed, "Strategy", result.message or reason
+        elif seed.provider != needs.provider:
+            yield seed, "Strategy", f"its provider is not {needs.provider}"
+        else:
+            yield seed, "Strategy", f"its region is not {needs.region}"
+    yield from ((seed, "", "") for seed in fleet.members(result.finalists))

@@ -1,0 +1,101 @@
+"""Which seeds a Shoot's address ranges rule out, and Gardener's words for why."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import accumulate
+from operator import or_
+
+from berth.api.gardener.networks import Range, parse_range
+from berth.api.gardener.seed import Seed
+from berth.api.gardener.shoot import NetworkUse
+from berth.shoots.fleet import Fleet, SeedSet, per_fleet
+from berth.shoots.wording import quoted
+
+_RESERVED = {
+    name: reserved
+    for name, cidr in {
+        "default vpn network": "fd8f:6d53:b97a:1::/96",
+        "reserved kube-apiserver mapping range": "240.0.0.0/8",
+        "reserved seed pod network mapping range": "241.0.0.0/8",
+        "reserved shoot node network mapping range": "242.0.0.0/8",
+        "reserved shoot service network mapping range": "243.0.0.0/8",
+        "reserved shoot pod network mapping range": "244.0.0.0/8",
+    }.items()
+    if (reserved := parse_range(cidr))
+}
+
+
+def clashing(fleet: Fleet, uses: tuple[NetworkUse, ...]) -> SeedSet:
+    """The seeds for which `errors` gives any."""
+    found = 0
+    for each in uses:
+        if each.is_required and not each.cidrs:
+            return fleet.everyone
+        if each.default_families:
+            found |= _with_bad_default(fleet, each)
+        for cidr in each.cidrs:
+            if (own := parse_range(cidr)) is None or _reserved_within(own):
+                return fleet.everyone
+            if own.family == "IPv6":
+                for spans in _ipv6_spans(fleet):
+                    found |= spans.overlapping(own)
+    return found
+
+
+def errors(seed: Seed, uses: tuple[NetworkUse, ...]) -> Iterator[str]:
+    for each in uses:
+        default = seed.shoot_defaults.get(each.use)
+        applies = default is not None and default.family in each.default_families
+        for cidr in (default.cidr,) if default and applies else each.cidrs:
+            for text in _objections(seed, each.use, parse_range(cidr)):
+                yield f"Invalid value: {quoted(cidr)}: {text}"
+        if each.is_required and not each.cidrs:
+            yield f"Required value: {each.use}s is required"
+
+
+def _objections(seed: Seed, use: str, own: Range | None) -> Iterator[str]:
+    if own is None:
+        yield f"{use} network is not a valid CIDR"
+        return
+    if own.family == "IPv6":  # The VPN maps IPv4 ranges, so those may overlap the seed's.
+        for seed_use, theirs in seed.networks.items():
+            if own.overlaps(theirs):
+                yield f"shoot {use} network intersects with seed {seed_use} network"
+    for name in _reserved_within(own):
+        yield f"{use} network intersects with {name} ({_RESERVED[name].cidr})"
+
+
+@lru_cache(maxsize=4096)
+def _reserved_within(own: Range) -> list[str]:
+    return [name for name, reserved in _RESERVED.items() if own.overlaps(reserved)]
+
+
+@per_fleet
+def _with_bad_default(fleet: Fleet, use: NetworkUse) -> SeedSet:
+    return fleet.index(lambda seed: (any(errors(seed, (use,))),))[True]
+
+
+class _Spans:
+    """At most one range of each seed. Two searches find those that overlap another."""
+
+    def __init__(self, ranges: dict[int, Range]) -> None:
+        starts = sorted((each.first, 1 << row) for row, each in ranges.items())
+        ends = sorted((each.last, 1 << row) for row, each in ranges.items())
+        self._starts, self._ends = [at for at, _ in starts], [at for at, _ in ends]
+        self._started = [0, *accumulate((seed for _, seed in starts), or_)]
+        self._ended = [0, *accumulate((seed for _, seed in ends), or_)]
+
+    def overlapping(self, other: Range) -> SeedSet:
+        started = self._started[bisect_right(self._starts, other.last)]
+        return started & ~self._ended[bisect_left(self._ends, other.first)]
+
+
+@per_fleet
+def _ipv6_spans(fleet: Fleet) -> list[_Spans]:
+    by_use: dict[str, dict[int, Range]] = {}
+    for row, seed in enumerate(fleet.seeds):
+        for use, each in seed.networks.items():
+            if each.family == "IPv6":
+                by_use.setdefault(use, {})[row] = each
+    return [_Spans(ranges) for ranges in by_use.values()]
