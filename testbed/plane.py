@@ -13,6 +13,7 @@ from typing import Any
 
 from testbed.api import Api, ApiError, eventually
 from testbed.binaries import binary
+from testbed.certificates import Authority
 from testbed.objects import Manifest, scheduler_config
 
 Process = subprocess.Popen[bytes]
@@ -49,6 +50,8 @@ class ControlPlane:
             f"{self._admin_token},admin,1,system:masters\n"
             f"{self.scheduler_token},system:kube-scheduler,2\n"
         )
+        self.client_authority = Authority(folder, "clients")
+        self.proxy_authority = Authority(folder, "front-proxies")
         self._etcd = self._start_etcd()
         self.start_api_server()
 
@@ -77,6 +80,11 @@ class ControlPlane:
             "secure-port": self.port,
             "endpoint-reconciler-type": "none",
             "authorization-mode": "RBAC",
+            "client-ca-file": self.client_authority.certificate,
+            "requestheader-client-ca-file": self.proxy_authority.certificate,
+            "requestheader-allowed-names": "front-proxy",
+            "requestheader-username-headers": "X-Remote-User",
+            "requestheader-group-headers": "X-Remote-Group",
             "token-auth-file": self.folder / "tokens.csv",
             "service-cluster-ip-range": "10.0.0.0/16",
             "service-account-key-file": key,

@@ -87,6 +87,13 @@ class RandomObjects(random.Random):
         }
         return manifest("v1" if is_old else "apps/v1", kind, "owner", namespace, spec=spec)
 
+    def budget(self, name, namespace):
+        spec = {"minAvailable": 1} | self.maybe(selector=(0.95, lambda: self.selector(POD_LABELS)))
+        status = {"disruptionsAllowed": self.choice([0, 0, 1, 2])}
+        return manifest(
+            "policy/v1", "PodDisruptionBudget", name, namespace, spec=spec, status=status
+        )
+
     def policies(self):
         """The objects that the API server's admission reads."""
         for name, value, policy in ("low", -5, None), ("high", 100, None), ("meek", 200, "Never"):

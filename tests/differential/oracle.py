@@ -12,6 +12,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+WORTH_READING = (
+    b'"msg":"Plugin scored',
+    b"final score",
+    b'"err"',
+    b"GetBindVolumeToClaim",
+    b"target node for the preemption",
+)
 LAST_LINES = ("Error scheduling pod; retrying", "Unable to schedule pod; no fit; waiting")
 
 
@@ -20,6 +27,10 @@ class Verdict:
     feasible: set = field(default_factory=set)
     scores: dict = field(default_factory=dict)
     totals: dict = field(default_factory=dict)
+    volumes: dict = field(default_factory=dict)  # By claim, the volume chosen on the winner.
+    # By each node that preemption could open: the victims' names, and how many break a budget.
+    victims: dict = field(default_factory=dict)
+    nominated: str | None = None
     winner: str | None = None
     message: str = ""
 
@@ -39,7 +50,16 @@ class Extender(BaseHTTPRequestHandler):
             verdict.winner = request["Node"]
             reply = {"Error": "probe"}
         else:
-            reply = {"NodeNameToMetaVictims": {}}
+            proposed = request["NodeNameToVictims"]
+            verdict.victims = verdict.victims or {
+                node: ({pod["metadata"]["name"] for pod in each["Pods"]}, each["NumPDBViolations"])
+                for node, each in proposed.items()
+            }
+            kept = {
+                node: each | {"Pods": [{"UID": pod["metadata"]["uid"]} for pod in each["Pods"]]}
+                for node, each in proposed.items()
+            }
+            reply = {"NodeNameToMetaVictims": kept if self.server.lets_preempt else {}}
         body = json.dumps(reply).encode()
         self.send_response(200)
         self.send_header("Content-Length", str(len(body)))
@@ -59,7 +79,7 @@ class Oracle:
     def _read(self, log):
         for line in log:
             self._tail = [*self._tail[-4:], line]
-            if b'"msg":"Plugin scored' in line or b"final score" in line or b'"err"' in line:
+            if any(mark in line for mark in WORTH_READING):
                 self._lines.put(json.loads(line))
         self._lines.put(None)
 
@@ -67,7 +87,10 @@ class Oracle:
         """Gives the pod as the API server stored it, and the verdict of its first attempt."""
         name = pod["metadata"]["name"]
         verdict = self._verdicts[name] = Verdict()
-        stored = self._api.create(pod)
+        if "uid" in pod["metadata"]:  # It was made with a gate, since its claims need its uid.
+            stored = self._api.patch(pod, {"spec": {"schedulingGates": None}})
+        else:
+            stored = self._api.create(pod)
         while True:
             line = self._lines.get(timeout=60)
             assert line is not None, f"kube-scheduler exited: {self._tail}"
@@ -77,6 +100,10 @@ class Oracle:
                 verdict.scores.setdefault(line["node"], {})[line["plugin"]] = line["score"]
             elif line["msg"] == "Calculated node's final score for pod":
                 verdict.totals[line["node"]] = line["score"]
+            elif line["msg"] == "AssumePodVolumes: GetBindVolumeToClaim":
+                verdict.volumes[line["PVC"]["name"]] = line["PV"]["name"]
+            elif line["msg"] == "the target node for the preemption is determined":
+                verdict.nominated = line["node"]
             elif line["msg"] in LAST_LINES:
                 verdict.message = "" if verdict.winner else line["err"]
                 break
@@ -86,15 +113,19 @@ class Oracle:
 
 
 @contextmanager
-def oracle(plane, profiles):
+def oracle(plane, profiles, lets_preempt=False):
+    """With `lets_preempt`, the caller must keep the victims from being marked and deleted."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Extender) as server:
-        server.verdicts = {}
+        server.verdicts, server.lets_preempt = {}, lets_preempt
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        extender = {"urlPrefix": f"http://127.0.0.1:{server.server_port}", "nodeCacheCapable": True}
-        extender |= {f"{verb}Verb": verb for verb in ("filter", "preempt", "bind")}
+        url = {"urlPrefix": f"http://127.0.0.1:{server.server_port}"}
+        extenders = [
+            url | {"nodeCacheCapable": True, "filterVerb": "filter", "bindVerb": "bind"},
+            url | {"preemptVerb": "preempt"},  # Only the long form says which budgets break.
+        ]
         config = plane.config_file(
             profiles=profiles,
-            extenders=[extender],
+            extenders=extenders,
             percentageOfNodesToScore=100,
             podInitialBackoffSeconds=3600,
             podMaxBackoffSeconds=3600,

@@ -81,8 +81,10 @@ def differences(verdict, explanation):
         if verdict.winner not in explanation.best:
             yield "winner", verdict.winner, explanation.best
     theirs, ours = verdict.message.removesuffix(" not found"), explanation.message
-    if "berth does not yet preempt" in ours:
-        theirs, ours = (text.partition("preemption: ")[0] for text in (theirs, ours))
+    if verdict.victims:  # The oracle's extender turned every candidate down.
+        theirs = re.sub(
+            r" (no new claims to deallocate, )?preemption: no candidate node.*", "", theirs
+        )
     if theirs != ours:
         yield "message", verdict.message, explanation.message
 

@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from berth.cluster.wiring import configure
-from berth.pods.diagnosis import Failure
 from berth.pods.engine import AttemptError, Bind, PodEngine, Wait
+from berth.pods.failure import Failure
 from berth.pods.plugin import Depends, Plugin, Reason
 from berth.pods.plugins import PLUGINS
 from testbed.objects import HOSTNAME, ZONE, apart, manifest, near, node, pod, spread, taint, term

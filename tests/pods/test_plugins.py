@@ -115,7 +115,6 @@ NOT_YET = {
     "an ephemeral claim": ({"volumes": [{"name": "v", "ephemeral": {}}]}, "ephemeral volumes"),
     "an inline disk": ({"volumes": [{"name": "v", "rbd": {"image": "x"}}]}, "rbd volumes"),
     "a device": ({"resourceClaims": [{"name": "gpu"}]}, "does not yet support resourceClaims"),
-    "preemption": ({"cpu": 4, "priority": 1}, "does not yet preempt; 1 node(s) run pods of lower"),
 }
 
 
@@ -133,14 +132,16 @@ def test_volumes_that_no_plugin_judges_are_no_obstacle():
     assert placements(node("n"), pod("p", volumes=volumes)) == {"p": "n"}
 
 
-def test_only_the_pods_that_need_an_extender_wait_for_it():
+def test_offline_a_pod_that_an_extender_would_judge_is_marked_unverified():
     extender = {"filterVerb": "filter", "managedResources": [{"name": GPU}]}
     cluster = scheduler_config(extenders=[extender]), node("n", allocatable={GPU: 1})
 
     result = outcomes(*cluster, pod("plain"), pod("gpu", containers=[container(gpus=1)]))
 
-    assert (result["plain"].node, result["gpu"].node) == ("n", None)
-    assert "extenders" in result["gpu"].message
+    assert [(each.node, each.is_unverified) for each in result.values()] == [
+        ("n", False),
+        ("n", True),
+    ]
 
 
 def test_a_pod_needs_its_topology_label():

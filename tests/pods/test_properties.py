@@ -1,6 +1,7 @@
 """After any history, the incremental engine answers as one built from scratch."""
 
 from collections import Counter
+from datetime import UTC, datetime
 
 import pytest
 from msgspec.structs import replace
@@ -31,8 +32,11 @@ class History:
     def new_pod(self, node=None):
         self.made += 1
         manifest = self.make.pod(f"pod-{self.made}", node)
-        manifest["spec"]["priority"] = self.make.choice([0, 0, 10])
-        return parse(manifest)
+        manifest["spec"]["priority"] = self.make.choice([0, 0, 5, 10])
+        return replace(parse(manifest), started=self.new_time())
+
+    def new_time(self):
+        return datetime.fromtimestamp(self.make.randrange(2**31), UTC)
 
     def put(self, obj):
         if isinstance(obj, Pod):
@@ -60,12 +64,12 @@ class History:
     def add_pending_pod(self):
         like = self.make.choice([*self.probes, self.new_pod()])
         self.made += 1
-        self.put(replace(like, uid=f"copy-{self.made}"))
+        self.put(replace(like, uid=f"copy-{self.made}", started=self.new_time()))
 
     def change_pod(self):
         if self.pods:
             pod, other = self.make.choice(list(self.pods.values())), self.new_pod()
-            changes = [{"labels": other.labels}, {"terminating": True}, {}]
+            changes = [{"labels": other.labels}, {"terminating": True}, {"started": other.started}]
             changes += [{"usage": other.usage}] if pod.node_name else []
             changed = replace(pod, **self.make.choice(changes))
             self.put(changed)
@@ -79,8 +83,20 @@ class History:
         while (decision := self.engine.decide(self.now)) is not None:
             if isinstance(decision, Bind) and self.make.chance(0.15):
                 self.engine.refuse(decision.pod.uid, self.now)
-            elif isinstance(decision, Bind):
-                self.put(replace(decision.pod, node_name=decision.node))
+            else:
+                self.carry_out(decision)
+
+    def carry_out(self, decision):
+        if isinstance(decision, Bind):
+            self.put(replace(decision.pod, node_name=decision.node))
+            return
+        if decision.nomination is not None:
+            self.put(replace(decision.pod, nominated_node=decision.nomination))
+        for victim in decision.victims:
+            self.put(replace(victim, terminating=True, being_preempted=True))
+
+    def change_budget(self):
+        self.put(parse(self.make.budget(self.make.choice("ab"), self.make.choice(NAMESPACES))))
 
     def undone_trial(self, depth=0):
         with self.engine.trial() as trial:
@@ -104,7 +120,7 @@ class History:
             [
                 *(self.change_node, self.change_grouping, self.remove_object, self.undone_trial),
                 *(self.add_bound_pod, self.add_pending_pod, self.add_pending_pod, self.schedule),
-                *(self.change_pod, self.remove_pod),
+                *(self.change_pod, self.remove_pod, self.change_budget),
             ]
         )()
 
@@ -113,7 +129,17 @@ class History:
         for obj in self.objects.values():
             engine.update(obj)
         engine.start_with(pod for pod in self.pods.values() if pod.node_name)
+        for pod in self.engine.state.nominations.pods.values():
+            engine.update(pod)
         return engine
+
+
+def victims(engine, pod):
+    assessment = engine.assess(pod)
+    return [
+        {each.node: ([victim.uid for victim in each.victims], each.violations) for each in listed}
+        for listed in (assessment.candidates, assessment.best_candidates)
+    ]
 
 
 @pytest.fixture(params=["roomy", "tiny"])
@@ -135,6 +161,7 @@ def test_incremental_engine_answers_as_a_fresh_one(seed, caches):
         for probe in history.probes:
             ours = explain_pod(history.engine, probe)
             assert ours == explain_pod(fresh, probe)
+            assert victims(history.engine, probe) == victims(fresh, probe)
             # The totals come from the cached path that decides, and the parts from a full pass.
             assert all(each.total == sum(each.by_plugin.values()) for each in ours.scores.values())
             rejected = {name for group in ours.rejected for name in group.nodes}
@@ -149,8 +176,7 @@ def test_no_pod_that_fits_is_left_asleep(seed):
         # Long enough for every backoff, but not for the sweep that hides a missed wake-up.
         history.now += 0 if history.now > 250 else 11
         while (decision := history.engine.decide(history.now)) is not None:
-            if isinstance(decision, Bind):
-                history.put(replace(decision.pod, node_name=decision.node))
+            history.carry_out(decision)
         if history.engine.next_due() < history.now + 11:
             continue
         for pod in history.pods.values():

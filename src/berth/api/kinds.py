@@ -29,6 +29,7 @@ class Kind:
     parse: Callable[[Json], Object]
     namespaced: bool = True
     field_selector: str = ""
+    label_selector: str = ""
     salvage: Callable[[Json, FieldError], Object] | None = None
     annotations: tuple[str, ...] = ()  # Those that `parse` reads, which a snapshot must keep.
 

@@ -27,7 +27,6 @@ def demo() -> None:
     explanation_view.show(explain_pod(result.engine, stuck), "table")
     page.line()
     page.line("Now try it on a cluster of your own:", "bold")
-    kinds = "nodes,ns,pods,svc,deploy,rs,sts,priorityclasses,runtimeclasses,limitranges"
-    page.line(f"  kubectl get {kinds} -A -o json > cluster.json")
+    page.line("  berth snapshot cluster.json")
     page.line("  berth simulate cluster.json")
     page.line("  berth explain POD -n NAMESPACE -f cluster.json")

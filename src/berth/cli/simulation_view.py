@@ -17,6 +17,9 @@ _MOST_ROWS = 50
 def show(result: Simulation, output: str) -> None:
     for note in result.notes:
         click.echo(f"warning: {printable(note)}", err=True)
+    if unverified := [str(each.pod) for each in result.outcomes if each.is_unverified]:
+        note = f"extenders are not asked offline, so these are unverified: {some(unverified)}"
+        click.echo(f"warning: {printable(note)}", err=True)
     if output == "json":
         click.echo(msgspec.json.format(msgspec.json.encode(_as_data(result))))
     elif output == "yaml":
@@ -33,6 +36,7 @@ def _as_data(result: Simulation) -> dict[str, Any]:
             "node": outcome.node,
             "message": outcome.message,
             "preempted": list(map(str, outcome.preempted)),
+            **({"unverified": True} if outcome.is_unverified else {}),
         }
         for outcome in result.outcomes
     ]

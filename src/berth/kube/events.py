@@ -31,6 +31,7 @@ class Event(Struct, eq=False, gc=False):
     reason: str
     action: str
     note: str
+    related: Subject | None = None
     name: str = ""
     first_at: float = 0.0
     last_at: float = 0.0
@@ -112,6 +113,7 @@ class EventWriter:
             "reason": event.reason,
             "action": event.action,
             "regarding": event.regarding,
+            "related": event.related,
             "note": note.decode(errors="ignore"),
         }
 

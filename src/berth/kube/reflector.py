@@ -64,9 +64,17 @@ _decode_object = msgspec.json.Decoder(_Object).decode
 
 
 class Reflector:
-    def __init__(self, client: Client, path: str, field_selector: str, listener: Listener) -> None:
+    def __init__(
+        self,
+        client: Client,
+        path: str,
+        field_selector: str,
+        listener: Listener,
+        label_selector: str = "",
+    ) -> None:
         self._client, self._path, self._listener = client, path, listener
-        self._query = {"fieldSelector": field_selector} if field_selector else {}
+        selectors = {"fieldSelector": field_selector, "labelSelector": label_selector}
+        self._query = {name: text for name, text in selectors.items() if text}
         self._version = ""
         self._partial = b""
 

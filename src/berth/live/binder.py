@@ -3,9 +3,9 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec.structs import replace
@@ -14,13 +14,20 @@ from berth.api.decoding import decode
 from berth.api.errors import FieldError
 from berth.api.pod import Pod
 from berth.api.wire import Named, Wire
+from berth.config.schema import Extender
 from berth.kube.client import Client, NoReply, Refused, retry_delay
 from berth.kube.nesting import shallow
 from berth.live import devices, volumes
 from berth.live.conditions import pod_path
+from berth.live.pod_metrics import PodMetrics
 from berth.live.preparation import Means, PreBindError
 from berth.live.reporter import Reporter
+from berth.live.tasks import Tasks
 from berth.pods.engine import Bind, PodEngine, Wait
+from berth.pods.plugin import Errand
+
+if TYPE_CHECKING:
+    from berth.live.extenders.calls import Extenders
 
 log = logging.getLogger(__name__)
 
@@ -41,15 +48,23 @@ class _PodPlacement(Named):
 
 class Binder:
     def __init__(
-        self, client: Client, engine: PodEngine, reporter: Reporter, stir: Callable[[], None]
+        self,
+        client: Client,
+        engine: PodEngine,
+        reporter: Reporter,
+        metrics: PodMetrics,
+        extenders: "Extenders | None",
+        stir: Callable[[], None],
     ) -> None:
         self._client, self._engine, self._reporter = client, engine, reporter
-        self._stir = stir
-        self.unacknowledged: set[asyncio.Task[None]] = set()
+        self._metrics, self._extenders = metrics, extenders
+        self._means = Means(client, engine)
+        self.unacknowledged = Tasks("a binding", stir)
         # Bindings that failed at first step aside, so that a few bad pods cannot stop the rest.
-        self.unsettled: set[asyncio.Task[None]] = set()
-        # These may wait minutes for a provisioner, so they count toward no bound.
-        self.preparing: set[asyncio.Task[None]] = set()
+        self.unsettled = Tasks("a binding", stir)
+        # These wait on an extender or a provisioner, so they count toward no bound.
+        self.aside = Tasks("a binding", stir)
+        self.preparing = Tasks("a write for a claim", stir)
 
     @property
     def has_room(self) -> bool:
@@ -59,51 +74,72 @@ class Binder:
 
     def send(self, bind: Bind) -> None:
         if bind.reservations:
-            self._start(self._prepare(bind), self.preparing)
+            self.preparing.start(self._prepare(bind))
         else:
-            self._start(self._bind(bind), self.unacknowledged)
+            self._send_prepared(bind)
 
     def run_errand(self, wait: Wait) -> None:
-        self._start(self._errand(wait), self.preparing)
+        if wait.errand is not None:
+            self.preparing.start(self._errand(wait.errand, wait))
 
-    async def _errand(self, wait: Wait) -> None:
-        assert wait.errand is not None
-        await devices.ERRANDS[type(wait.errand)](
-            wait.errand, wait, Means(self._client, self._engine)
-        )
+    async def _errand(self, errand: Errand, wait: Wait) -> None:
+        await devices.ERRANDS[type(errand)](errand, wait, self._means)
 
     async def _prepare(self, bind: Bind) -> None:
+        started, status = time.monotonic(), "Success"
         try:
             for each in bind.reservations:
-                await _PREPARERS[type(each)](each, bind, Means(self._client, self._engine))
+                await _PREPARERS[type(each)](each, bind, self._means)
         except Exception as error:
             if not isinstance(error, PreBindError):
                 log.exception("preparing to bind %s failed", bind.pod)
-            self._engine.refuse(bind.pod.uid, time.monotonic())
-            self._reporter.failed(Wait(bind.pod, str(error), bind.profile), "SchedulerError")
+            status = "Error"
+            self._give_up(bind, str(error))
         else:
-            self._start(self._bind(bind), self.unacknowledged)
+            # A pod can be preempted, or lose its node, in the minutes that this may take.
+            if bind.node not in self._engine.state.nodes.by_name:
+                self._give_up(bind, f'node "{bind.node}" not found')
+            elif self._engine.is_assumed(bind.pod.uid):
+                self._send_prepared(bind)
         finally:
             self._engine.release(bind.reservations)
+        self._metrics.passed("PreBind", bind.profile, status, time.monotonic() - started)
 
-    def _start(self, work: Coroutine[Any, Any, None], tasks: set[asyncio.Task[None]]) -> None:
-        task = asyncio.create_task(work)
-        tasks.add(task)
-        task.add_done_callback(self._finished)
-
-    def _finished(self, task: asyncio.Task[None]) -> None:
-        self.unacknowledged.discard(task)
-        self.unsettled.discard(task)
-        self.preparing.discard(task)
-        if not task.cancelled() and task.exception() is not None:
-            log.error("a binding failed", exc_info=task.exception())
-        self._stir()
+    def _send_prepared(self, bind: Bind) -> None:
+        (self.aside if bind.binder else self.unacknowledged).start(self._bind(bind))
 
     async def _bind(self, bind: Bind) -> None:
-        if (failure := await self._post(bind)) is not None:
-            self._start(self._settle(bind, failure), self.unsettled)
+        if (failure := await self._attempt(bind)) is not None:
+            (self.aside if bind.binder else self.unsettled).start(self._settle(bind, failure))
 
-    async def _post(self, bind: Bind) -> NoReply | Refused | None:
+    async def _attempt(self, bind: Bind) -> NoReply | Refused | None:
+        started = time.monotonic()
+        try:
+            if not (bind.binder and await self._delegate(bind.binder, bind)):
+                await self._post(bind)
+        except (NoReply, Refused) as error:
+            log.warning("binding %s to %s: %s", bind.pod, bind.node, error)
+            self._metrics.passed("Bind", bind.profile, "Error", time.monotonic() - started)
+            return error
+        self._metrics.passed("Bind", bind.profile, "Success", time.monotonic() - started)
+        self._succeed(bind)
+        return None
+
+    async def _delegate(self, extender: Extender, bind: Bind) -> bool:
+        """Returns whether the extender made the binding."""
+        assert self._extenders is not None
+        if not self._client._may_write():
+            raise NoReply("not sent: the Lease was not renewed in time")
+        try:
+            await self._extenders.bind(extender, bind)
+        except (NoReply, Refused) as error:
+            if not extender.ignorable:
+                raise
+            log.warning("binding %s without the ignorable extender: %s", bind.pod, error)
+            return False
+        return True
+
+    async def _post(self, bind: Bind) -> None:
         pod = bind.pod
         body = {
             "apiVersion": "v1",
@@ -111,32 +147,34 @@ class Binder:
             "metadata": {"namespace": pod.namespace, "name": pod.name, "uid": pod.uid},
             "target": {"kind": "Node", "name": bind.node},
         }
-        failure: NoReply | Refused
-        try:
-            response = await self._client.request("POST", f"{pod_path(pod)}/binding", body)
-            if response.ok:
-                self._reporter.scheduled(bind)
-                return None
-            failure = Refused(response.status, response.message)
-        except NoReply as error:
-            failure = error
-        log.warning("binding %s to %s: %s", pod, bind.node, failure)
-        return failure
+        response = await self._client.request("POST", f"{pod_path(pod)}/binding", body)
+        if not response.ok:
+            raise Refused(response.status, response.message)
+
+    def _succeed(self, bind: Bind) -> None:
+        self._reporter.scheduled(bind)
+        self._metrics.bound(bind, time.monotonic())
+
+    def _give_up(self, bind: Bind, message: str) -> None:
+        now = time.monotonic()
+        self._engine.refuse(bind.pod.uid, now)
+        self._reporter.failed(Wait(bind.pod, message, bind.profile, "", is_error=True))
+        self._metrics.attempted(bind.profile, "error", now - bind.tried)
 
     async def _settle(self, bind: Bind, failure: NoReply | Refused | None) -> None:
         """The pod stays assumed until a fresh read shows what happened."""
         tries = 1
         while failure is not None and not await self._is_bound_or_gone(bind):
-            is_refusal = _is_refusal(failure, tries)
-            if is_refusal:
-                self._engine.refuse(bind.pod.uid, time.monotonic())
-            if is_refusal or tries == _TRIES:
-                message = f'running Bind plugin "DefaultBinder": {failure}'
-                self._reporter.failed(Wait(bind.pod, message, bind.profile), "SchedulerError")
-            if is_refusal:
+            message = (
+                str(failure) if bind.binder else f'running Bind plugin "DefaultBinder": {failure}'
+            )
+            if _is_refusal(failure, tries):
+                self._give_up(bind, message)
                 return
+            if tries == _TRIES:
+                self._reporter.failed(Wait(bind.pod, message, bind.profile, is_error=True))
             await asyncio.sleep(retry_delay(tries))
-            failure, tries = await self._post(bind), tries + 1
+            failure, tries = await self._attempt(bind), tries + 1
 
     async def _is_bound_or_gone(self, bind: Bind) -> bool:
         pod, engine, found = bind.pod, self._engine, await self._read(bind.pod)
@@ -145,7 +183,7 @@ class Binder:
             return True
         node = found.spec.node_name if found.spec else ""
         if node == bind.node:
-            self._reporter.scheduled(bind)
+            self._succeed(bind)
         elif node and engine.is_assumed(pod.uid):
             engine.update(replace(pod, node_name=node))
         return bool(node)

@@ -53,9 +53,9 @@ class ConditionWriter:
 def _patch(pod: Pod, wait: Wait, reason: str) -> dict[str, Any] | None:
     """None if the pod says so already."""
     old = pod.unscheduled
-    clears = wait.clears_nomination and bool(pod.nominated_node)
+    renominates = wait.nomination not in (None, pod.nominated_node)
     said = old and (old.reason, old.message, old.observed_generation)
-    if said == (reason, wait.message, pod.generation) and not clears:
+    if said == (reason, wait.message, pod.generation) and not renominates:
         return None
     condition = {
         "type": "PodScheduled",
@@ -66,6 +66,8 @@ def _patch(pod: Pod, wait: Wait, reason: str) -> dict[str, Any] | None:
     }
     if old is None:
         condition["lastTransitionTime"] = seconds_stamp(time.time())
-    status = {"conditions": [condition], **({"nominatedNodeName": None} if clears else {})}
+    status: dict[str, Any] = {"conditions": [condition]}
+    if renominates:
+        status["nominatedNodeName"] = wait.nomination or None
     # The version keeps a late patch from marking a pod that has since been bound.
     return {"metadata": {"resourceVersion": pod.resource_version}, "status": status}

@@ -2,19 +2,25 @@
 
 import logging
 from collections.abc import Callable
+from typing import Any, Protocol
 
 from msgspec import Raw
 
 from berth.api.errors import FieldError
 from berth.api.kinds import Kind, Object
 from berth.kube.reflector import Identity
-from berth.pods.engine import PodEngine
 
 log = logging.getLogger(__name__)
 
 
+class Sink(Protocol):
+    def update(self, obj: Any) -> None: ...
+
+    def remove(self, obj: Any) -> None: ...
+
+
 class Feed:
-    def __init__(self, kind: Kind, engine: PodEngine, on_change: Callable[[], None]) -> None:
+    def __init__(self, kind: Kind, engine: Sink, on_change: Callable[[], None]) -> None:
         self._kind, self._engine, self._on_change = kind, engine, on_change
         self.synced = False
         # By namespace/name, so that an object made again under its name replaces the old one.
@@ -62,7 +68,7 @@ class Feed:
                 salvaged = None
             if self._faults.get(uid) != str(error):
                 self._faults[uid] = str(error)
-                effect = "only its requests count" if salvaged else "it is left out"
+                effect = "only part of it counts" if salvaged else "it is left out"
                 name = key.lstrip("/")
                 log.warning("cannot read %s %s, so %s: %s", self._kind.name, name, effect, error)
             return salvaged

@@ -20,5 +20,7 @@ class Mirror:
         async with asyncio.TaskGroup() as tasks:
             for kind, feed in self.feeds.items():
                 tasks.create_task(
-                    Reflector(self._client, kind.path, kind.field_selector, feed).run()
+                    Reflector(
+                        self._client, kind.path, kind.field_selector, feed, kind.label_selector
+                    ).run()
                 )

@@ -5,7 +5,9 @@ import gc
 import logging
 import math
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from prometheus_client import CollectorRegistry
 
@@ -13,10 +15,15 @@ from berth.kube.client import Client
 from berth.kube.events import EventWriter
 from berth.live.binder import Binder
 from berth.live.conditions import ConditionWriter
+from berth.live.evictor import Evictor
 from berth.live.feed import Feed
 from berth.live.mirror import Mirror
+from berth.live.pod_metrics import PodMetrics
 from berth.live.reporter import MOST_QUEUED, Reporter
-from berth.pods.engine import AttemptError, Bind, PodEngine
+from berth.live.tasks import Tasks
+from berth.pods.attempts import Decision
+from berth.pods.consultation import Question
+from berth.pods.engine import AttemptError, Bind, PodEngine, Wait
 
 log = logging.getLogger(__name__)
 
@@ -31,9 +38,19 @@ class PodController:
         self._engine = engine
         self._stirred = asyncio.Event()
         stir = self._stirred.set
-        self._mirror = Mirror(client, {kind: Feed(kind, engine, stir) for kind in engine.kinds})
+        feeds = {kind: Feed(kind, engine, stir) for kind in engine.kinds}
+        self._extenders = None
+        if engine.extenders:
+            from berth.live.extenders.calls import Extenders
+
+            self._extenders = Extenders(engine, stir)
+            feeds.update(self._extenders.feeds)
+        self._mirror = Mirror(client, feeds)
+        self._metrics = PodMetrics(engine, registry)
         self._reporter = Reporter(ConditionWriter(client, engine), EventWriter(event_client), stir)
-        self._binder = Binder(client, engine, self._reporter, stir)
+        self._binder = Binder(client, engine, self._reporter, self._metrics, self._extenders, stir)
+        self._evictor = Evictor(client, engine, self._reporter, stir)
+        self._questions = Tasks("a question to an extender", stir)
         self._stopping = False
 
     @property
@@ -46,12 +63,27 @@ class PodController:
         self._stirred.set()
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            reading = tasks.create_task(self._mirror.run())
-            await self._wait_for_lists()
-            await self._schedule()
-            await self._drain()
-            reading.cancel()
+        binder, evictor = self._binder, self._evictor
+        writes = (
+            binder.unacknowledged,
+            binder.unsettled,
+            binder.aside,
+            evictor.in_flight,
+            evictor.retrying,
+        )
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                reading = tasks.create_task(self._mirror.run())
+                await self._wait_for_lists()
+                await self._schedule()
+                self._questions.cancel()
+                await self._drain(lambda: sum(map(len, writes)) + self._reporter.backlog)
+                reading.cancel()
+        finally:
+            for each in (*writes, binder.preparing, self._questions):
+                each.cancel()
+            if self._extenders is not None:
+                await self._extenders.close()
 
     async def _wait_for_lists(self) -> None:
         while not self.synced:
@@ -65,7 +97,7 @@ class PodController:
     async def _schedule(self) -> None:
         while not self._stopping:
             due = self._decide_for_a_slice()
-            self._reporter.pump(is_binding=bool(self._binder.unacknowledged))
+            self._pump()
             if due <= time.monotonic():
                 await asyncio.sleep(0)
             else:
@@ -73,36 +105,59 @@ class PodController:
 
     def _decide_for_a_slice(self) -> float:
         """Gives the time at which to come back if nothing happens before."""
-        binder, reporter, now = self._binder, self._reporter, time.monotonic()
-        end = now + _SLICE
-        while binder.has_room and reporter.backlog < MOST_QUEUED:
-            try:
-                decision = self._engine.decide(now)
-            except AttemptError as error:
-                log.exception("%s", error)
-                reporter.failed(error.wait, "SchedulerError")
-            else:
-                if decision is None:
-                    return self._engine.next_due()
-                if isinstance(decision, Bind):
-                    binder.send(decision)
-                else:
-                    reporter.failed(decision)
-                    if decision.errand is not None:
-                        binder.run_errand(decision)
+        end = time.monotonic() + _SLICE
+        while (
+            self._binder.has_room
+            and self._evictor.has_room
+            and self._reporter.backlog < MOST_QUEUED
+        ):
+            if not self._step(self._engine.decide_or_ask):
+                return self._engine.next_due()
             if (now := time.monotonic()) >= end:
                 return now
         return math.inf
 
-    async def _drain(self) -> None:
-        binder, deadline = self._binder, time.monotonic() + _DRAIN_SECONDS
-        while left := len(binder.unacknowledged) + len(binder.unsettled) + self._reporter.backlog:
+    def _step(self, decide: Callable[[float], Decision | None]) -> bool:
+        """Returns whether there was a decision to carry out."""
+        started = time.monotonic()
+        try:
+            decision = decide(started)
+        except AttemptError as error:
+            log.error("%s", error, exc_info=error.__cause__)
+            decision = error.wait
+        if isinstance(decision, Bind):
+            self._binder.send(decision)
+        elif isinstance(decision, Wait):
+            self._reporter.failed(decision)
+            self._evictor.evict(decision)
+            self._binder.run_errand(decision)
+        else:
+            if decision is not None:
+                self._questions.start(self._ask(decision))
+            return decision is not None
+        self._metrics.decided(decision, time.monotonic() - started)
+        return True
+
+    async def _ask(self, question: Question) -> None:
+        assert self._extenders is not None
+        try:
+            answer = await self._extenders.ask(question)
+        except Exception as error:  # Unanswered, it would stop every pod that uses the extender.
+            log.exception("asking about %s failed", question.pod)
+            answer = f"berth failed on this pod: {error!r}"
+        self._step(partial(self._engine.answer, question, answer))
+
+    def _pump(self) -> None:
+        self._reporter.pump(is_busy=bool(self._binder.unacknowledged or self._evictor.in_flight))
+
+    async def _drain(self, unfinished: Callable[[], int]) -> None:
+        """A pod that waits for its volumes is left to the next leader."""
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        while left := unfinished():
             if time.monotonic() >= deadline:
                 log.warning("stopping with %d writes unfinished", left)
-                for task in binder.unacknowledged | binder.unsettled:
-                    task.cancel()
                 return
-            self._reporter.pump(is_binding=bool(self._binder.unacknowledged))
+            self._pump()
             await self._until_stirred(deadline)
 
     async def _until_stirred(self, deadline: float = math.inf) -> None:

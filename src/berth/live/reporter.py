@@ -1,12 +1,12 @@
 """Tells users what was decided: PodScheduled conditions and events, behind the bindings."""
 
-import asyncio
 import logging
 from collections.abc import Callable
 
 from berth.api.pod import Pod
 from berth.kube.events import Event, EventWriter, Subject
 from berth.live.conditions import ConditionWriter
+from berth.live.event_queue import EventQueue
 from berth.live.outbox import Outbox
 from berth.pods.engine import Bind, Wait
 
@@ -21,41 +21,51 @@ class Reporter:
     def __init__(
         self, conditions: ConditionWriter, events: EventWriter, stir: Callable[[], None]
     ) -> None:
-        self._conditions, self._events = conditions, events
+        self._conditions = conditions
         self._condition_outbox = Outbox(conditions.write, stir)
-        self._event_outbox = Outbox(events.write, stir)
+        self._events = EventQueue(events, stir)
 
     @property
     def backlog(self) -> int:
-        return len(self._condition_outbox) + len(self._event_outbox)
+        return len(self._condition_outbox) + len(self._events)
 
     def scheduled(self, bind: Bind) -> None:
         log.debug("bound %s to %s", bind.pod, bind.node)
         note = f"Successfully assigned {bind.pod} to {bind.node}"
-        self._record(
+        self._events.record(
             Event(_subject(bind.pod), bind.profile, "Normal", "Scheduled", "Binding", note)
         )
 
-    def failed(self, wait: Wait, reason: str = "Unschedulable") -> None:
+    def failed(self, wait: Wait) -> None:
         log.debug("%s waits: %s", wait.pod, wait.message)
+        reason = "SchedulerError" if wait.is_error else "Unschedulable"
         if self._conditions.record(wait, reason, wait.pod.uid in self._condition_outbox):
             self._condition_outbox.put(wait.pod.uid)
         subject, note = _subject(wait.pod), wait.message
-        self._record(
+        self._events.record(
             Event(subject, wait.profile, "Warning", "FailedScheduling", "Scheduling", note)
         )
 
-    def pump(self, is_binding: bool) -> None:
-        """While bindings are in flight, one write of each kind goes at a time; then many."""
-        for outbox in self._condition_outbox, self._event_outbox:
-            outbox.pump(1 if is_binding else _WRITERS)
+    def preempted(self, victim: Pod, preemption: Wait) -> None:
+        pod = preemption.pod
+        log.debug("preempted %s on %s for %s", victim, victim.node_name, pod)
+        note = f"Preempted by pod {pod.uid} on node {victim.node_name}"
+        self._events.record(
+            Event(
+                _subject(victim),
+                preemption.profile,
+                "Normal",
+                "Preempted",
+                "Preempting",
+                note,
+                _subject(pod),
+            )
+        )
 
-    def _record(self, event: Event) -> None:
-        event, delay = self._events.record(event)
-        if delay == 0:
-            self._event_outbox.put(event)
-        elif delay is not None:
-            asyncio.get_running_loop().call_later(delay, self._event_outbox.put, event)
+    def pump(self, is_busy: bool) -> None:
+        """While bindings or evictions are in flight, one write of each kind goes at a time."""
+        for outbox in self._condition_outbox, self._events:
+            outbox.pump(1 if is_busy else _WRITERS)
 
 
 def _subject(pod: Pod) -> Subject:

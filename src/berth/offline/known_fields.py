@@ -28,6 +28,10 @@ _CONTAINER = _fields(
     workingDir""",
     ports=_fields("containerPort hostIP hostPort name protocol"),
 )
+_CLAIM_SPEC = _fields(
+    """accessModes dataSource dataSourceRef resources selector storageClassName
+    volumeAttributesClassName volumeMode volumeName"""
+)
 _POD_SPEC = _fields(
     """activeDeadlineSeconds affinity automountServiceAccountToken dnsConfig dnsPolicy
     enableServiceLinks ephemeralContainers hostAliases hostIPC hostNetwork hostPID hostUsers
@@ -40,9 +44,10 @@ _POD_SPEC = _fields(
     initContainers=_CONTAINER,
     volumes=_fields(
         """awsElasticBlockStore azureDisk azureFile cephfs cinder configMap csi downwardAPI emptyDir
-        ephemeral fc flexVolume flocker gcePersistentDisk gitRepo glusterfs hostPath image iscsi
+        fc flexVolume flocker gcePersistentDisk gitRepo glusterfs hostPath image iscsi
         name nfs persistentVolumeClaim photonPersistentDisk portworxVolume projected quobyte rbd
-        scaleIO secret storageos vsphereVolume"""
+        scaleIO secret storageos vsphereVolume""",
+        ephemeral=_fields("", volumeClaimTemplate=_fields("metadata", spec=_CLAIM_SPEC)),
     ),
 )
 
@@ -51,9 +56,9 @@ def _object(names: str = "status", **nested: _Fields) -> _Fields:
     return _fields(f"apiVersion kind {names}", metadata=_METADATA, **nested)
 
 
-def _app(names: str) -> _Fields:
+def _app(names: str, **nested: _Fields) -> _Fields:
     template = _fields("", metadata=_METADATA, spec=_POD_SPEC)
-    return _object(spec=_fields(f"selector {names}", template=template))
+    return _object(spec=_fields(f"selector {names}", template=template, **nested))
 
 
 _LIMIT = _fields("default defaultRequest max maxLimitRequestRatio min type")
@@ -80,12 +85,19 @@ _KINDS = {
     "PodDisruptionBudget": _object(
         spec=_fields("maxUnavailable minAvailable selector unhealthyPodEvictionPolicy")
     ),
-    "PersistentVolume": _object("spec status"),
-    "PersistentVolumeClaim": _object(
+    "PersistentVolume": _object(
         spec=_fields(
-            """accessModes dataSource dataSourceRef resources selector storageClassName
-            volumeAttributesClassName volumeMode volumeName"""
+            """accessModes awsElasticBlockStore azureDisk azureFile capacity cephfs cinder claimRef
+            csi fc flexVolume flocker gcePersistentDisk glusterfs hostPath iscsi local mountOptions
+            nfs nodeAffinity persistentVolumeReclaimPolicy photonPersistentDisk portworxVolume
+            quobyte rbd scaleIO storageClassName storageos volumeAttributesClassName volumeMode
+            vsphereVolume"""
         )
+    ),
+    "PersistentVolumeClaim": _object(spec=_CLAIM_SPEC),
+    "CSINode": _object(
+        "",
+        spec=_fields("", drivers=_fields("name nodeID topologyKeys", allocatable=_fields("count"))),
     ),
     "StorageClass": _object(
         """allowVolumeExpansion allowedTopologies mountOptions parameters provisioner reclaimPolicy
@@ -99,7 +111,8 @@ _KINDS = {
     "ReplicationController": _app("minReadySeconds replicas"),
     "StatefulSet": _app(
         """minReadySeconds ordinals persistentVolumeClaimRetentionPolicy podManagementPolicy
-        replicas revisionHistoryLimit serviceName updateStrategy volumeClaimTemplates"""
+        replicas revisionHistoryLimit serviceName updateStrategy""",
+        volumeClaimTemplates=_object(spec=_CLAIM_SPEC),
     ),
     "DaemonSet": _app("minReadySeconds revisionHistoryLimit updateStrategy"),
     "Job": _app(

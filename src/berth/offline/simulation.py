@@ -9,10 +9,12 @@ from operator import attrgetter
 from berth.api.pod import Pod
 from berth.cluster.wiring import offline_engine
 from berth.offline import device_claims, volume_claims
+from berth.offline.budgets import settle_budgets
 from berth.offline.defaulting import Defaulter
 from berth.offline.expansion import Expansion
 from berth.offline.loading import Inputs
-from berth.pods.engine import Bind, PodEngine, Wait
+from berth.offline.pod_rounds import Record, decide_all
+from berth.pods.engine import Bind, PodEngine
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Outcome:
     node: str | None
     message: str
     preempted: tuple[Pod, ...] = ()
+    is_unverified: bool = False  # An extender would have had a say.
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,7 @@ def prepare(inputs: Inputs, seed: int = 0) -> Prepared:
     for pod in sorted(fresh, key=lambda pod: pod.created.timestamp() if pod.created else math.inf):
         engine.update(pod)
     pending = [pod for pod in fresh if not pod.node_name]
+    settle_budgets(engine, pending)
     notes = []
     if absent := engine.state.nodeless:
         pods_there, example = sum(map(len, absent.values())), next(iter(absent))
@@ -90,18 +94,16 @@ def simulate(inputs: Inputs, now: float, seed: int = 0) -> Simulation:
     started = time.perf_counter()
     prepared = prepare(inputs, seed)
     engine = prepared.engine
-    last: dict[str, Bind | Wait] = {}
-    while (decision := engine.decide(now)) is not None:
-        last[decision.pod.uid] = decision
+    decide_all(engine, now, record := Record())
     seconds = time.perf_counter() - started
-
-    outcomes = []
-    for pod in prepared.pending:
-        match last.get(pod.uid):
-            case Bind(node=node):
-                outcomes.append(Outcome(pod, node, ""))
-            case Wait(message=message):
-                outcomes.append(Outcome(pod, None, message))
-            case None:
-                outcomes.append(Outcome(pod, None, engine.obstacle(pod)))
+    outcomes = [_outcome(pod, engine, record) for pod in prepared.pending]
     return Simulation(engine, outcomes, seconds, prepared.notes)
+
+
+def _outcome(pod: Pod, engine: PodEngine, record: Record) -> Outcome:
+    decision = record.last.get(pod.uid)
+    if decision is None:
+        return Outcome(pod, None, engine.obstacle(pod))
+    node, message = (decision.node, "") if isinstance(decision, Bind) else (None, decision.message)
+    victims = tuple(record.victims.get(pod.uid, ()))
+    return Outcome(pod, node, message, victims, engine.is_unverified(pod))

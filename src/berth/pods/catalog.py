@@ -15,6 +15,7 @@ _CONTROLLER_TYPES = frozenset((kind.api_version, kind.name) for kind in CONTROLL
 class Catalog:
     def __init__(self) -> None:
         self._namespaces: dict[str, Mapping[str, str]] = {}
+        self.namespaces_version = 0  # Rises when the labels of one change.
         self._pod_sets: dict[tuple[str, str, str], PodSet] = {}
         self._services: SelectorIndex[PodSet] = SelectorIndex()
 
@@ -28,7 +29,9 @@ class Catalog:
             self._namespaces[namespace.name] = namespace.labels
         else:
             self._namespaces.pop(namespace.name, None)
-        return before != self.namespace_labels(namespace.name)
+        changed = before != self.namespace_labels(namespace.name)
+        self.namespaces_version += changed
+        return changed
 
     def set_pod_set(self, pod_set: PodSet, exists: bool) -> bool:
         """Returns whether anything changed."""

@@ -10,9 +10,6 @@ from berth.pods.catalog import Catalog
 from berth.pods.selector_index import Buckets, SelectorIndex, rarest_tags, tags_of
 from berth.pods.topology import Counter, Domains, Tallies, Tally
 
-# Marks a nominated pod while it is counted on its node. No real label can have this key.
-NOMINATED = "(nominated)"
-
 _COUNTER_BYTES = 16 * 2**20
 _BYTES_EACH, _BYTES_A_ROW = 1000, 60
 

@@ -1,23 +1,24 @@
 """One attempt: judge a pod against the cluster as it is. Nothing is left changed."""
 
 import random
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 
 from berth.api.pod import Pod
-from berth.api.selectors import share_labels
 from berth.pods.bounded import BoundedCache
-from berth.pods.census import NOMINATED
-from berth.pods.diagnosis import Failure, Overrides, Rejection, causes_at, diagnose, summarise
+from berth.pods.diagnosis import Rejection, first_failures, merged, passes
+from berth.pods.failure import Failure, conclude
 from berth.pods.plan import Plan
 from berth.pods.plugin import Depends, Refusal, Reservation
+from berth.pods.preemption.candidates import Candidate, Candidates
 from berth.pods.scoreboard import Scoreboard, Standings
 from berth.pods.state import ClusterState
-from berth.pods.views import Row
-
-_NO_OVERRIDES: Overrides = {}
+from berth.pods.views import Indexes, Row, Values, gather
+from berth.pods.what_if import Nominated, WhatIf
 
 
 class Scored(NamedTuple):
@@ -32,6 +33,8 @@ class Assessment(NamedTuple):
     rejections: list[Rejection]
     refusal: Refusal | None
     message: str
+    candidates: tuple[Candidate, ...] = ()  # Every node that preemption could open.
+    best_candidates: tuple[Candidate, ...] = ()
 
 
 def reserve(pod: Pod, plan: Plan, row: Row) -> tuple[Reservation, ...]:
@@ -59,29 +62,52 @@ class Cycle:
         self._failures: BoundedCache[Plan, tuple[tuple[int, float], Failure]] = BoundedCache(256)
 
     def choose(self, pod: Pod, plan: Plan) -> Row | Failure:
-        nodes = self._state.nodes
-        overrides = self._nominations(pod, plan) if self._state.nominated else _NO_OVERRIDES
-        if pod.nominated_node:
-            row = nodes.by_name.get(pod.nominated_node)
-            if row is not None and row.index not in overrides and self.fits(plan, row):
-                return row
-        standings = self._standings(plan, overrides)
+        if self._state.nominations.pods and (row := self.nominated_row(pod, plan)):
+            return row
+        standings = self.standings(pod, plan)
         if standings is None:
-            return self._failure(pod, plan, overrides)
-        leaders = standings.leaders()
-        return nodes.row(leaders.item(int(self.random.random() * len(leaders))))
+            return self._failure(pod, plan)
+        return self._state.nodes.row(self._draw(standings.leaders()))
+
+    def choose_victims(self, candidates: Candidates) -> Candidate:
+        return candidates[self._draw(candidates.leaders())]
+
+    def nominated_row(self, pod: Pod, plan: Plan) -> Row | None:
+        """The pod's nominated node, if it fits there."""
+        row = self._state.nodes.by_name.get(self._state.nominations.node_of(pod.uid))
+        if row is None or not self.fits(plan, row):
+            return None
+        is_alone = not self._state.nominations.ahead_of(pod, row.node.name)
+        return row if is_alone or not gather(self._crowded(pod, plan), row.index) else None
 
     def fits(self, plan: Plan, row: Row) -> bool:
-        return plan.refusal is None and not causes_at(plan, self._board, row)
+        return plan.refusal is None and passes(plan, self._board, row)
+
+    def standings(self, pod: Pod, plan: Plan) -> Standings | None:
+        """None if no node is feasible."""
+        if plan.refusal is not None or not self._state.nodes.by_name:
+            return None
+        if pod.shape.has_claims and self._aborts(pod, plan):
+            return None
+        if not self._state.nominations.pods:
+            return self._board.standings(plan)
+        # Nominated pods only rule more nodes out, and a full cluster has none left to rule out.
+        if self._board.standings(plan) is None:
+            return None
+        return self._board.standings(plan, self._crowded(pod, plan))
 
     def assess(self, pod: Pod, plan: Plan) -> Assessment:
-        state = self._state
-        overrides = self._nominations(pod, plan)
-        rejections = diagnose(plan, self._board, state, overrides) if len(state.nodes) else []
-        standings = self._standings(plan, overrides)
+        state, rejections = self._state, self._diagnose(pod, plan)
+        standings = self.standings(pod, plan)
         if standings is None:
-            message = summarise(pod, plan, rejections, state).message
-            return Assessment({}, rejections, plan.refusal, message)
+            failure = conclude(pod, plan, rejections, state, partial(self._what_if, plan))
+            found = tuple(failure.candidates.listed()) if failure.candidates else ()
+            best = (
+                tuple(found[at] for at in failure.candidates.leaders())
+                if failure.candidates
+                else ()
+            )
+            return Assessment({}, rejections, plan.refusal, failure.message, found, best)
 
         feasible, totals = standings.feasible, standings.feasible_totals().tolist()
         parts = {
@@ -97,48 +123,54 @@ class Cycle:
         }
         return Assessment(scored, rejections, None, "")
 
-    def _standings(self, plan: Plan, overrides: Overrides) -> Standings | None:
-        nodes = self._state.nodes
-        if plan.refusal is not None or not nodes.by_name:
-            return None
-        if not overrides:
-            return self._board.standings(plan)
-        barred = np.zeros_like(nodes.alive)
-        barred[list(overrides)] = True
-        return self._board.standings(plan, barred)
+    def _aborts(self, pod: Pod, plan: Plan) -> bool:
+        may_abort = any(rule.plugin.may_abort(rule.need) for rule in plan.filters)
+        return may_abort and any(each.reason.aborts for each in self._diagnose(pod, plan))
 
-    def _nominations(self, pod: Pod, plan: Plan) -> Overrides:
-        """A node must also pass with the pods nominated to it, of this priority or above."""
+    def _draw(self, tied: Indexes) -> int:
+        return int(tied.item(int(self.random.random() * len(tied))))
+
+    def _what_if(self, plan: Plan, rows: Indexes) -> WhatIf:
+        return WhatIf(plan, self._board, self._state, rows)
+
+    def _crowded(self, pod: Pod, plan: Plan) -> Values:
+        """The nodes that fail once the pods nominated to them, of this priority or above, count."""
         state = self._state
-        by_node: dict[str, list[Pod]] = {}
-        for other in state.nominated.values():
-            waits = other.uid != pod.uid and other.uid not in state.placed
-            if waits and other.shape.priority >= pod.shape.priority:
-                by_node.setdefault(other.nominated_node, []).append(other)
-        overrides = {}
-        for name, others in by_node.items():
-            if (row := state.nodes.by_name.get(name)) is None:
-                continue
-            for other in others:
-                labels = share_labels(other.labels | {NOMINATED: ""})
-                state.place(replace(other, node_name=name, labels=labels))
-            try:
-                if causes := causes_at(plan, self._board, row):
-                    overrides[row.index] = causes
-            finally:
-                for other in others:
-                    state.unplace(other.uid)
-        return overrides
+        if not len(rows := Nominated.rows_for(pod, state)):
+            return False
+        crowded = np.zeros_like(state.nodes.alive)
+        crowded[rows] = self._what_if(plan, rows).fails(Nominated(pod, state, rows))
+        return crowded
 
-    def _failure(self, pod: Pod, plan: Plan, overrides: Overrides) -> Failure:
+    def _diagnose(self, pod: Pod, plan: Plan) -> list[Rejection]:
+        if not len(self._state.nodes):
+            return []
+        crowded, remaining = list(self._diagnose_crowded(pod, plan)), self._state.nodes.alive
+        for each in crowded:
+            remaining = remaining & ~each.nodes
+        verdicts = ((rule, self._board.rejections(rule)) for rule in plan.filters)
+        return merged(chain(crowded, first_failures(verdicts, remaining)))
+
+    def _diagnose_crowded(self, pod: Pod, plan: Plan) -> Iterator[Rejection]:
+        state = self._state
+        if state.nominations.pods and len(rows := Nominated.rows_for(pod, state)):
+            verdicts = self._what_if(plan, rows).verdicts(Nominated(pod, state, rows))
+            for each in first_failures(verdicts, np.ones(len(rows), dtype=bool)):
+                nodes = np.zeros_like(state.nodes.alive)
+                nodes[rows] = each.nodes
+                yield each._replace(nodes=nodes)
+
+    def _failure(self, pod: Pod, plan: Plan) -> Failure:
         state = self._state
         depends = {rule.plugin.depends for rule in plan.filters}
         stamp = state.version, state.now if Depends.TIME in depends else 0.0
-        reusable = None not in depends and not state.nominated and not pod.shape.has_claims
+        is_special = pod.shape.has_claims or pod.uid in state.nominations.pods
+        reusable = None not in depends and not is_special
         if reusable and (known := self._failures.get(plan)) and known[0] == stamp:
             return known[1]
-        rejections = diagnose(plan, self._board, state, overrides) if len(state.nodes) else []
-        failure = summarise(pod, plan, rejections, state)
-        if reusable:
+        failure = conclude(
+            pod, plan, self._diagnose(pod, plan), state, partial(self._what_if, plan)
+        )
+        if reusable and not failure.candidates:
             self._failures.put(plan, (stamp, failure))
         return failure

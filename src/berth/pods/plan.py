@@ -14,6 +14,7 @@ from berth.pods.bounded import BoundedCache
 from berth.pods.plugin import Depends, Plugin, Reason, Refusal, Rejections
 from berth.pods.state import ClusterState
 from berth.pods.views import Mask, Nodes
+from berth.pods.wording import lack_of
 
 _PLANS = 512
 
@@ -43,6 +44,7 @@ class Plan(Struct, eq=False):
     each_time: Tier
     relative: tuple[Rule, ...]
     refused_by: Rule | None = None
+    extenders: tuple[Extender, ...] = ()  # Those that take an interest in such a pod.
 
 
 class _Narrowing(Plugin):
@@ -132,8 +134,8 @@ class Planner:
         return self._plans.get(key) or self._plans.put(key, self._build(pod))
 
     def _build(self, pod: Pod) -> Plan:
-        if fault := pod.fault or self._needs_extender(pod):
-            return self._refused("", fault)
+        if pod.fault:
+            return self._refused("", pod.fault)
         filters: list[Rule] = []
         scores: list[Rule] = []
         slots: list[tuple[Rule, ...]] = [()] * 7
@@ -147,7 +149,15 @@ class Planner:
                 slots[step.slot] += (rule,)
         by_nodes, by_row, each_time = map(Tier, slots[:3], slots[3:6])
         return Plan(
-            self, None, tuple(filters), tuple(scores), by_nodes, by_row, each_time, slots[6]
+            self,
+            None,
+            tuple(filters),
+            tuple(scores),
+            by_nodes,
+            by_row,
+            each_time,
+            slots[6],
+            extenders=self.extenders_for(pod),
         )
 
     def _rules(self, pod: Pod) -> list[Rule | None]:
@@ -165,19 +175,24 @@ class Planner:
     def _lacks(self, plugin: Plugin) -> str:
         for kind in plugin.reads:
             if kind in self._state.unserved:
-                return f"the API server does not serve {kind.plural} of {kind.api_version}"
+                return lack_of(kind)
         return ""
 
-    def _needs_extender(self, pod: Pod) -> str:
-        for extender in self._extenders:
-            spec = pod.shape.spec()
-            managed = {resource.name for resource in extender.managed_resources}
-            if not managed or any(
-                managed & (each.resources.requests.keys() | each.resources.limits.keys())
-                for each in spec.containers + spec.init_containers
-            ):
-                return "berth does not yet call scheduler extenders, and this pod needs one"
-        return ""
+    def extenders_for(self, pod: Pod) -> tuple[Extender, ...]:
+        if not self._extenders:
+            return ()
+        spec = pod.shape.spec()
+        asked = {
+            name
+            for each in spec.containers + spec.init_containers
+            for name in (*each.resources.requests, *each.resources.limits)
+        }
+        return tuple(
+            extender
+            for extender in self._extenders
+            if not extender.managed_resources
+            or any(each.name in asked for each in extender.managed_resources)
+        )
 
 
 def _overrides(plugin: Plugin, method: str) -> bool:

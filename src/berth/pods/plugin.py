@@ -1,6 +1,6 @@
 """What a plugin is. It answers for all nodes at once, and a rejection is a value."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from enum import Enum, auto
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
@@ -8,8 +8,9 @@ from berth.api.constraints import PodMatcher, Value
 from berth.api.kinds import Kind
 from berth.api.pod import Pod
 from berth.pods.change import Change
+from berth.pods.shifts import Shift
 from berth.pods.state import ClusterState
-from berth.pods.views import Feasible, Mask, Nodes, Row, Values
+from berth.pods.views import Feasible, Indexes, Mask, Nodes, Row, Values
 
 MAX_SCORE = 100
 
@@ -27,6 +28,7 @@ class Reason(Value, frozen=True):
     text: str
     eviction_helps: bool = False
     subject: Hashable = None  # What the plugin needs in order to describe it.
+    aborts: bool = False  # An error: if any node gives it, the whole attempt fails.
 
 
 class Refusal(Value, frozen=True):
@@ -34,6 +36,10 @@ class Refusal(Value, frozen=True):
 
     text: str
     plugin: str = ""  # The planner fills this in.
+
+
+class PluginError(Exception):
+    """A fault of a user's plugin, in words for that user."""
 
 
 class Reservation:
@@ -53,10 +59,10 @@ class Remedy(NamedTuple):
 
     text: str  # Its part of the message.
     errand: Errand | None = None
-    is_final: bool = False  # No later plugin is asked.
 
 
 Rejections: TypeAlias = Sequence[tuple[Values, Reason]]
+ShiftedFilter: TypeAlias = Callable[[Shift], Rejections]
 
 
 class Plugin:
@@ -95,6 +101,22 @@ class Plugin:
     def filter(self, need: Any, nodes: Nodes) -> Rejections:
         """Masks of the nodes that fail, each with its reason."""
         return ()
+
+    def may_abort(self, need: Any) -> bool:
+        """Whether `filter` gives some node a reason that aborts."""
+        return False
+
+    def shifted(self, need: Any, rows: Indexes) -> ShiftedFilter | None:
+        """`filter` on these rows, each as if its own pods alone had shifted.
+
+        With None, the pods that the plugin `minds` are really moved, a node at a time. Its filter
+        must then never be harder to pass with fewer pods.
+        """
+        return None
+
+    def minds(self, other: Pod) -> bool:
+        """Whether a placed pod of this shape could alter `filter`."""
+        return True
 
     def beyond_eviction(self, need: Any) -> Values:
         """Nodes that would fail even when empty, although their reason says that eviction helps."""

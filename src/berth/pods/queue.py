@@ -2,18 +2,20 @@
 
 import heapq
 import math
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection
 from itertools import count
+
+from msgspec import Struct
 
 from berth.api.constraints import PodMatcher, Value
 from berth.api.pod import Pod
 from berth.pods.catalog import Catalog
 from berth.pods.change import Change
 from berth.pods.plan import Rule
+from berth.pods.plugin import Refusal
 from berth.pods.selector_index import SelectorIndex
 
-# A safety net, as upstream's: no pod stays parked for good because a wake-up was missed.
-_LONGEST_PARKED = 300.0
 _SWEEP_EVERY = 30.0
 # A pod that keeps failing rests this long between tries. Without it, every deletion in a busy
 # cluster would set thousands of hopeless pods going again.
@@ -26,36 +28,45 @@ class Awaited(Value, frozen=True):
 
     changes: frozenset[Change]
     pods: tuple[PodMatcher, ...]
+    plugins: frozenset[str]  # Those that rejected it.
 
     @classmethod
-    def of(cls, rejected_by: Iterable[Rule]) -> "Awaited":
+    def of(cls, rejected_by: Collection[Rule]) -> "Awaited":
         changes, pods = {Change.NODE_ADDED}, dict[PodMatcher, None]()
         for rule in rejected_by:
             changes |= rule.plugin.retry_on
-            pods |= dict.fromkeys(rule.plugin.awaits(rule.need))
-        return cls(frozenset(changes), tuple(pods))
+            if not isinstance(rule.need, Refusal):
+                pods |= dict.fromkeys(rule.plugin.awaits(rule.need))
+        return cls(frozenset(changes), tuple(pods), frozenset(r.plugin.name for r in rejected_by))
 
 
-class Entry:
-    __slots__ = ("arrival", "awaited", "errors", "failed_at", "pod", "rejections", "ticket")
-
-    def __init__(self, pod: Pod, arrival: int) -> None:
-        self.pod = pod
-        self.arrival = arrival
-        # A heap's item is live only while it carries the entry's ticket.
-        self.ticket = -1
-        self.awaited: Awaited | None = None
-        self.rejections = self.errors = 0
-        self.failed_at = 0.0
+class Entry(Struct, eq=False, gc=False):
+    pod: Pod
+    arrival: int
+    ticket: int = -1  # A heap's item is live only while it carries the entry's ticket.
+    queue: str = "active"  # Upstream's name for where it waits.
+    awaited: Awaited | None = None
+    failures: int = 0
+    rejections: int = 0
+    errors: int = 0
+    first_tried: float = 0.0
+    tried: float = 0.0
+    failed_at: float = 0.0
+    nomination: str | None = None  # What berth has decided, until the watch shows the same.
 
 
 class PodQueue:
-    def __init__(self, catalog: Catalog, backoff: tuple[float, float] | None) -> None:
+    def __init__(
+        self, catalog: Catalog, backoff: tuple[float, float] | None, longest_parked: float
+    ) -> None:
         """`backoff` is the first and the longest one, or None where no time passes."""
         self._catalog, self._backoff = catalog, backoff
+        # A safety net, as upstream's: no pod stays parked for good because a wake-up was missed.
+        self._longest_parked = longest_parked
+        self.incoming: Counter[tuple[str, str]] = Counter()  # By upstream's event and queue.
         self.entries: dict[str, Entry] = {}
         self._tickets = count()
-        self._ready: list[tuple[int, int, Entry]] = []
+        self._ready: list[tuple[int, int, int, Entry]] = []
         # Woken pods leave backoff early when nothing is ready. Pods that hit an error do not.
         self._woken: list[tuple[float, int, int, int, Entry]] = []
         self._errored: list[tuple[float, int, int, int, Entry]] = []
@@ -64,9 +75,10 @@ class PodQueue:
         self._by_awaited_pod: SelectorIndex[tuple[Awaited, PodMatcher]] = SelectorIndex()
         self._next_sweep = 0.0
 
-    def add(self, pod: Pod) -> None:
+    def add(self, pod: Pod) -> Entry:
         entry = self.entries[pod.uid] = Entry(pod, next(self._tickets))
-        self._make_ready(entry)
+        self._make_ready(entry, "UnschedulablePodAdd")
+        return entry
 
     def remove(self, uid: str) -> Entry | None:
         entry = self.entries.pop(uid, None)
@@ -87,11 +99,12 @@ class PodQueue:
             while waiting and waiting[0][0] <= now:
                 *_, ticket, entry = heapq.heappop(waiting)
                 if entry.ticket == ticket:
-                    self._make_ready(entry)
+                    self._make_ready(entry, "BackoffComplete")
         while self._ready or self._woken:
             item = heapq.heappop(self._ready) if self._ready else heapq.heappop(self._woken)
-            if item[-1].ticket == item[-2]:
-                return self.entries.pop(item[-1].pod.uid)
+            if (entry := item[-1]).ticket == item[-2]:
+                entry.first_tried, entry.tried = entry.first_tried or now, now
+                return self.entries.pop(entry.pod.uid)
         return None
 
     def next_due(self) -> float:
@@ -103,6 +116,7 @@ class PodQueue:
         entry.rejections += 1
         entry.errors, entry.failed_at, entry.awaited = 0, now, awaited
         self.entries[entry.pod.uid] = entry
+        self._move(entry, "unschedulable", "ScheduleAttemptFailure")
         if awaited not in self._parked:
             self._parked[awaited] = {}
             for matcher in awaited.pods:
@@ -111,14 +125,30 @@ class PodQueue:
 
     def retry(self, entry: Entry, now: float) -> None:
         entry.errors += 1
+        entry.failures += 1
         entry.failed_at = now
         self.entries[entry.pod.uid] = entry
+        self._move(entry, "backoff", "ScheduleAttemptFailure")
         self._back_off(entry, entry.errors, self._errored)
 
-    def wake(self, entry: Entry) -> None:
+    def hold(self, entry: Entry, queue: str) -> None:
+        """Keeps a pod that `pop` gave, deaf to every change, until `resume` or `retry`."""
+        entry.ticket, entry.queue = -1, queue
+        self.entries[entry.pod.uid] = entry
+
+    def holds(self, entry: Entry) -> bool:
+        return self.entries.get(entry.pod.uid) is entry
+
+    def resume(self, entry: Entry) -> None:
+        """It has had its wait, so it goes before the pods of its priority that came later."""
+        entry.ticket, entry.queue = next(self._tickets), "active"
+        heapq.heappush(self._ready, (-entry.pod.shape.priority, entry.arrival, entry.ticket, entry))
+
+    def wake(self, entry: Entry, event: str = "UnschedulablePodUpdate") -> None:
         if entry.awaited is None:
             return
         self._unpark(entry)
+        self._move(entry, "backoff", event)
         if self._backoff and entry.rejections >= _TRIES_WITHOUT_REST:
             entry.ticket = next(self._tickets)
             heapq.heappush(self._resting, (entry.failed_at + _REST, entry.ticket, entry))
@@ -128,22 +158,27 @@ class PodQueue:
     def wake_on(self, change: Change) -> None:
         if self._parked:
             for awaited in [each for each in self._parked if change in each.changes]:
-                self._wake_all(awaited)
+                self._wake_all(awaited, change.value)
 
     def wake_on_arrival(self, pod: Pod) -> None:
         """The pod is now on a node."""
         if self._parked:
             for awaited, matcher in self._by_awaited_pod.candidates(pod.namespace, pod.labels):
                 if self._catalog.matches(matcher, pod.namespace, pod.labels):
-                    self._wake_all(awaited)
+                    self._wake_all(awaited, "AssignedPodAdd")
 
-    def _wake_all(self, awaited: Awaited) -> None:
+    def _wake_all(self, awaited: Awaited, event: str) -> None:
         for entry in tuple(self._parked.get(awaited, {}).values()):
-            self.wake(entry)
+            self.wake(entry, event)
 
-    def _make_ready(self, entry: Entry) -> None:
-        entry.ticket = next(self._tickets)
-        heapq.heappush(self._ready, (-entry.pod.shape.priority, entry.ticket, entry))
+    def _move(self, entry: Entry, queue: str, event: str) -> None:
+        entry.queue = queue
+        self.incoming[event, queue] += 1
+
+    def _make_ready(self, entry: Entry, event: str) -> None:
+        self._move(entry, "active", event)
+        ticket = entry.ticket = next(self._tickets)
+        heapq.heappush(self._ready, (-entry.pod.shape.priority, ticket, ticket, entry))
 
     def _back_off(
         self, entry: Entry, failures: int, heap: list[tuple[float, int, int, int, Entry]]
@@ -169,5 +204,5 @@ class PodQueue:
     def _sweep(self, now: float) -> None:
         self._next_sweep = now + _SWEEP_EVERY
         for entry in [each for group in self._parked.values() for each in group.values()]:
-            if now - entry.failed_at >= _LONGEST_PARKED:
-                self.wake(entry)
+            if now - entry.failed_at >= self._longest_parked:
+                self.wake(entry, "UnschedulableTimeout")

@@ -11,6 +11,7 @@ from berth.api.pod import Pod
 from berth.pods.catalog import Catalog
 from berth.pods.census import Census
 from berth.pods.change import Change
+from berth.pods.nominations import Nominations
 from berth.pods.table import NodeTable
 from berth.pods.topology import Tallies
 from berth.pods.views import Row
@@ -27,6 +28,9 @@ class Tracker:
 
     def forget(self, pod: Pod, row: Row) -> None:
         """Undoes `assume`."""
+
+    def refresh(self, pod: Pod, row: Row) -> None:
+        """The pod's start time changed."""
 
     def learn(self, obj: Auxiliary, exists: bool) -> Change | None:
         """Is told of every object of the kinds that plugins read. Gives what changed, if any."""
@@ -49,7 +53,7 @@ class ClusterState:
         self.tallies = Tallies()
         self.census = Census(self.catalog, self.tallies)
         self.placed: dict[str, Pod] = {}
-        self.nominated: dict[str, Pod] = {}
+        self.nominations = Nominations(self.nodes, self.catalog, self.placed)
         # Rises with every change that could alter a decision, and `groupings` with the catalog's.
         self.version = self.groupings = 0
         self.now = 0.0
@@ -100,6 +104,8 @@ class ClusterState:
     def place(self, pod: Pod) -> None:
         """Counts the pod on its `node_name`."""
         self.placed[pod.uid] = pod
+        if self.nominations.pods:
+            self.nominations.touch(pod.uid)
         row = self.nodes.by_name.get(pod.node_name)
         if row is None:
             self.nodeless.setdefault(pod.node_name, {})[pod.uid] = pod
@@ -137,6 +143,7 @@ class ClusterState:
 
     def unplace(self, uid: str) -> Pod:
         pod = self.placed.pop(uid)
+        self.nominations.touch(uid)
         row = self.nodes.by_name.get(pod.node_name)
         if row is None:
             del self.nodeless[pod.node_name][uid]
@@ -153,15 +160,18 @@ class ClusterState:
 
     def refresh(self, pod: Pod) -> None:
         """Swaps in a newer copy of a placed pod that counts exactly as the old one did."""
-        self.placed[pod.uid] = pod
+        old, self.placed[pod.uid] = self.placed[pod.uid], pod
         row = self.nodes.by_name.get(pod.node_name)
         (self.nodeless[pod.node_name] if row is None else row.pods)[pod.uid] = pod
+        if row is not None and old.started != pod.started:
+            for tracker in self._trackers:
+                tracker.refresh(pod, row)
 
     def nominate(self, uid: str, pod: Pod | None) -> bool:
         """Sets or clears the pod's claim on its nominated node. Returns whether one was freed."""
-        old = self.nominated.pop(uid, None)
+        old = self.nominations.discard(uid)
         if pod is not None and pod.nominated_node:
-            self.nominated[uid] = pod
+            self.nominations.add(pod)
         elif old is None:
             return False
         self.version += 1

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from berth.api.node import Node
 from berth.api.pod import Pod
-from berth.pods.diagnosis import Failure
+from berth.pods.failure import Failure
 from berth.pods.state import ClusterState
 from berth.pods.views import Row
 

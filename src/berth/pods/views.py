@@ -119,7 +119,7 @@ class SomeRows(ArrayFunctions):
     def __init__(self, whole: Nodes, rows: Indexes) -> None:
         self._whole, self._rows = whole, rows
         self.allocatable = _Gathered(whole.allocatable, rows)
-        self.requested = _Gathered(whole.requested, rows)
+        self.requested: ByResource = _Gathered(whole.requested, rows)
 
     def offers(self, resource: str) -> Values:
         offered = self._whole.offers(resource)
@@ -163,6 +163,10 @@ class Feasible:
 
 def is_uniform(values: Values) -> bool:
     return type(values) is not np.ndarray
+
+
+def gather(values: Values, rows: Indexes | int) -> Values:
+    return values if is_uniform(values) else values[rows]
 
 
 def highest(values: Values) -> int:

@@ -1,55 +1,55 @@
-from collections import defaultdict
+from collections.abc import Callable
+from typing import NamedTuple
 
-import numpy as np
-
+from berth.api.budgets import BUDGET
 from berth.api.pod import Pod
 from berth.pods.plugin import Plugin
-from berth.pods.state import ClusterState, Tracker
-from berth.pods.topology import Counter
-from berth.pods.views import Mask, Row
+from berth.pods.preemption.candidates import Candidates
+from berth.pods.preemption.lineup import BudgetTracker
+from berth.pods.preemption.search import find_victims
+from berth.pods.state import ClusterState
+from berth.pods.views import Indexes, Mask
+from berth.pods.what_if import WhatIf
 from berth.pods.wording import no_fit_message
 
 
-class _Priorities(Tracker):
-    def __init__(self, state: ClusterState) -> None:
-        super().__init__(state)
-        self.counters: defaultdict[int, Counter] = defaultdict(Counter)
-
-    def assume(self, pod: Pod, row: Row) -> None:
-        self.counters[pod.shape.priority].add(row.index, 1)
-
-    def forget(self, pod: Pod, row: Row) -> None:
-        counter = self.counters[pod.shape.priority]
-        counter.add(row.index, -1)
-        if not counter.rows:
-            del self.counters[pod.shape.priority]
+class NoPreemption(NamedTuple):
+    why: str
+    keeps_nomination: bool
 
 
 class DefaultPreemption(Plugin):
-    """Evicts nothing yet. It says whether eviction could help, in upstream's words where not."""
+    """Finds the pods of lower priority whose eviction would make room. It tries every node."""
 
     points = ("preEnqueue", "postFilter")
+    reads = (BUDGET,)
 
-    def verdict(self, pod: Pod, evictable: Mask) -> tuple[str, bool]:
-        """Given the nodes where eviction may help: the verdict, and whether a nomination stays."""
+    def __init__(self, args: object, state: ClusterState) -> None:
+        super().__init__(args, state)
+        self._tracker = state.tracker(BudgetTracker)
+
+    def search(
+        self, pod: Pod, evictable: Mask, what_if: Callable[[Indexes], WhatIf]
+    ) -> Candidates | NoPreemption:
+        """`evictable` holds the nodes that failed for a reason that eviction may cure."""
+        if why := self._ineligible(pod, evictable):
+            return NoPreemption(why, keeps_nomination=True)
+        lineup = self._tracker.lineup(pod.shape.priority) if evictable.any() else None
+        found = find_victims(pod, evictable, lineup, self.state, what_if)
+        if isinstance(found, Candidates):
+            return found
+        return NoPreemption(no_fit_message(len(self.state.nodes), found), keeps_nomination=False)
+
+    def _ineligible(self, pod: Pod, evictable: Mask) -> str:
+        state = self.state
         if not pod.shape.may_preempt:
-            return "not eligible due to preemptionPolicy=Never.", True
-        nodes, priority = self.state.nodes, pod.shape.priority
-        row = nodes.by_name.get(pod.nominated_node)
+            return "not eligible due to preemptionPolicy=Never."
+        if BUDGET in state.unserved:
+            return f"disabled, since berth cannot read {BUDGET.plural}."
+        row = state.nodes.by_name.get(state.nominations.node_of(pod.uid))
         if row is not None and evictable[row.index]:
             for other in row.pods.values():
-                if other.terminating and other.being_preempted and other.shape.priority < priority:
-                    return "not eligible due to a terminating pod on the nominated node.", True
-
-        with_victims = np.zeros_like(evictable)
-        for lower, counter in self.state.tracker(_Priorities).counters.items():
-            if lower < priority:
-                with_victims[np.fromiter(counter.rows, np.intp, len(counter.rows))] = True
-        if count := np.count_nonzero(with_victims & evictable):
-            return f"berth does not yet preempt; {count} node(s) run pods of lower priority.", False
-        tried = int(np.count_nonzero(evictable))
-        reasons = {
-            "No preemption victims found for incoming pod": tried,
-            "Preemption is not helpful for scheduling": len(nodes) - tried,
-        }
-        return no_fit_message(len(nodes), reasons), False
+                is_leaving = other.terminating and other.being_preempted
+                if is_leaving and other.shape.priority < pod.shape.priority:
+                    return "not eligible due to a terminating pod on the nominated node."
+        return ""

@@ -4,16 +4,20 @@ import numpy as np
 from msgspec.structs import astuple, replace
 
 from berth.api.constraints import NO_POD_TERMS, PodMatcher, PodTerm, PodTerms, Value
+from berth.api.kinds import NAMESPACE
 from berth.api.pod import Pod
 from berth.api.selectors import Labels, Selector
 from berth.config.plugin_args import InterPodArgs
-from berth.pods.census import NOMINATED, Query
+from berth.pods.catalog import Catalog
+from berth.pods.census import Query
 from berth.pods.change import OF_PODS_AND_NODES, Change
-from berth.pods.plugin import MAX_SCORE, Depends, Plugin, Reason, Rejections
+from berth.pods.plugin import MAX_SCORE, Depends, Plugin, Reason, Refusal, Rejections, ShiftedFilter
 from berth.pods.selector_index import SelectorIndex
+from berth.pods.shifts import Matching, Shift, Weight
 from berth.pods.state import ClusterState, Tracker
 from berth.pods.topology import Counter, Domains, Tally, domains_by_label
-from berth.pods.views import Feasible, Mask, Nodes, Row, Values, highest, lowest
+from berth.pods.views import Feasible, Indexes, Mask, Nodes, Row, Values, highest, lowest
+from berth.pods.wording import lack_of
 
 _NOT_NEAR = "node(s) didn't match pod affinity rules"
 _TOO_NEAR = "node(s) didn't match pod anti-affinity rules"
@@ -53,7 +57,6 @@ class _PlacedTerms(Tracker):
     def __init__(self, state: ClusterState) -> None:
         super().__init__(state)
         self.repelling = _TermCounts(state)
-        self.repelling_nominated = _TermCounts(state)
         self.scoring = _TermCounts(state)
 
     def assume(self, pod: Pod, row: Row) -> None:
@@ -66,8 +69,7 @@ class _PlacedTerms(Tracker):
 
     def _add(self, pod: Pod, row: int, change: int) -> None:
         terms = pod.shape.pod_terms
-        repelling = self.repelling_nominated if NOMINATED in pod.labels else self.repelling
-        repelling.add(terms.anti_affinity, row, change)
+        self.repelling.add(terms.anti_affinity, row, change)
         self.scoring.add(terms.affinity + terms.preferred, row, change)
 
 
@@ -75,6 +77,21 @@ class _Need(Value, frozen=True):
     namespace: str
     labels: Labels
     terms: PodTerms
+
+
+class _Repelling(Weight, frozen=True):
+    """How many of a pod's terms keep such a pod out of its domain under this key."""
+
+    namespace: str
+    labels: Labels
+    key: str
+
+    def of(self, pod: Pod, catalog: Catalog) -> int:
+        return sum(
+            term.topology_key == self.key
+            and catalog.matches(term.pods, self.namespace, self.labels)
+            for term in pod.shape.pod_terms.anti_affinity
+        )
 
 
 class InterPodAffinity(Plugin):
@@ -90,11 +107,22 @@ class InterPodAffinity(Plugin):
         super().__init__(args, state)
         self._placed = state.tracker(_PlacedTerms)
 
-    def pre_filter(self, pod: Pod) -> _Need:
+    def pre_filter(self, pod: Pod) -> _Need | Refusal:
+        unserved = self.state.unserved
+        if unserved and NAMESPACE in unserved and self._selects_namespaces(pod):
+            return Refusal(lack_of(NAMESPACE))
         terms = pod.shape.pod_terms
         if terms is not NO_POD_TERMS:
             terms = PodTerms(*(tuple(map(_as_incoming, each)) for each in astuple(terms)))
         return _Need(pod.namespace, pod.labels, terms)
+
+    def _selects_namespaces(self, pod: Pod) -> bool:
+        own, placed = pod.shape.pod_terms, self._placed.repelling.counters
+        against = (t for t in placed if t.pods.selector and t.pods.selector.matches(pod.labels))
+        selectors = (
+            t.pods.namespace_selector for t in (*own.affinity, *own.anti_affinity, *against)
+        )
+        return any(each and each.requirements for each in selectors)
 
     def filter(self, need: _Need, nodes: Nodes) -> Rejections:
         rejections = self._not_near(need) if need.terms.affinity else []
@@ -102,15 +130,64 @@ class InterPodAffinity(Plugin):
             domains, tally = self._tally(term, (term.pods,))
             if tally.total:
                 rejections.append((_occupied(domains, tally), Reason(_TOO_NEAR, True, term)))
-        placed = self._placed
-        if placed.repelling.counters or placed.repelling_nominated.counters:
-            found = placed.repelling.matching(need.namespace, need.labels)
-            # Upstream skips the plugin, nominated pods and all, if nothing else gives it work.
-            if need.terms.affinity or need.terms.anti_affinity or any(t.total for *_, t in found):
-                found += placed.repelling_nominated.matching(need.namespace, need.labels)
-            for term, domains, tally in found:
+        if self._placed.repelling.counters:
+            for term, domains, tally in self._placed.repelling.matching(
+                need.namespace, need.labels
+            ):
                 rejections.append((_occupied(domains, tally), Reason(_UNWELCOME, True, term)))
         return rejections
+
+    def shifted(self, need: _Need, rows: Indexes) -> ShiftedFilter:
+        """Taking a node's pods off it changes the count of that node's domain alone."""
+        limits: list[tuple[Weight, Values, Values, Reason]] = []
+        for term in need.terms.anti_affinity:
+            count, keyed = _around(*self._tally(term, (term.pods,)), rows)
+            limits.append((Matching((term.pods,)), count, keyed, Reason(_TOO_NEAR, True, term)))
+        found = self._placed.repelling.matching(need.namespace, need.labels)
+        # Upstream skips the plugin, nominated pods and all, if nothing else gives it work.
+        if need.terms.affinity or limits or any(tally.total for *_, tally in found):
+            keys = [
+                *(term.topology_key for term, *_ in found),
+                *self.state.nominations.repelling_keys,
+            ]
+            for key in dict.fromkeys(keys):
+                domains = domains_by_label(self.state.nodes, key)
+                count = sum(
+                    _around(d, t, rows)[0] for term, d, t in found if term.topology_key == key
+                )
+                weight = _Repelling(need.namespace, need.labels, key)
+                limits.append((weight, count, domains.counted[rows], Reason(_UNWELCOME, True, key)))
+        not_near = self._shifted_not_near(need, rows) if need.terms.affinity else lambda _: ()
+
+        def judge(shift: Shift) -> Rejections:
+            too_near = (
+                (keyed & (count + shift.net(weight) > 0), reason)
+                for weight, count, keyed, reason in limits
+            )
+            return [*not_near(shift), *too_near]
+
+        return judge
+
+    def _shifted_not_near(self, need: _Need, rows: Indexes) -> ShiftedFilter:
+        terms = need.terms.affinity
+        wanted = Matching(tuple(term.pods for term in terms))
+        tallies = [self._tally(term, wanted.matchers) for term in terms]
+        around = [_around(domains, tally, rows) for domains, tally in tallies]
+        marks, may_be_first = sum(tally.total for _, tally in tallies), self._wants_itself(need)
+
+        def judge(shift: Shift) -> Rejections:
+            net = shift.net(wanted)
+            is_first = may_be_first & (marks + net * len(terms) == 0)
+            return [
+                (~(keyed & (is_first | (count + net > 0))), Reason(_NOT_NEAR, False, term))
+                for term, (count, keyed) in zip(terms, around, strict=True)
+            ]
+
+        return judge
+
+    def _wants_itself(self, need: _Need) -> bool:
+        matches = self.state.catalog.matches
+        return all(matches(term.pods, need.namespace, need.labels) for term in need.terms.affinity)
 
     def _not_near(self, need: _Need) -> list[tuple[Values, Reason]]:
         # Only a pod that matches every term counts, for any of them.
@@ -118,9 +195,7 @@ class InterPodAffinity(Plugin):
         wanted = tuple(term.pods for term in terms)
         tallies = [self._tally(term, wanted) for term in terms]
         # The first of a group that wants to be together has nobody to join.
-        is_first = not any(tally.total for _, tally in tallies) and all(
-            self.state.catalog.matches(each, need.namespace, need.labels) for each in wanted
-        )
+        is_first = not any(tally.total for _, tally in tallies) and self._wants_itself(need)
         return [
             (
                 domains.unkeyed if is_first else ~_occupied(domains, tally),
@@ -138,7 +213,8 @@ class InterPodAffinity(Plugin):
 
     def describe(self, need: _Need, reason: Reason, rejected: Mask) -> str:
         term = reason.subject
-        assert isinstance(term, PodTerm)
+        if not isinstance(term, PodTerm):
+            return f"a pod that is in or nominated to the same {term} keeps this one out"
         where = f"the same {term.topology_key}"
         if reason.text == _NOT_NEAR:
             wanted = " and ".join(str(each.pods) for each in need.terms.affinity)
@@ -147,7 +223,7 @@ class InterPodAffinity(Plugin):
             return f"a pod matching {term.pods} is in {where}"
         return f"a pod in {where} keeps out pods matching {term.pods}"
 
-    def pre_score(self, pod: Pod) -> _Need | None:
+    def pre_score(self, pod: Pod) -> _Need | Refusal | None:
         if self.args.ignores_existing_preferences and not pod.shape.pod_terms.preferred:
             return None
         return self.pre_filter(pod)
@@ -187,3 +263,8 @@ def _as_incoming(term: PodTerm) -> PodTerm:
 
 def _occupied(domains: Domains, tally: Tally) -> Values:
     return domains.to_nodes(tally.by_domain > 0)
+
+
+def _around(domains: Domains, tally: Tally, rows: Indexes) -> tuple[Values, Mask]:
+    """The count in each row's domain, and whether it has a domain."""
+    return tally.by_domain[domains.of_row[rows]], domains.counted[rows]

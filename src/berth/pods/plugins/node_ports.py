@@ -1,31 +1,22 @@
 from berth.api.pod import Pod
-from berth.api.requests import Amounts
 from berth.api.shape import ANY_ADDRESS, HostPort
 from berth.pods.change import Change
-from berth.pods.plugin import Depends, Plugin, Reason, Rejections
+from berth.pods.plugin import Depends, Plugin, Reason, Rejections, ShiftedFilter
+from berth.pods.shifts import ShiftedRows, port_column, port_usage
 from berth.pods.state import ClusterState, Tracker
-from berth.pods.views import Mask, Nodes, Row
+from berth.pods.views import Indexes, Mask, Nodes, Row
 
 _TAKEN = Reason("node(s) didn't have free ports for the requested pod ports", eviction_helps=True)
-
-
-def _column(port: HostPort, address: str = "") -> str:
-    """Counts the port's users at one address, or with none at all addresses."""
-    return f"port {address}:{port.port} {port.protocol}"
-
-
-def _usage(ports: tuple[HostPort, ...]) -> Amounts:
-    return tuple((_column(port, address), 1) for port in ports for address in ("", port.address))
 
 
 class _PortsInUse(Tracker):
     def assume(self, pod: Pod, row: Row) -> None:
         if pod.shape.host_ports:
-            self.state.nodes.charge(row, _usage(pod.shape.host_ports), 1)
+            self.state.nodes.charge(row, port_usage(pod.shape.host_ports), 1)
 
     def forget(self, pod: Pod, row: Row) -> None:
         if pod.shape.host_ports:
-            self.state.nodes.charge(row, _usage(pod.shape.host_ports), -1)
+            self.state.nodes.charge(row, port_usage(pod.shape.host_ports), -1)
 
 
 class NodePorts(Plugin):
@@ -45,11 +36,14 @@ class NodePorts(Plugin):
 
     def filter(self, need: tuple[HostPort, ...], nodes: Nodes) -> Rejections:
         users = sum(
-            nodes.requested[_column(port, address)]
+            nodes.requested[port_column(port, address)]
             for port in need
             for address in (("",) if port.address == ANY_ADDRESS else (ANY_ADDRESS, port.address))
         )
         return [(users > 0, _TAKEN)]
+
+    def shifted(self, need: tuple[HostPort, ...], rows: Indexes) -> ShiftedFilter:
+        return lambda shift: self.filter(need, ShiftedRows(self.state.nodes, rows, shift))
 
     def describe(self, need: tuple[HostPort, ...], reason: Reason, rejected: Mask) -> str:
         return "needs host port " + ", ".join(f"{each.port}/{each.protocol}" for each in need)

@@ -8,9 +8,10 @@ from berth.api.quantity import format_amount
 from berth.api.requests import NON_ZERO, PODS, STANDARD, is_extended, is_scalar
 from berth.config.plugin_args import FitArgs
 from berth.pods.change import Change
-from berth.pods.plugin import MAX_SCORE, Depends, Plugin, Reason, Rejections
+from berth.pods.plugin import MAX_SCORE, Depends, Plugin, Reason, Rejections, ShiftedFilter
+from berth.pods.shifts import ShiftedRows
 from berth.pods.state import ClusterState
-from berth.pods.views import Integers, Mask, Nodes, Values
+from berth.pods.views import Indexes, Integers, Mask, Nodes, Values
 
 Needs = tuple[tuple[str, int, Reason], ...]
 # The resource, the column of what is requested of it, the pod's amount, and its weight.
@@ -56,6 +57,9 @@ class NodeResourcesFit(Plugin):
         for name, amount, reason in need:
             rejections.append((allocatable[name] - requested[name] < amount, reason))
         return rejections
+
+    def shifted(self, need: Needs, rows: Indexes) -> ShiftedFilter:
+        return lambda shift: self.filter(need, ShiftedRows(self.state.nodes, rows, shift))
 
     def beyond_eviction(self, need: Needs) -> Values:
         too_small = False

@@ -8,17 +8,29 @@ from berth.api.pod import Pod
 from berth.api.selectors import HOSTNAME, Requirement, Selector
 from berth.api.taints import BLOCKING, Toleration
 from berth.config.plugin_args import SpreadDefaults
-from berth.pods.census import NOMINATED, Query
+from berth.pods.census import Query
 from berth.pods.change import OF_PODS_AND_NODES, Change
-from berth.pods.plugin import MAX_SCORE, Depends, Plugin, Reason, Rejections
+from berth.pods.plugin import MAX_SCORE, Depends, Plugin, Reason, Rejections, ShiftedFilter
 from berth.pods.plugins.node_affinity import chosen
 from berth.pods.plugins.taint_toleration import count_untolerated
+from berth.pods.shifts import Matching, Shift
 from berth.pods.topology import Domains, count_distinct
-from berth.pods.views import Counts, Feasible, Mask, Nodes, Values, highest, is_uniform, lowest
+from berth.pods.views import (
+    Counts,
+    Feasible,
+    Indexes,
+    Mask,
+    Nodes,
+    Values,
+    gather,
+    highest,
+    is_uniform,
+    lowest,
+)
 
 _SKEWED = "node(s) didn't match pod topology spread constraints"
+_UNBOUNDED = 2**40
 _UNLABELLED = f"{_SKEWED} (missing required label)"
-_ONLY_NOMINATED = Selector((Requirement(NOMINATED, "Exists"),))
 
 
 class _Scope(Value, frozen=True):
@@ -39,6 +51,7 @@ class _Rule(Value, frozen=True):
     key: str
     scope: _Scope
     query: Query
+    moves: Matching  # The pods that move a count when they are nominated or tried as victims.
     max_skew: int
     min_domains: int
     counts_itself: bool
@@ -69,6 +82,23 @@ class PodTopologySpread(Plugin):
             if np.count_nonzero(full):
                 rejections.append((domains.to_nodes(full), Reason(_SKEWED, True, index)))
         return rejections
+
+    def shifted(self, need: Rules, rows: Indexes) -> ShiftedFilter:
+        limits = []
+        for index, rule in enumerate(need):
+            domains, counts = self._counts(rule)
+            room = _room(rule, domains, counts, rows)
+            limits.append((index, rule, gather(domains.unkeyed, rows), domains.counted[rows], room))
+
+        def judge(shift: Shift) -> Rejections:
+            rejections = []
+            for index, rule, unkeyed, counted, room in limits:
+                rejections.append((unkeyed, Reason(_UNLABELLED, False, index)))
+                full = shift.net(rule.moves) * counted > room
+                rejections.append((full, Reason(_SKEWED, True, index)))
+            return rejections
+
+        return judge
 
     def awaits(self, need: Rules) -> tuple[PodMatcher, ...]:
         return tuple(rule.query.matchers[0] for rule in need)
@@ -181,12 +211,15 @@ def _rule(pod: Pod, constraint: Spread, selector: Selector | None, keys: tuple[s
     else:
         choice = shape.node_choice if constraint.honor_affinity and shape.node_choice else None
         scope = _Scope(key, keys, choice, shape.tolerations if constraint.honor_taints else None)
-    # For an empty selector upstream counts the pod itself and nominated pods, but no placed one.
-    counted = _ONLY_NOMINATED if selector is not None and not selector.requirements else selector
+    # Upstream counts no placed pod for an empty selector, nor any terminating one. Yet such pods
+    # do move the count.
+    counted = selector if selector is not None and selector.requirements else None
+    namespace = frozenset([pod.namespace])
     return _Rule(
         key=key,
         scope=scope,
-        query=Query((PodMatcher(counted, frozenset([pod.namespace])),), with_terminating=False),
+        query=Query((PodMatcher(counted, namespace),), with_terminating=False),
+        moves=Matching((PodMatcher(selector, namespace),)),
         max_skew=constraint.max_skew,
         min_domains=constraint.min_domains,
         counts_itself=selector is not None and selector.matches(pod.labels),
@@ -197,3 +230,18 @@ def _fewest(rule: _Rule, domains: Domains, counts: Counts) -> int:
     if len(domains.occupied) < rule.min_domains:
         return 0
     return lowest(counts if len(domains.occupied) == len(counts) else counts[domains.occupied])
+
+
+def _room(rule: _Rule, domains: Domains, counts: Counts, rows: Indexes) -> Values:
+    """By how much each row's domain may grow with the pod still allowed there.
+
+    Skew is against the emptiest other domain: one that is itself the emptiest has none.
+    """
+    domain, fewest = domains.of_row[rows], _fewest(rule, domains, counts)
+    baseline: Values = fewest
+    if len(domains.occupied) >= rule.min_domains:
+        occupied = counts[domains.occupied]
+        second = np.partition(occupied, 1)[1] if len(occupied) > 1 else _UNBOUNDED
+        is_emptiest = domains.counted[rows] & (domain == domains.occupied[occupied.argmin()])
+        baseline = np.where(is_emptiest, np.int64(second), fewest)
+    return baseline + rule.max_skew - rule.counts_itself - counts[domain].astype(np.int64)

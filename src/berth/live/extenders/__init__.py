@@ -1,0 +1,1 @@
+"""HTTP extenders. Imported only where the configuration has one."""

@@ -1,0 +1,141 @@
+"""kube-scheduler's metrics, under its names and with its buckets."""
+
+from collections import Counter as Tally
+from collections.abc import Iterator
+from functools import cache
+
+from prometheus_client import CollectorRegistry, Counter, Histogram
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from berth.pods.engine import Bind, PodEngine, Wait
+
+_QUEUES = ("active", "backoff", "unschedulable", "gated")
+_MOST_ATTEMPTS = 15
+
+
+def _doubling(first: float, count: int) -> list[float]:
+    return [first * 2**step for step in range(count)]
+
+
+class PodMetrics:
+    def __init__(self, engine: PodEngine, registry: CollectorRegistry) -> None:
+        def histogram(name: str, about: str, buckets: list[float], *labels: str) -> Histogram:
+            return Histogram(f"scheduler_{name}", about, labels, buckets=buckets, registry=registry)
+
+        def counter(name: str, about: str, *labels: str) -> Counter:
+            return Counter(f"scheduler_{name}", about, labels, registry=registry)
+
+        by_result = "profile", "result"
+        # Finding a metric's child costs several times as much as using it.
+        self._attempts = cache(
+            counter("schedule_attempts", "Attempts, by result.", *by_result).labels
+        )
+        self._attempt_seconds = cache(
+            histogram(
+                "scheduling_attempt_duration_seconds",
+                "From the queue to the binding or the failure.",
+                _doubling(0.001, 15),
+                *by_result,
+            ).labels
+        )
+        self._point_seconds = cache(
+            histogram(
+                "framework_extension_point_duration_seconds",
+                "Time at an extension point. Filter includes scoring and preemption.",
+                _doubling(0.0001, 12),
+                "extension_point",
+                "profile",
+                "status",
+            ).labels
+        )
+        self._pod_seconds = cache(
+            histogram(
+                "pod_scheduling_sli_duration_seconds",
+                "From a pod's first attempt to its binding.",
+                _doubling(0.01, 20),
+                "attempts",
+            ).labels
+        )
+        self._algorithm_seconds = histogram(
+            "scheduling_algorithm_duration_seconds", "Time to decide.", _doubling(0.001, 15)
+        )
+        self._pod_attempts = histogram(
+            "pod_scheduling_attempts", "Attempts until a pod is bound.", _doubling(1, 5)
+        )
+        self._preemptions = counter(
+            "preemption_attempts", "Attempts in which preemption was considered."
+        )
+        self._victims = histogram(
+            "preemption_victims", "Victims of each preemption.", _doubling(1, 7)
+        )
+        registry.register(_QueueCollector(engine))
+
+    def decided(self, decision: Bind | Wait, seconds: float) -> None:
+        self._algorithm_seconds.observe(seconds)
+        if isinstance(decision, Bind):
+            self.passed("Filter", decision.profile, "Success", seconds)
+            return
+        self.passed("Filter", decision.profile, "Unschedulable", seconds)
+        self.attempted(decision.profile, "error" if decision.is_error else "unschedulable", seconds)
+        if decision.victims:
+            self._victims.observe(len(decision.victims))
+        if decision.considered_preemption:
+            self._preemptions.inc()
+
+    def passed(self, point: str, profile: str, status: str, seconds: float) -> None:
+        self._point_seconds(point, profile, status).observe(seconds)
+
+    def attempted(self, profile: str, result: str, seconds: float) -> None:
+        self._attempts(profile, result).inc()
+        self._attempt_seconds(profile, result).observe(seconds)
+
+    def bound(self, bind: Bind, now: float) -> None:
+        self.attempted(bind.profile, "scheduled", now - bind.tried)
+        self._pod_attempts.observe(bind.attempts)
+        attempts = str(bind.attempts) if bind.attempts < _MOST_ATTEMPTS else f"{_MOST_ATTEMPTS}+"
+        self._pod_seconds(attempts).observe(now - bind.first_tried)
+
+
+class _QueueCollector(Collector):
+    """Runs on the server's thread, so it works on copies, each taken in one step."""
+
+    def __init__(self, engine: PodEngine) -> None:
+        self._engine = engine
+
+    def collect(self) -> Iterator[Metric]:
+        engine = self._engine
+        entries = tuple(engine.queue.entries.values())
+        queued = Tally(entry.queue for entry in entries) + Tally(gated=len(engine.gated()))
+        pending = GaugeMetricFamily("scheduler_pending_pods", "By queue.", labels=["queue"])
+        for queue in _QUEUES:
+            pending.add_metric([queue], queued[queue])
+        yield pending
+
+        rejected = Tally(
+            (plugin, engine.profile_of(entry.pod) or "")
+            for entry in entries
+            if (awaited := entry.awaited) is not None
+            for plugin in awaited.plugins
+        )
+        unschedulable = GaugeMetricFamily(
+            "scheduler_unschedulable_pods",
+            "By a plugin that rejected them.",
+            labels=["plugin", "profile"],
+        )
+        for labels, count in rejected.items():
+            unschedulable.add_metric(labels, count)
+        yield unschedulable
+
+        incoming = CounterMetricFamily(
+            "scheduler_queue_incoming_pods", "Pods added to each queue.", labels=["event", "queue"]
+        )
+        for labels, count in dict(engine.queue.incoming).items():
+            incoming.add_metric(labels, count)
+        yield incoming
+
+        sizes = GaugeMetricFamily("scheduler_cache_size", "What is known.", labels=["type"])
+        sizes.add_metric(["nodes"], len(engine.state.nodes))
+        sizes.add_metric(["pods"], len(engine.state.placed))
+        sizes.add_metric(["assumed_pods"], engine.assumed_count)
+        yield sizes

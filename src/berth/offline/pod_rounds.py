@@ -1,0 +1,41 @@
+"""Carries out the pod engine's decisions in memory."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from berth.api.pod import Pod
+from berth.offline.budgets import charge_eviction
+from berth.pods.engine import AttemptError, Bind, PodEngine, Wait
+
+
+@dataclass
+class Record:
+    """By uid."""
+
+    last: dict[str, Bind | Wait] = field(default_factory=dict)
+    victims: defaultdict[str, list[Pod]] = field(default_factory=lambda: defaultdict(list))
+
+
+def decide_all(engine: PodEngine, now: float, record: Record) -> bool:
+    """Decides until nothing more changes. Returns whether there was anything to decide."""
+    decided = False
+    while True:
+        try:
+            decision = engine.decide(now)
+        except AttemptError as error:
+            decision = error.wait
+        if decision is None:
+            return decided
+        record.last[decision.pod.uid], decided = decision, True
+        if isinstance(decision, Wait):
+            for victim in decision.victims:
+                _evict(engine, victim, decision, record)
+
+
+def _evict(engine: PodEngine, victim: Pod, preemption: Wait, record: Record) -> None:
+    record.victims[preemption.pod.uid].append(victim)
+    if victim.uid in record.last:  # It was placed earlier in this very run.
+        message = f"Preempted by pod {preemption.pod} on node {victim.node_name}"
+        record.last[victim.uid] = Wait(victim, message, preemption.profile)
+    charge_eviction(engine, victim)
+    engine.remove(victim)

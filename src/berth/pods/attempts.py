@@ -1,0 +1,143 @@
+"""Takes a pod from the queue through its attempt to a decision, and assumes that decision."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from msgspec.structs import replace
+
+from berth.api.pod import Pod
+from berth.pods.consultation import Answer, Question, consult
+from berth.pods.cycle import Cycle, reserve
+from berth.pods.decisions import AttemptError, Bind, Wait
+from berth.pods.failure import Failure
+from berth.pods.intake import Intake, counts_alike
+from berth.pods.lanes import Asking, Lanes
+from berth.pods.plan import Plan, Planner
+from berth.pods.plugin import PluginError
+from berth.pods.queue import Entry, PodQueue
+from berth.pods.state import ClusterState
+from berth.pods.views import Row
+
+Decision: TypeAlias = Bind | Wait | Question
+
+
+class Attempts:
+    def __init__(
+        self,
+        state: ClusterState,
+        queue: PodQueue,
+        intake: Intake,
+        cycle: Cycle,
+        planner: Callable[[Pod], Planner],
+    ) -> None:
+        self._state, self._queue, self._intake = state, queue, intake
+        self._cycle, self._planner = cycle, planner
+        self._lanes = Lanes(queue)
+
+    def alone(self, entry: Entry, now: float) -> Bind | Wait:
+        self._state.now, pod = now, entry.pod
+        try:
+            plan = self._planner(pod).plan(pod)
+            return self._conclude(entry, plan, self._cycle.choose(pod, plan))
+        except Exception as error:
+            raise self._fault(entry, error) from error
+
+    def next(self, now: float) -> Decision | None:
+        while True:
+            self._lanes.call_next()
+            if (entry := self._queue.pop(now)) is None:
+                return None
+            self._state.now, pod = now, entry.pod
+            consultation = consult(pod, self._planner(pod), self._cycle, self._state)
+            if (decision := self._advance(Asking(entry, consultation), None)) is not None:
+                return decision
+
+    def resume(self, question: Question, answer: Answer | str, now: float) -> Decision | None:
+        self._state.now, asking = now, self._lanes.leave(question)
+        if not self._queue.holds(entry := asking.entry):
+            return None
+        if not counts_alike(question.pod, entry.pod):
+            self._queue.resume(entry)
+            return None
+        if isinstance(answer, str):
+            raise AttemptError(self.set_back(entry, answer, now))
+        self._queue.remove(entry.pod.uid)
+        return self._advance(asking, answer)
+
+    def bind(self, entry: Entry, plan: Plan, row: Row) -> Bind:
+        pod, node = entry.pod, row.node.name
+        reservations = reserve(pod, plan, row)
+        self._state.place(replace(pod, node_name=node))
+        self._intake.assume(entry)
+        binder = next((e for e in plan.extenders if e.bind_verb), None) if plan.extenders else None
+        return Bind(
+            pod,
+            node,
+            plan.profile.name,
+            reservations,
+            binder,
+            entry.failures + 1,
+            entry.first_tried,
+            entry.tried,
+        )
+
+    def set_back(self, entry: Entry, message: str, now: float) -> Wait:
+        """After an error the pod loses its nomination, and sits out a whole backoff."""
+        if entry.pod.uid in self._state.nominations.pods:
+            self._intake.nominate(entry, "")
+        self._queue.retry(entry, now)
+        return Wait(
+            entry.pod, message, self._planner(entry.pod).name, entry.nomination, is_error=True
+        )
+
+    def _advance(self, asking: Asking, answer: Answer | None) -> Decision | None:
+        entry = asking.entry
+        try:
+            try:
+                question = asking.consultation.send(answer)
+            except StopIteration as end:
+                if end.value is not None:
+                    return self._conclude(entry, *end.value)
+                self._queue.hold(entry, "active")
+                self._queue.resume(entry)
+                return None
+        except Exception as error:
+            raise self._fault(entry, error) from error
+        return question if self._lanes.enter(question, asking) else None
+
+    def _conclude(self, entry: Entry, plan: Plan, outcome: Row | Failure) -> Bind | Wait:
+        if isinstance(outcome, Row):
+            return self.bind(entry, plan, outcome)
+        victims: tuple[Pod, ...] = ()
+        if outcome.candidates:
+            node, victims, _ = self._cycle.choose_victims(outcome.candidates)
+            self._displace(entry.pod, node)
+            self._intake.nominate(entry, node)
+        elif not outcome.keeps_nomination and entry.pod.uid in self._state.nominations.pods:
+            self._intake.nominate(entry, "")
+        entry.failures += 1
+        if not self._intake.evictions.begin(entry, victims):
+            self._queue.park(entry, outcome.awaited, self._state.now)
+        return Wait(
+            pod=entry.pod,
+            message=outcome.message,
+            profile=plan.profile.name,
+            nomination=entry.nomination,
+            errand=outcome.errand,
+            victims=victims,
+            is_error=outcome.is_error,
+            considered_preemption=outcome.considered_preemption,
+        )
+
+    def _displace(self, preemptor: Pod, node: str) -> None:
+        """Lower pods that were nominated to the node may no longer fit there, and try again."""
+        for other in tuple(self._state.nominations.by_node.get(node, {}).values()):
+            if other.shape.priority < preemptor.shape.priority:
+                entry = self._queue.entries[other.uid]
+                self._intake.nominate(entry, "")
+                self._queue.wake(entry)
+
+    def _fault(self, entry: Entry, error: Exception) -> AttemptError:
+        known = isinstance(error, PluginError)
+        message = str(error) if known else f"berth failed on this pod: {error!r}"
+        return AttemptError(self.set_back(entry, message, self._state.now))

@@ -1,0 +1,132 @@
+"""An attempt that needs extenders. It yields questions, and the cluster changes meanwhile."""
+
+from collections.abc import Generator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from berth.api.pod import Pod
+from berth.config.schema import Extender
+from berth.pods.cycle import Cycle
+from berth.pods.failure import Failure
+from berth.pods.plan import Plan, Planner, Rule, Tier
+from berth.pods.plugin import Plugin, Reason, Rejections, ShiftedFilter
+from berth.pods.preemption.candidates import Candidate, Candidates
+from berth.pods.state import ClusterState
+from berth.pods.views import Indexes, Nodes, Row, Values
+
+_MOST_SCORE = 2**40  # Far from the penalty that stands for a failed filter.
+
+
+class NodeQuestion(Struct, frozen=True):
+    """Which of these nodes may the pod have, and how do they score? Answer with Advice."""
+
+    pod: Pod
+    extenders: tuple[Extender, ...]
+    nodes: list[str]
+
+
+class VictimQuestion(Struct, frozen=True):
+    """Which evictions are acceptable? Answer with Candidates, or with none."""
+
+    pod: Pod
+    extenders: tuple[Extender, ...]
+    candidates: list[Candidate]
+
+
+class Advice(Struct, eq=False):
+    allowed: list[str]
+    rejected: Mapping[str, Reason]
+    scores: Mapping[str, int]  # Weighted, and on the plugins' scale.
+
+
+Question: TypeAlias = NodeQuestion | VictimQuestion
+Answer: TypeAlias = Advice | Sequence[Candidate]
+# It ends in None if what was asked no longer describes the cluster.
+Consultation: TypeAlias = Generator[Question, Any, tuple[Plan, Row | Failure] | None]
+
+
+class _Extenders(Plugin):
+    """Their advice as the last filter and the last score."""
+
+    def filter(self, need: Advice, nodes: Nodes) -> Rejections:
+        table, groups = self.state.nodes, dict[Reason, list[str]]()
+        for name, reason in need.rejected.items():
+            groups.setdefault(reason, []).append(name)
+        refused = ~table.named(need.allowed)
+        stated = [(table.named(names) & refused, reason) for reason, names in groups.items()]
+        return [*stated, (refused, Reason(""))]
+
+    def shifted(self, need: Advice, rows: Indexes) -> ShiftedFilter:
+        return lambda _: ()  # Upstream's search for victims asks no extender's filter.
+
+    def score(self, need: Advice, nodes: Nodes) -> Values:
+        table = self.state.nodes
+        scores = np.zeros(len(table.rows), dtype=np.int64)
+        for name, score in need.scores.items():
+            if (row := table.by_name.get(name)) is not None:
+                scores[row.index] = max(-_MOST_SCORE, min(score, _MOST_SCORE))
+        return scores
+
+
+def consult(pod: Pod, planner: Planner, cycle: Cycle, state: ClusterState) -> Consultation:
+    plan, outcome, advice = planner.plan(pod), None, None
+    screening = tuple(each for each in plan.extenders if each.filter_verb or each.prioritize_verb)
+    if screening and (nominated := cycle.nominated_row(pod, plan)):
+        on_one = yield NodeQuestion(pod, screening, [nominated.node.name])
+        if row := cycle.nominated_row(pod, _advised(plan := planner.plan(pod), on_one, state)):
+            return plan, row
+    if screening and (names := _feasible(pod, plan, cycle, state)):
+        advice = yield NodeQuestion(pod, screening, names)
+        outcome = cycle.choose(pod, _advised(plan := planner.plan(pod), advice, state))
+        if isinstance(outcome, Failure) and (
+            advice.allowed or not set(names).issuperset(_feasible(pod, plan, cycle, state))
+        ):
+            return None
+    outcome = outcome or cycle.choose(pod, plan)
+
+    vetting = tuple(each for each in plan.extenders if each.preempt_verb)
+    if isinstance(outcome, Row) or not (vetting and outcome.candidates):
+        return plan, outcome
+    proposed = outcome.candidates.listed()
+    kept = yield VictimQuestion(pod, vetting, proposed)
+    if not kept:
+        return plan, outcome.without_preemption("no candidate node for preemption", True)
+    best = cycle.choose_victims(Candidates.of(kept))
+    if not _stands(
+        best, proposed, cycle.choose(pod, _advised(planner.plan(pod), advice, state)), state
+    ):
+        return None
+    return plan, outcome._replace(candidates=Candidates.of([best]))
+
+
+def _stands(
+    best: Candidate, proposed: list[Candidate], fresh: Row | Failure, state: ClusterState
+) -> bool:
+    """Whether berth would still propose what it did for that node, and its victims are there."""
+    if isinstance(fresh, Row) or not fresh.candidates:
+        return False
+    is_same = _victims_on(best.node, fresh.candidates.listed()) == _victims_on(best.node, proposed)
+    return is_same and all(victim.uid in state.placed for victim in best.victims)
+
+
+def _victims_on(node: str, candidates: list[Candidate]) -> set[str]:
+    return {victim.uid for each in candidates if each.node == node for victim in each.victims}
+
+
+def _feasible(pod: Pod, plan: Plan, cycle: Cycle, state: ClusterState) -> list[str]:
+    standings = cycle.standings(pod, plan)
+    rows = standings.feasible.mask.nonzero()[0].tolist() if standings else ()
+    return [state.nodes.row(index).node.name for index in rows]
+
+
+def _advised(plan: Plan, advice: Advice | None, state: ClusterState) -> Plan:
+    if advice is None:
+        return plan
+    plugin = _Extenders(None, state)
+    plugin.name = "extenders"
+    rule, scoring, tier = Rule(plugin, advice), Rule(plugin, advice, 1), plan.each_time
+    each_time = Tier((*tier.filters, rule), (*tier.scores, scoring))
+    return replace(plan, filters=(*plan.filters, rule), each_time=each_time)

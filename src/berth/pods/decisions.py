@@ -1,0 +1,39 @@
+"""What the pod engine gives its driver."""
+
+from msgspec import Struct
+
+from berth.api.pod import Pod
+from berth.config.schema import Extender
+from berth.pods.plugin import Errand, Reservation
+
+
+class Bind(Struct, frozen=True, gc=False):
+    pod: Pod
+    node: str
+    profile: str
+    # To be written first, and then handed to `release`. Offline they are simply kept.
+    reservations: tuple[Reservation, ...] = ()
+    binder: Extender | None = None  # It makes the binding, in berth's stead.
+    attempts: int = 1
+    first_tried: float = 0.0
+    tried: float = 0.0  # When this attempt began.
+
+
+class Wait(Struct, frozen=True, gc=False):
+    pod: Pod
+    message: str
+    profile: str
+    nomination: str | None = None  # The pod's nominatedNodeName. "" clears it, and None leaves it.
+    errand: Errand | None = None
+    # Each must be evicted, unless it is terminating, or else handed to `spare`.
+    victims: tuple[Pod, ...] = ()
+    is_error: bool = False  # Something failed, rather than every node being rejected.
+    considered_preemption: bool = False
+
+
+class AttemptError(Exception):
+    """A fault in a plugin or an extender. The pod is retried after a backoff."""
+
+    def __init__(self, wait: Wait) -> None:
+        super().__init__(f"{wait.pod}: {wait.message}")
+        self.wait = wait

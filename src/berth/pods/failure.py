@@ -1,0 +1,88 @@
+"""What follows when no node fits: the postFilter plugins, and kube-scheduler's message."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+from berth.api.pod import Pod
+from berth.pods.diagnosis import Rejection, evictable
+from berth.pods.plan import Plan
+from berth.pods.plugin import Errand, Plugin, Remedy
+from berth.pods.plugins.default_preemption import DefaultPreemption
+from berth.pods.preemption.candidates import Candidates
+from berth.pods.queue import Awaited
+from berth.pods.state import ClusterState
+from berth.pods.views import Indexes, Mask
+from berth.pods.what_if import WhatIf
+from berth.pods.wording import NO_NODES, no_fit_message
+
+
+class Failure(NamedTuple):
+    verdict: str
+    awaited: Awaited
+    keeps_nomination: bool = False
+    tails: tuple[str, ...] = ()  # What the postFilter plugins said.
+    errand: Errand | None = None
+    candidates: Candidates | None = None
+    considered_preemption: bool = False
+    is_error: bool = False
+
+    @property
+    def message(self) -> str:
+        tails = () if self.candidates else self.tails
+        return f"{self.verdict} {', '.join(tails)}".rstrip()
+
+    def without_preemption(self, why: str, keeps_nomination: bool) -> "Failure":
+        tails = (*self.tails, f"preemption: {why}")
+        return self._replace(tails=tails, candidates=None, keeps_nomination=keeps_nomination)
+
+
+def conclude(
+    pod: Pod,
+    plan: Plan,
+    rejections: list[Rejection],
+    state: ClusterState,
+    what_if: Callable[[Indexes], WhatIf],
+) -> Failure:
+    nodes, refusal = state.nodes, plan.refusal
+    if refusal is not None and not refusal.plugin:
+        return Failure(refusal.text, Awaited.of([]))
+    if not len(nodes):
+        return Failure(NO_NODES, Awaited.of([]))
+
+    counts: Counter[str] = Counter()
+    for rule, reason, _, size in rejections:
+        if reason.aborts:
+            text = f'running "{rule.plugin.name}" filter plugin: {reason.text}'
+            return Failure(text, Awaited.of([rule]), is_error=True)
+        counts[reason.text] += size
+    rules = [plan.refused_by] if plan.refused_by else [each.rule for each in rejections]
+    verdict = no_fit_message(len(nodes), refusal.text if refusal else counts)
+    failure = Failure(verdict, Awaited.of(dict.fromkeys(rules)), keeps_nomination=True)
+    for plugin in plan.profile.at["postFilter"]:
+        if isinstance(plugin, DefaultPreemption):
+            failure = failure._replace(considered_preemption=True)
+            found = plugin.search(pod, evictable(rejections, nodes.alive), what_if)
+            if isinstance(found, Candidates):
+                return failure._replace(candidates=found)
+            failure = failure.without_preemption(*found)
+        elif refusal is not None and refusal.plugin != plugin.name:
+            return Failure(verdict, failure.awaited)  # Upstream's tail here is a stray "not found".
+        else:
+            remedy = _remedy(plugin, pod, plan, rejections, nodes.alive)
+            tails = (*failure.tails, remedy.text) if remedy.text else failure.tails
+            failure = failure._replace(tails=tails, errand=remedy.errand or failure.errand)
+    return failure
+
+
+def _remedy(
+    plugin: Plugin, pod: Pod, plan: Plan, rejections: list[Rejection], alive: Mask
+) -> Remedy:
+    reached = alive
+    for rule in plan.filters:
+        if rule.plugin is plugin:
+            return plugin.post_filter(pod, rule.need, reached)
+        for each in rejections:
+            if each.rule == rule:
+                reached = reached & ~each.nodes
+    return plugin.post_filter(pod, None, reached)

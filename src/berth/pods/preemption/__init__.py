@@ -1,0 +1,1 @@
+"""The search for victims, on every node at once."""

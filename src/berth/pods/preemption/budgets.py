@@ -1,0 +1,49 @@
+"""The PodDisruptionBudgets, and which evictions would break one."""
+
+from collections.abc import Iterable
+
+from berth.api.budgets import Budget
+from berth.api.constraints import PodMatcher
+from berth.api.pod import Pod
+from berth.pods.selector_index import SelectorIndex
+
+Key = tuple[str, str]
+
+
+class Budgets:
+    def __init__(self) -> None:
+        self.by_key: dict[Key, Budget] = {}
+        self._index: SelectorIndex[Key] = SelectorIndex()
+
+    def set(self, key: Key, budget: Budget | None) -> None:
+        if self.by_key.pop(key, None) is not None:
+            self._index.remove(key)
+        if budget is not None:
+            self.by_key[key] = budget
+            self._index.add(key, PodMatcher(budget.selector, frozenset([budget.namespace])))
+
+    def covering(self, pod: Pod) -> list[Budget]:
+        found = (self.by_key[key] for key in self._index.candidates(pod.namespace, pod.labels))
+        return [
+            each
+            for each in found
+            if each.namespace == pod.namespace
+            and each.selector is not None
+            and pod.labels
+            and each.selector.matches(pod.labels)
+        ]
+
+    def violations(self, pods: Iterable[Pod]) -> tuple[list[bool], Iterable[Key]]:
+        """Whether each pod breaks a budget if they go in this order; and the budgets that count."""
+        left: dict[Key, int] = {}
+        verdicts = []
+        for pod in pods:
+            violates = False
+            for budget in self.covering(pod) if self.by_key else ():
+                key = budget.namespace, budget.name
+                left.setdefault(key, budget.allowed or 0)
+                if pod.name not in budget.disrupted:
+                    left[key] -= 1
+                    violates |= left[key] < 0
+            verdicts.append(violates)
+        return verdicts, left

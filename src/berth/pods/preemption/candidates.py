@@ -1,0 +1,67 @@
+"""Nodes that evictions would open to a pod, and upstream's choice among them."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from berth.api.pod import Pod
+from berth.pods.preemption.lineup import by_importance, start_of
+from berth.pods.views import Indexes, Integers, Mask
+
+
+class Candidate(NamedTuple):
+    node: str
+    victims: tuple[Pod, ...]  # The most important first.
+    violations: int  # How many of them break a PodDisruptionBudget.
+
+
+class Candidates:
+    """Each matrix has a column a candidate. Valid until the cluster next changes."""
+
+    def __init__(
+        self,
+        is_victim: Mask,
+        priority: NDArray[np.integer],
+        started: NDArray[np.float64],
+        violations: Integers,
+        lined_up: Callable[[int], tuple[str, Sequence[Pod]]],
+    ) -> None:
+        self._is_victim, self._priority, self._started = is_victim, priority, started
+        self._violations, self._lined_up = violations, lined_up
+
+    @classmethod
+    def of(cls, listed: Sequence[Candidate]) -> "Candidates":
+        size = max(len(each.victims) for each in listed), len(listed)
+        is_victim, priority, started = np.zeros(size, bool), np.zeros(size, int), np.zeros(size)
+        for position, each in enumerate(listed):
+            for slot, pod in enumerate(each.victims):
+                at = slot, position
+                is_victim[at], priority[at], started[at] = True, pod.shape.priority, start_of(pod)
+        violations = np.array([each.violations for each in listed])
+        return cls(is_victim, priority, started, violations, lambda at: listed[at][:2])
+
+    def __len__(self) -> int:
+        return len(self._violations)
+
+    def __getitem__(self, position: int) -> Candidate:
+        node, pods = self._lined_up(position)
+        victims = (pods[slot] for slot in self._is_victim[:, position].nonzero()[0].tolist())
+        violations = int(self._violations[position])
+        return Candidate(node, tuple(sorted(victims, key=by_importance)), violations)
+
+    def listed(self) -> list[Candidate]:
+        return [self[position] for position in range(len(self))]
+
+    def leaders(self) -> Indexes:
+        """The positions that tie on every one of upstream's measures of harm."""
+        is_victim = self._is_victim
+        # Offset, so that every victim adds to the sum and an empty slot does not.
+        weight = (self._priority.astype(np.int64) + 2**31) * is_victim
+        top = weight.max(axis=0)
+        oldest = np.where(is_victim & (weight == top), self._started, np.inf).min(axis=0)
+        tied = np.arange(len(self))
+        for harm in self._violations, top, weight.sum(axis=0), is_victim.sum(axis=0), -oldest:
+            tied = tied[harm[tied] == harm[tied].min()]
+        return tied
