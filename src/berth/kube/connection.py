@@ -5,17 +5,14 @@ for each request (docs/performance.md). httptools does the parsing.
 """
 
 import asyncio
-import base64
-import os
-import socket
 from collections.abc import Callable
 from typing import NamedTuple
-from urllib.parse import SplitResult, unquote
 
 import httptools
 import msgspec
 
 from berth.kube.credentials import Endpoint
+from berth.kube.tunnel import tunnel
 
 
 class _Status(msgspec.Struct):
@@ -113,29 +110,17 @@ async def connect(endpoint: Endpoint) -> Connection:
         opening = loop.create_connection(
             Connection, host, port, ssl=endpoint.tls, server_hostname=name
         )
-    else:
-        tunnel = await _tunnel(
-            endpoint.proxy, f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        )
-        opening = loop.create_connection(
-            Connection, sock=tunnel, ssl=endpoint.tls, server_hostname=name
-        )
-    return (await opening)[1]
-
-
-async def _tunnel(proxy: SplitResult, target: str) -> socket.socket:
-    head = f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n"
-    if proxy.username:
-        secret = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}".encode()
-        head += f"Proxy-Authorization: Basic {base64.b64encode(secret).decode()}\r\n"
-    reader, writer = await asyncio.open_connection(proxy.hostname, proxy.port or 80)
+        return (await opening)[1]
+    connection, transport = Connection(), await tunnel(endpoint.proxy, host, port)
     try:
-        writer.write(f"{head}\r\n".encode())
-        status = (await reader.readuntil(b"\r\n\r\n")).partition(b"\r\n")[0]
-        if status.split()[1:2] != [b"200"]:
-            raise ConnectionError(f"the proxy answered {status.decode(errors='replace')}")
-        return socket.socket(fileno=os.dup(writer.get_extra_info("socket").fileno()))
-    except (asyncio.IncompleteReadError, asyncio.LimitOverrunError):
-        raise ConnectionError("the proxy gave no answer") from None
-    finally:
-        writer.close()
+        if endpoint.tls is None:
+            transport.set_protocol(connection)
+            connection.connection_made(transport)
+        elif secured := await loop.start_tls(
+            transport, connection, endpoint.tls, server_hostname=name
+        ):
+            connection.connection_made(secured)
+    except BaseException:
+        transport.abort()
+        raise
+    return connection

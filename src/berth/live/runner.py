@@ -63,7 +63,11 @@ def _leases(plans: Sequence[Plan]) -> list[Lease]:
 async def _run(runtime: Runtime, plans: Sequence[Plan]) -> None:
     async with AsyncExitStack() as stack:
         stack.callback(_close, runtime.clients)
-        stack.callback(asyncio.create_task(_log_version(runtime.connect())).cancel)
+        stack.callback(asyncio.create_task(log_version(runtime.connect())).cancel)
+        if runtime.options.flags["secure-port"]:
+            from berth.live.secure_port.serving import secure_port
+
+            await stack.enter_async_context(secure_port(runtime))
         keeping = await stack.enter_async_context(leading(runtime))
         runtime.controllers = [plan.build(runtime) for plan in plans]
         running = asyncio.create_task(_run_all(runtime.controllers))
@@ -82,7 +86,7 @@ def _close(clients: Sequence[Client]) -> None:
         client.close()
 
 
-async def _log_version(client: Client) -> None:
+async def log_version(client: Client) -> None:
     failures = 0
     while True:
         with suppress(NoReply, msgspec.DecodeError):

@@ -1,13 +1,14 @@
 """What a controller is, and what it is given."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from prometheus_client import CollectorRegistry
 
+from berth.api.pod import Pod
 from berth.cluster.wiring import live_engine
 from berth.config.options import Options
 from berth.config.scheduler import Election
@@ -58,6 +59,13 @@ class Runtime:
         client = Client(self.credentials, self.endpoint, rate_limit, self._leads, self.read_only)
         self.clients.append(client)
         return client
+
+    def known_pods(self) -> Collection[Pod]:
+        """For any thread: the pods that the engine holds, if one runs."""
+        if "pod_engine" not in vars(self):
+            return ()
+        engine = self.pod_engine
+        return ({pod.uid: pod for pod in engine.pending()} | engine.state.placed).values()
 
     def _leads(self) -> bool:
         return all(map(Lease.is_held, self.leases))

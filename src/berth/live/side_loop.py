@@ -22,9 +22,14 @@ class SideLoop:
         self._thread = Thread(target=self._loop.run_forever, name=name, daemon=True)
         self._thread.start()
 
-    def connect(self, credentials: Credentials, endpoint: Endpoint) -> Client:
+    def connect(
+        self,
+        credentials: Credentials,
+        endpoint: Endpoint,
+        rate_limit: tuple[float, int] | None = None,
+    ) -> Client:
         """A client for use on this loop alone."""
-        client = Client(credentials, endpoint)
+        client = Client(credentials, endpoint, rate_limit)
         self._clients.append(client)
         self._all_clients.append(client)
         return client

@@ -1,0 +1,49 @@
+"""`berth run` with one more controller, which misbehaves as its first argument says."""
+
+import asyncio
+import logging
+import sys
+from dataclasses import replace
+
+from berth.cli.run import run
+from berth.kube.client import NoReply
+from berth.live.controllers import CONTROLLERS, Entry
+from berth.live.runtime import Plan
+
+log = logging.getLogger("berth.second")
+BEHAVIOUR = sys.argv[1]
+
+
+class Second:
+    synced = True
+
+    def __init__(self, runtime):
+        self._client, self._lease = runtime.connect(), runtime.leases[-1]
+        self._stopped = asyncio.Event()
+
+    def stop(self):
+        self._stopped.set()
+
+    async def run(self):
+        if BEHAVIOUR != "idle":
+            await self._write("first")
+            log.info("spinning")
+            while BEHAVIOUR == "spin" or self._lease.is_held():
+                pass
+            await self._write("late")
+        await self._stopped.wait()
+
+    async def _write(self, which):
+        path = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+        try:
+            log.info(
+                "the %s write: %s", which, (await self._client.request("POST", path, {})).status
+            )
+        except NoReply as error:
+            log.info("the %s write: %s", which, error)
+
+
+CONTROLLERS["second"] = Entry(
+    lambda options: Plan(replace(options.scheduler.election, name="second"), Second)
+)
+run(sys.argv[2:])
