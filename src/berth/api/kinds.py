@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from msgspec import Struct
 
@@ -26,11 +26,11 @@ Object: TypeAlias = Pod | Node | Namespace | PodSet | Auxiliary
 class Kind:
     api_version: str
     name: str
-    parse: Callable[[Json], Object]
+    parse: Callable[[Json], Any]
     namespaced: bool = True
     field_selector: str = ""
     label_selector: str = ""
-    salvage: Callable[[Json, FieldError], Object] | None = None
+    salvage: Callable[[Json, FieldError], Any] | None = None
     annotations: tuple[str, ...] = ()  # Those that `parse` reads, which a snapshot must keep.
 
     @property

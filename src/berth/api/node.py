@@ -17,6 +17,11 @@ class _Image(Wire):
     size_bytes: int = 0
 
 
+class _Condition(Wire):
+    type: str = ""
+    status: str = ""
+
+
 class _NodeSpec(Wire):
     unschedulable: bool = False
     taints: tuple[Taint, ...] = ()
@@ -26,6 +31,7 @@ class _NodeStatus(Wire):
     allocatable: dict[str, Quantity] | None = None
     capacity: dict[str, Quantity] = {}
     images: tuple[_Image, ...] = ()
+    conditions: tuple[_Condition, ...] = ()
 
 
 class _WireNode(Named):
@@ -49,6 +55,7 @@ class Node(Struct, frozen=True, gc=False):
     taints: tuple[Taint, ...]
     unschedulable: bool
     image_sizes: dict[str, int]
+    ready: bool = True  # Only admission reads it.
 
 
 def parse_node(data: Json) -> Node:
@@ -69,6 +76,7 @@ def parse_node(data: Json) -> Node:
         image_sizes={
             shared_text(name): image.size_bytes for image in status.images for name in image.names
         },
+        ready=all(each.status == "True" for each in status.conditions if each.type == "Ready"),
     )
 
 

@@ -93,7 +93,7 @@ def _start(options: "Options") -> None:
     if path := options.flags["write-config-to"]:
         _write_config(options, path)
     else:
-        uvloop.run(serve(options, plans))
+        uvloop.run(serve(options, plans, read_only=options.flags["shadow"]))
 
 
 def _write_config(options: "Options", path: str) -> None:

@@ -3,25 +3,31 @@
 from collections.abc import Collection
 
 from berth.api.documents import Document
+from berth.cluster.installed_plugins import ExtensionPoints, InstalledPlugins
 from berth.config.flags import Flags
 from berth.config.options import Options, load_options
 from berth.config.scheduler import SchedulerConfig, load_config
 from berth.pods.engine import PodEngine
-from berth.pods.plugins import REGISTRY
 
 
 def configure(document: Document | None) -> SchedulerConfig:
-    return load_config(document, REGISTRY)
+    return load_config(document, ExtensionPoints(InstalledPlugins()))
 
 
 def run_options(flags: Flags, config_kinds: Collection[str]) -> Options:
-    return load_options(flags, REGISTRY, config_kinds)
+    return load_options(flags, ExtensionPoints(InstalledPlugins()), config_kinds)
 
 
 def live_engine(config: SchedulerConfig, seed: int) -> PodEngine:
-    return PodEngine(config, seed)
+    return PodEngine(config, seed, plugins=InstalledPlugins())
 
 
 def offline_engine(config: SchedulerConfig | None, seed: int) -> PodEngine:
     """With no configuration, the default profile takes every pod."""
-    return PodEngine(config or configure(None), seed, any_scheduler_name=not config, timeless=True)
+    return PodEngine(
+        config or configure(None),
+        seed,
+        any_scheduler_name=not config,
+        timeless=True,
+        plugins=InstalledPlugins(),
+    )

@@ -28,6 +28,7 @@ _ALL_LABELS = "berth keeps every label value"
 
 BERTH_FLAGS = {
     "controllers": Flag(as_.LIST, ("pods",), "What to run."),
+    "shadow": Flag(as_.BOOLEAN, False, "Only read, and judge another scheduler's bindings."),
 }
 
 SECTIONS = {

@@ -53,7 +53,7 @@ class Client:
     ) -> None:
         self.host = endpoint.url.netloc.rpartition("@")[2]
         self.replies: Counter[tuple[str, int]] = Counter()  # By method and status; 0 for none.
-        self._credentials, self._may_write, self._read_only = credentials, may_write, read_only
+        self._credentials, self.may_write, self._read_only = credentials, may_write, read_only
         self._refreshing: asyncio.Task[None] | None = None
         self._limit = RateLimit(*rate_limit) if rate_limit else None
         self._idle: list[Connection] = []
@@ -69,6 +69,7 @@ class Client:
         content_type: str = JSON,
         timeout: float = _TIMEOUT,
         stream: Callable[[bytes], None] | None = None,
+        accept: str = JSON,
     ) -> Response:
         """Waits out a 429, and tries fresh credentials once on a 401. `path` is already escaped."""
         if self._read_only and method != "GET":
@@ -82,7 +83,7 @@ class Client:
                 await self._limit.take()
             if time.monotonic() >= self._stale_at and self._refreshing is None:
                 self._refreshing = asyncio.create_task(self._refresh())
-            head = f"{method} {self._prefix}{path} HTTP/1.1\r\n{self._headers}"
+            head = f"{method} {self._prefix}{path} HTTP/1.1\r\n{self._headers}Accept: {accept}\r\n"
             if payload:
                 head += f"Content-Type: {content_type}\r\nContent-Length: {len(payload)}\r\n"
             try:
@@ -120,7 +121,7 @@ class Client:
             async with asyncio.timeout(timeout):
                 if connection is None or not connection.is_open:
                     connection = await connect(self._endpoint)
-                if not request.startswith(b"GET") and not self._may_write():
+                if not request.startswith(b"GET") and not self.may_write():
                     raise ConnectionError("not sent: the Lease was not renewed in time")
                 response = await connection.send(request, stream)
         except BaseException as error:
@@ -176,9 +177,7 @@ class Client:
     def _use(self, endpoint: Endpoint) -> None:
         self._endpoint, self._stale_at = endpoint, endpoint.stale_at
         self._prefix = endpoint.url.path.rstrip("/")
-        self._headers = (
-            f"Host: {self.host}\r\nUser-Agent: berth/{__version__}\r\nAccept: {JSON}\r\n"
-        )
+        self._headers = f"Host: {self.host}\r\nUser-Agent: berth/{__version__}\r\n"
         if endpoint.authorization:
             self._headers += f"Authorization: {endpoint.authorization}\r\n"
         self._headers += "".join(f"{name}: {value}\r\n" for name, value in endpoint.impersonation)

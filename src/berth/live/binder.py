@@ -128,7 +128,7 @@ class Binder:
     async def _delegate(self, extender: Extender, bind: Bind) -> bool:
         """Returns whether the extender made the binding."""
         assert self._extenders is not None
-        if not self._client._may_write():
+        if not self._client.may_write():
             raise NoReply("not sent: the Lease was not renewed in time")
         try:
             await self._extenders.bind(extender, bind)

@@ -19,6 +19,10 @@ def _pods(options: Options) -> Plan:
     from berth.live.pod_controller import PodController
 
     def build(runtime: Runtime) -> Controller:
+        if options.flags["shadow"]:
+            from berth.live.shadow import Shadow
+
+            return Shadow(runtime.pod_engine, runtime.connect(), runtime.registry)
         # As upstream, events have a rate limit of their own.
         client, event_client = (runtime.connect(options.scheduler.rate_limit) for _ in range(2))
         return PodController(runtime.pod_engine, client, event_client, runtime.registry)
@@ -39,4 +43,6 @@ def plan_controllers(options: Options) -> list[Plan]:
         if name not in CONTROLLERS:
             hint = did_you_mean(name, CONTROLLERS) or f"choose from {', '.join(CONTROLLERS)}"
             raise InputError(Problem("--controllers", f'unknown controller "{name}"', hint))
+        if options.flags["shadow"] and name != "pods":
+            raise InputError(Problem("--shadow", f'only "pods" can be shadowed, not "{name}"'))
     return [entry.plan(options) for name, entry in CONTROLLERS.items() if name in names]

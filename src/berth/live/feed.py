@@ -57,7 +57,7 @@ class Feed:
         self._engine.remove(self._known.pop(key)[1])
         self._on_change()
 
-    def _parse(self, key: str, uid: str, data: Raw) -> Object | None:
+    def _parse(self, key: str, uid: str, data: Raw) -> Any:
         try:
             return self._kind.parse(data)
         except Exception as fault:  # Even a fault of berth's own must stay with this object.

@@ -11,16 +11,16 @@ from functools import cache
 from msgspec.structs import replace
 
 from berth.api.errors import FieldError
+from berth.api.limit_ranges import apply_limit_ranges
 from berth.api.pod import Pod
 from berth.api.pod_spec import PodAffinityTerm, PodSpec
+from berth.api.policies import LimitRange, Policy, PriorityClass, RuntimeClass
 from berth.api.quantity import NANO, parse_quantities
 from berth.api.requests import containers_of, is_extended
 from berth.api.selectors import Expression, Labels
 from berth.api.shape import Shape, shape_of
 from berth.api.taints import Toleration
 from berth.api.wire import Metadata
-from berth.offline.limit_ranges import apply_limit_ranges
-from berth.offline.policies import LimitRange, Policy, PriorityClass, RuntimeClass
 
 NODE_TROUBLE = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 

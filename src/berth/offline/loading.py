@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from berth.api import policies
 from berth.api.decoding import Json, decode
 from berth.api.documents import Document, Progress, read_documents
 from berth.api.errors import MAX_PROBLEMS, FieldError, InputError, Problem
@@ -13,12 +14,12 @@ from berth.api.files import display_name, find_files, read_file
 from berth.api.groupings import PodSet
 from berth.api.kinds import CONTROLLERS, POD, Object
 from berth.api.pod import Pod, WirePod, build_pod
+from berth.api.policies import Policy
 from berth.cluster.wiring import configure
 from berth.config.scheduler import SchedulerConfig, is_scheduler_config, read_config_file
-from berth.offline import device_claims, policies
+from berth.offline import device_claims
 from berth.offline.apps import APP_KINDS, App, parse_app
 from berth.offline.known_fields import unknown_fields
-from berth.offline.policies import Policy
 from berth.pods.engine import KINDS
 
 _KINDS = {(kind.api_version, kind.name): kind for kind in (*KINDS, *device_claims.KINDS)}

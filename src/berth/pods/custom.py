@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from berth import plugin as public
+from berth.api.errors import InputError, Problem
 from berth.api.pod import Pod
 from berth.pods.plugin import MAX_SCORE, Plugin, PluginError, Reason, Rejections, ShiftedFilter
 from berth.pods.shifts import ShiftedRows
@@ -76,7 +77,7 @@ class Custom(Plugin):
     def wrapping(cls, name: str, theirs: type) -> type[Plugin]:
         points = tuple(point for point in ("filter", "score") if hasattr(theirs, point))
         if not points:
-            raise PluginError(f'plugin "{name}" has neither a filter nor a score method')
+            raise TypeError("it has neither a filter nor a score method")
         return type(name, (cls,), {"points": points, "theirs": theirs})
 
     def __init__(self, args: Mapping[str, Any] | None, state: ClusterState) -> None:
@@ -84,7 +85,8 @@ class Custom(Plugin):
         try:
             self._theirs = type(self).theirs(args or {})
         except Exception as error:
-            raise PluginError(f'initializing plugin "{self.name}": {_words(error)}') from error
+            problem = Problem(f'pluginConfig: plugin "{self.name}": args', _words(error))
+            raise InputError(problem) from None
 
     def pre_filter(self, pod: Pod) -> _Need:
         return _Need(pod)

@@ -128,6 +128,9 @@ class PodEngine:
         entry = self.queue.entries.get(uid)
         return entry.pod if entry else None
 
+    def is_pending(self, uid: str) -> bool:
+        return uid in self.queue.entries or uid in self._intake.gated
+
     def gated(self) -> list[Pod]:
         return list(self._intake.gated.values())
 

@@ -16,6 +16,7 @@ from berth.pods.plan import Rule
 from berth.pods.plugin import Refusal
 from berth.pods.selector_index import SelectorIndex
 
+_MOST_DEAD = 1000
 _SWEEP_EVERY = 30.0
 # A pod that keeps failing rests this long between tries. Without it, every deletion in a busy
 # cluster would set thousands of hopeless pods going again.
@@ -85,6 +86,10 @@ class PodQueue:
         if entry is not None:
             entry.ticket = -1
             self._unpark(entry)
+            # `pop` drops what is dead, but a shadow never pops.
+            if len(self._ready) > _MOST_DEAD + 2 * len(self.entries):
+                self._ready = [item for item in self._ready if item[-1].ticket == item[-2]]
+                heapq.heapify(self._ready)
         return entry
 
     def pop(self, now: float) -> Entry | None:

@@ -45,4 +45,3 @@ PLUGINS: dict[str, type[Plugin]] = {
         VolumeZone,
     )
 }
-REGISTRY = {name: plugin.points for name, plugin in PLUGINS.items()}

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from berth.api.pod_spec import PodSpec
+from berth.api.policies import Limit, LimitRange
 from berth.api.quantity import NANO, parse_quantities
 from berth.api.requests import (
     Ask,
@@ -12,7 +13,6 @@ from berth.api.requests import (
     pod_level_requests,
     requests_or_limits,
 )
-from berth.offline.policies import Limit, LimitRange
 
 
 def apply_limit_ranges(spec: PodSpec, ranges: list[LimitRange]) -> Iterator[str]:
