@@ -77,7 +77,8 @@ def rereading(monkeypatch):
 
 def test_embedded_keys_need_no_folder(plane, monkeypatch):
     pair = plane.client_authority.issue("embedded")
-    user = {"client-certificate-data": encoded(pair[0]), "client-key-data": encoded(pair[1])}
+    wrapped = base64.encodebytes(pair.key.read_bytes()).decode()
+    user = {"client-certificate-data": encoded(pair[0]), "client-key-data": wrapped}
     authority = {
         "certificate-authority": "",
         "certificate-authority-data": encoded(plane.authority),

@@ -179,7 +179,11 @@ def test_every_log_line_parses_and_none_holds_a_credential(plane, form):
     key = base64.b64encode(pair.key.read_bytes()).decode()
     user = {"client-certificate": str(pair.certificate), "client-key-data": key}
     plane.api.create_all([node("n"), pod("p")])
-    flags = "-v=10", f"--logging-format={form}", *delegating(plane)
+    version = "client.authentication.k8s.io/v1"
+    issued = {"apiVersion": version, "status": {"token": plane.scheduler_token}}
+    plugin = {"exec": {"apiVersion": version, "command": "echo", "args": [json.dumps(issued)]}}
+    flags = ["-v=10", f"--logging-format={form}", *delegating(plane)]
+    flags.append(f"--authentication-kubeconfig={plane.kubeconfig(plugin)}")
 
     with proxy(plane, lambda *_: None) as server:
         through = {"proxy-url": f"http://user:proxy-secret@127.0.0.1:{server.server_port}"}

@@ -55,6 +55,7 @@ class Client:
         self.replies: Counter[tuple[str, int]] = Counter()  # By method and status; 0 for none.
         self._credentials, self.may_write, self._read_only = credentials, may_write, read_only
         self._refreshing: asyncio.Task[None] | None = None
+        self._refresh_fault = ""
         self._limit = RateLimit(*rate_limit) if rate_limit else None
         self._idle: list[Connection] = []
         self._paused_until = self._reloaded_at = 0.0
@@ -151,8 +152,11 @@ class Client:
         """Runs beside the requests, which go on with the credentials that they have."""
         try:
             await self._reload()
+            self._refresh_fault = ""
         except NoReply as error:
-            log.warning("keeping the credentials in use: %s", error)
+            if self._refresh_fault != str(error):
+                log.warning("keeping the credentials in use: %s", error)
+            self._refresh_fault = str(error)
             self._stale_at = time.monotonic() + _REFRESH_RETRY
         finally:
             self._refreshing = None

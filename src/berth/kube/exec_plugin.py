@@ -2,8 +2,8 @@
 
 import asyncio
 import os
+import subprocess
 import sys
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -71,20 +71,18 @@ def _describe(cluster: Cluster, authority: bytes) -> dict[str, Any]:
 
 async def _output(plugin: Exec, request: str, interactive: bool) -> bytes:
     variables = {each.name: each.value for each in plugin.env}
-    child = await asyncio.create_subprocess_exec(
-        plugin.command,
-        *plugin.args,
+    # Several threads may come here at once, and uvloop lets only one loop at a time spawn.
+    child = subprocess.Popen(
+        [plugin.command, *plugin.args],
         env=os.environ | variables | {"KUBERNETES_EXEC_INFO": request},
-        stdin=None if interactive else asyncio.subprocess.DEVNULL,
-        stdout=asyncio.subprocess.PIPE,
+        stdin=None if interactive else subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
     )
     try:
         async with asyncio.timeout(None if interactive else _PATIENCE):
-            output, _ = await child.communicate()
+            output, _ = await asyncio.to_thread(child.communicate)
     finally:
-        if child.returncode is None:
-            with suppress(ProcessLookupError):
-                child.kill()
+        child.kill()
     if child.returncode:
         raise OSError(f"it failed with exit code {child.returncode}")
     return output

@@ -138,13 +138,22 @@ def _read(path: str) -> _File:
     try:
         documents = YamlReader(io.BytesIO(read_file(path)), lambda item: item)
         tree = next((tree for tree, _, _ in documents), None)
-        return convert(without_nulls(tree or {}), _File)
+        return convert(_unwrapped(without_nulls(tree or {})), _File)
     except YamlError as error:
         raise CredentialsError(f"{path}: line {error.line or 1}: bad YAML") from None
     except FieldError as error:
         raise CredentialsError(f"{path}: {error}") from None
     except InputError as error:
         raise CredentialsError(f"{path}: {error.problems[0].message}") from None
+
+
+def _unwrapped(tree: Any, key: str = "") -> Any:
+    """Go's base64 may be spread over lines."""
+    if isinstance(tree, dict):
+        return {name: _unwrapped(value, name) for name, value in tree.items()}
+    if isinstance(tree, list):
+        return [_unwrapped(item) for item in tree]
+    return "".join(tree.split()) if key.endswith("-data") and isinstance(tree, str) else tree
 
 
 def _beside(folder: Path, path: str) -> str:
