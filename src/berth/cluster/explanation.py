@@ -7,6 +7,10 @@ from msgspec.structs import replace
 from berth.api.pod import Pod
 from berth.pods.cycle import Assessment, Scored
 from berth.pods.engine import PodEngine
+from berth.pods.plugin import PluginError, Reason
+from berth.pods.preemption.candidates import Candidate
+from berth.pods.views import Mask
+from berth.pods.what_if import Nominated
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,9 @@ class Explanation:
     message: str
     scores: dict[str, Scored] = field(default_factory=dict)
     rejected: list[RejectedGroup] = field(default_factory=list)
+    # What the pod would preempt. More than one tie for the least harm.
+    preemptions: tuple[Candidate, ...] = field(default=(), compare=False)
+    is_unverified: bool = False  # An extender would have had a say.
 
     @property
     def best(self) -> list[str]:
@@ -37,17 +44,36 @@ def explain_pod(engine: PodEngine, pod: Pod) -> Explanation:
     names = sorted(engine.state.nodes.by_name)
     profile = engine.profile_of(pod)
     if obstacle := engine.obstacle(pod):
-        group = RejectedGroup("", obstacle, "", names)
-        return Explanation(pod, profile, names, obstacle, rejected=[group] if names else [])
+        return _unjudged(pod, profile, names, obstacle)
     with engine.trial() as trial:
         if pod.uid in engine.state.placed:
             trial.remove(pod.uid)
-        assessment = engine.assess(replace(pod, node_name=""))
-        groups = _groups(engine, assessment, names)
-    return Explanation(pod, profile, names, assessment.message, assessment.scores, groups)
+        try:
+            assessment = engine.assess(replace(pod, node_name=""))
+        except PluginError as error:
+            return _unjudged(pod, profile, names, str(error))
+        groups = _groups(engine, pod, assessment, names)
+    preemptions = tuple(sorted(assessment.best_candidates, key=lambda each: each.node))
+    return Explanation(
+        pod,
+        profile,
+        names,
+        assessment.message,
+        assessment.scores,
+        groups,
+        preemptions,
+        engine.is_unverified(pod),
+    )
 
 
-def _groups(engine: PodEngine, assessment: Assessment, names: list[str]) -> list[RejectedGroup]:
+def _unjudged(pod: Pod, profile: str | None, names: list[str], why: str) -> Explanation:
+    groups = [RejectedGroup("", why, "", names)] if names else []
+    return Explanation(pod, profile, names, why, rejected=groups)
+
+
+def _groups(
+    engine: PodEngine, pod: Pod, assessment: Assessment, names: list[str]
+) -> list[RejectedGroup]:
     if assessment.refusal is not None and names:
         return [RejectedGroup(assessment.refusal.plugin, assessment.refusal.text, "", names)]
     table = engine.state.nodes
@@ -55,8 +81,18 @@ def _groups(engine: PodEngine, assessment: Assessment, names: list[str]) -> list
         RejectedGroup(
             plugin=rule.plugin.name,
             reason=reason.text,
-            detail=rule.plugin.describe(rule.need, reason, mask),
+            detail=rule.plugin.describe(rule.need, reason, mask)
+            + _nominees(engine, pod, reason, mask),
             nodes=sorted(table.row(index).node.name for index in mask.nonzero()[0].tolist()),
         )
         for rule, reason, mask, _ in assessment.rejections
     ]
+
+
+def _nominees(engine: PodEngine, pod: Pod, reason: Reason, rejected: Mask) -> str:
+    """A plugin's numbers leave out the room that is kept for nominated pods."""
+    state = engine.state
+    if not (reason.eviction_helps and state.nominations.pods):
+        return ""
+    count = int(rejected[Nominated.rows_for(pod, state)].sum())
+    return f"; {count} of these keep room for nominated pods" if count else ""
