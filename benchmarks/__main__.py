@@ -22,7 +22,9 @@ def _header(*titles: str) -> None:
     _row(*("---" for _ in titles))
 
 
-def _against(value: float, target: float, form: str) -> str:
+def _against(value: float, target: float | None, form: str) -> str:
+    if target is None:
+        return "none"
     return form.format(target) + ("" if value >= target else " **missed**")
 
 
@@ -30,7 +32,7 @@ def _race_live(name: str, setting: Setting) -> None:
     workload = RACES[name].build(setting)
     theirs, _ = live.race("kube-scheduler", workload)
     ours, placements = live.race("berth", workload)
-    ceiling = live.ceiling(workload, placements)
+    ceiling = live.ceiling(workload, placements, ours.evicted)
     ratio = ours.rate / theirs.rate
     both = ours, theirs
     _row(
@@ -44,6 +46,7 @@ def _race_live(name: str, setting: Setting) -> None:
         " / ".join(f"{each.first_binding:.1f}" for each in both),
         " / ".join(f"{each.last_event:.1f}" for each in both),
         " / ".join(f"{each.bound:,}" for each in both),
+        " / ".join(f"{len(each.evicted):,}" for each in both),
     )
 
 
@@ -73,7 +76,7 @@ def main(parts: tuple[str, ...], names: tuple[str, ...], openb: Path | None, sca
         print("\nPairs are berth / kube-scheduler.")
         _header(
             *("workload", "pods/s", "ratio", "target", "ceiling", "CPU ms a pod", "peak RSS MiB"),
-            *("first binding s", "last event s", "pods bound"),
+            *("first binding s", "last event s", "pods bound", "evicted"),
         )
         for name in names:
             _race_live(name, Setting(True, openb, scale))

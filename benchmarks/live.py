@@ -4,6 +4,7 @@ import asyncio
 import os
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ import uvloop
 
 from benchmarks.placements import check_placements
 from benchmarks.workloads import Workload
-from berth.kube.client import Client
+from berth.kube.client import STRATEGIC_MERGE, Client
 from berth.kube.credentials import Credentials
 from berth.live.binder import MOST_UNACKNOWLEDGED
 from testbed.api import Api, eventually
@@ -37,6 +38,7 @@ class Result:
     last_event: float = 0.0
     cpu_a_pod: float = 0.0
     peak_bytes: int = 0
+    evicted: frozenset[str] = frozenset()
 
 
 class _Name(msgspec.Struct):
@@ -59,7 +61,7 @@ class _Change(msgspec.Struct):
     object: _Object
 
 
-def _follow(api: Api, path: str, on_change: Callable[[_Object], None]) -> None:
+def _follow(api: Api, path: str, on_change: Callable[[_Change], None]) -> None:
     """Watches from now on, in a thread that ends with the API server."""
     version = api.call("GET", f"{path}?limit=1")["metadata"]["resourceVersion"]
     stream = api.watch(path, version)
@@ -67,7 +69,7 @@ def _follow(api: Api, path: str, on_change: Callable[[_Object], None]) -> None:
     def read() -> None:
         with suppress(OSError, HTTPException, msgspec.DecodeError):
             for line in stream:
-                on_change(msgspec.json.decode(line, type=_Change).object)
+                on_change(msgspec.json.decode(line, type=_Change))
 
     threading.Thread(target=read, daemon=True).start()
 
@@ -75,31 +77,41 @@ def _follow(api: Api, path: str, on_change: Callable[[_Object], None]) -> None:
 class _Observer:
     def __init__(self, api: Api, workload: Workload) -> None:
         self._pending = {pod["metadata"]["name"] for pod in workload.pending}
+        self._all_fit = workload.all_fit
+        self.evicted: set[str] = set()
         self.nodes: dict[str, str] = {}
         self.bound_at: list[float] = []
         self.scheduled: set[str] = set()
         self.failed: set[str] = set()
+        self.preempted: set[str] = set()
         self.last_event = 0.0
         _follow(api, _PODS, self._on_pod)
         _follow(api, _EVENTS, self._on_event)
 
-    def _on_pod(self, pod: _Object) -> None:
-        name = pod.metadata.name
+    def _on_pod(self, change: _Change) -> None:
+        pod, name = change.object, change.object.metadata.name
+        if change.type == "DELETED":
+            self.evicted.add(name)
         if pod.spec.node_name and name in self._pending and name not in self.nodes:
             self.nodes[name] = pod.spec.node_name
             self.bound_at.append(time.monotonic())
 
-    def _on_event(self, event: _Object) -> None:
-        told = self.scheduled if event.reason == "Scheduled" else self.failed
+    def _on_event(self, change: _Change) -> None:
+        event = change.object
+        told = {"Scheduled": self.scheduled, "Preempted": self.preempted}.get(
+            event.reason, self.failed
+        )
         if event.involved_object.name not in told:
             told.add(event.involved_object.name)
             self.last_event = time.monotonic()
 
     def has_every_event(self) -> bool:
-        """Each bound pod has its Scheduled event, and each other pod its FailedScheduling."""
-        if len(self.scheduled) + len(self.failed) < len(self._pending):
+        """Each bound pod has its Scheduled event, each victim its Preempted, and each other pod
+        its FailedScheduling."""
+        told = self.scheduled if self._all_fit else self.scheduled | self.failed
+        if len(told) < len(self._pending):
             return False
-        return self.scheduled == set(self.nodes) and self._pending <= self.scheduled | self.failed
+        return self.scheduled == set(self.nodes) and self.evicted <= self.preempted
 
     def rate(self) -> float:
         low, high = len(self.bound_at) * 5 // 100, len(self.bound_at) * 95 // 100
@@ -120,7 +132,8 @@ def _status_updates(api: Api, workload: Workload) -> Iterator[None]:
             ready = {"type": "Ready", "status": "True", "message": f"update {number}"}
             api.patch(pod, {"status": {"phase": "Running", "conditions": [ready]}}, "/status")
 
-    thread = threading.Thread(target=update if workload.bound else done.wait)
+    is_steady = workload.bound and not workload.victims_each
+    thread = threading.Thread(target=update if is_steady else done.wait)
     thread.start()
     try:
         yield
@@ -148,7 +161,7 @@ def race(scheduler: str, workload: Workload) -> tuple[Result, dict[str, str]]:
             eventually(seen.has_every_event, f"all of {scheduler}'s events", _PATIENCE)
             cpu = psutil.Process(child.pid).cpu_times()
             peak = _peak_memory(child.pid)
-        check_placements(workload, seen.nodes)
+        check_placements(workload, seen.nodes, seen.evicted)
         result = Result(
             rate=seen.rate(),
             bound=len(seen.nodes),
@@ -156,6 +169,7 @@ def race(scheduler: str, workload: Workload) -> tuple[Result, dict[str, str]]:
             last_event=seen.last_event - started,
             cpu_a_pod=(cpu.user + cpu.system) / len(workload.pending),
             peak_bytes=peak,
+            evicted=frozenset(seen.evicted),
         )
         return result, seen.nodes
 
@@ -167,14 +181,22 @@ def _peak_memory(pid: int) -> int:
         return next(int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM"))
 
 
-def ceiling(workload: Workload, placements: dict[str, str]) -> Result:
-    """Bindings sent with no decision at all, and no events."""
+def ceiling(workload: Workload, placements: dict[str, str], evicted: frozenset[str]) -> Result:
+    """Evictions and bindings sent with no decision at all, and no events."""
+    victims: defaultdict[str, list[str]] = defaultdict(list)
+    for each in workload.bound:
+        if each["metadata"]["name"] in evicted:
+            victims[each["spec"]["nodeName"]].append(f"{_PODS}/{each['metadata']['name']}")
+    mark = {"status": {"conditions": [{"type": "DisruptionTarget", "status": "True"}]}}
 
     async def bind_all(credentials: Credentials) -> None:
         client, todo = Client(credentials, await credentials.load()), iter(placements.items())
 
         async def sender() -> None:
             for pod, node in todo:
+                for victim in victims.pop(node, ()):
+                    await client.request("PATCH", f"{victim}/status", mark, STRATEGIC_MERGE)
+                    await client.request("DELETE", victim)
                 body = {"metadata": {"name": pod}, "target": {"kind": "Node", "name": node}}
                 response = await client.request("POST", f"{_PODS}/{pod}/binding", body)
                 assert response.ok, response.message

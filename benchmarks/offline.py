@@ -47,6 +47,8 @@ def pods_a_second(workload: Workload) -> float:
         runs = [run_berth("simulate", str(path), "-o", "json")[0] for _ in range(RUNS)]
     results = [msgspec.json.decode(run) for run in runs]
     assert len(results[0]["pods"]) == len(workload.pending)
-    check_placements(workload, {p["name"]: p["node"] for p in results[0]["pods"] if p["node"]})
+    pods = results[0]["pods"]
+    evicted = {victim.partition("/")[2] for pod in pods for victim in pod["preempted"]}
+    check_placements(workload, {pod["name"]: pod["node"] for pod in pods if pod["node"]}, evicted)
     seconds = statistics.median(result["summary"]["decideSeconds"] for result in results)
     return len(workload.pending) / seconds

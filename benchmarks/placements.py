@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Collection
 
 from benchmarks.workloads import Workload
 from testbed.objects import REQUIRED, Manifest
@@ -19,11 +20,13 @@ def _needs(pod: Manifest) -> Counter[str]:
     return _millis(resources.get("limits", {}) | resources["requests"] | {"pods": 1})
 
 
-def check_placements(workload: Workload, placed: dict[str, str]) -> None:
+def check_placements(workload: Workload, placed: dict[str, str], evicted: Collection[str]) -> None:
     nodes = {node["metadata"]["name"]: node for node in workload.nodes}
     free = {name: _millis(node["status"]["allocatable"]) for name, node in nodes.items()}
     for pod in workload.bound:
-        free[pod["spec"]["nodeName"]].subtract(_needs(pod))
+        if pod["metadata"]["name"] not in evicted:
+            free[pod["spec"]["nodeName"]].subtract(_needs(pod))
+    assert workload.victims_each or not evicted, "a pod was evicted"
 
     alone: Counter[tuple[str, str]] = Counter()
     spread: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)

@@ -19,6 +19,7 @@ class Workload:
     others: list[Manifest] = field(default_factory=list)
     bound: list[Manifest] = field(default_factory=list)
     all_fit: bool = True
+    victims_each: int = 0  # How many bound pods each pending one must evict.
 
 
 @dataclass(frozen=True)
@@ -138,11 +139,34 @@ def busy(setting: Setting) -> Workload:
     return Workload(nodes, list(replicas("pod", setting.scaled(PODS))), sets, bound)
 
 
+def preemption(setting: Setting) -> Workload:
+    """Every node is full, and each urgent pod needs the room of three of its four pods."""
+    nodes = [make.node(f"node-{number}", "4", "32Gi") for number in range(setting.scaled(NODES))]
+    # With no kubelet to end them, the victims must need no grace period.
+    bound = [
+        make.pod(
+            f"bound-{number}-{each}",
+            "900m",
+            "500Mi",
+            nodeName=f"node-{number}",
+            terminationGracePeriodSeconds=0,
+        )
+        for number in range(len(nodes))
+        for each in range(4)
+    ]
+    pending = [
+        make.pod(f"pod-{number}", "3", "500Mi", priorityClassName="urgent")
+        for number in range(setting.scaled(1000))
+    ]
+    urgent = make.manifest("scheduling.k8s.io/v1", "PriorityClass", "urgent", value=10)
+    return Workload(nodes, pending, [urgent], bound, victims_each=3)
+
+
 @dataclass(frozen=True)
 class Race:
     build: Callable[[Setting], Workload]
     live_target: float  # Times kube-scheduler's rate.
-    offline_target: float  # Pods a second.
+    offline_target: float | None  # Pods a second.
 
 
 RACES = {
@@ -153,4 +177,5 @@ RACES = {
     "openb": Race(openb, 3, 8000),
     "all-different": Race(all_different, 6, 2000),
     "busy": Race(busy, 2, 2000),
+    "preemption": Race(preemption, 3, None),
 }

@@ -41,7 +41,7 @@ class Handler(BaseHTTPRequestHandler):
             self.wfile.write(b"0\r\n\r\n")
         upstream.close()
 
-    do_GET = do_POST = do_PATCH = do_PUT = forward
+    do_GET = do_POST = do_PATCH = do_PUT = do_DELETE = forward
 
     def do_CONNECT(self):
         self.server.requests.append((time.monotonic(), self.command, self.path))
