@@ -114,7 +114,6 @@ NOT_YET = {
     "a claim": ({"volumes": CLAIM}, "does not yet support persistentVolumeClaim volumes"),
     "an ephemeral claim": ({"volumes": [{"name": "v", "ephemeral": {}}]}, "ephemeral volumes"),
     "an inline disk": ({"volumes": [{"name": "v", "rbd": {"image": "x"}}]}, "rbd volumes"),
-    "a device": ({"resourceClaims": [{"name": "gpu"}]}, "does not yet support resourceClaims"),
 }
 
 

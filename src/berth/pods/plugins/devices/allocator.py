@@ -1,0 +1,175 @@
+"""Finds devices on one node for all of a demand: the first solution in upstream's order."""
+
+from collections.abc import Container, Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from berth.api.device_claims import MOST_DEVICES
+from berth.api.devices import Attribute, Device, DeviceId
+from berth.pods.plugins.devices.demand import Ask, Lens, Look, Obstacle
+from berth.pods.plugins.devices.pools import Pool
+
+CANNOT_ALLOCATE = Obstacle("cannot allocate all claims")
+TIMED_OUT = Obstacle("timed out trying to allocate devices")
+
+
+class Pick(NamedTuple):
+    ask: Ask
+    device: Device
+
+
+class _Stop(Exception):
+    def __init__(self, obstacle: Obstacle) -> None:
+        self.obstacle = obstacle
+
+
+class _Candidate:
+    __slots__ = ("claims", "device", "is_taken", "look")
+
+    def __init__(self, device: Device, look: Look, is_taken: bool) -> None:
+        self.device, self.look, self.is_taken = device, look, is_taken
+        self.claims: tuple[int, ...] = ()  # Those that the search has given it to.
+
+    def is_open_to(self, ask: Ask) -> bool:
+        if ask.option.is_admin:
+            return ask.claim not in self.claims
+        return not self.is_taken and not self.claims
+
+
+def allocate(
+    lens: Lens, pools: list[Pool], taken: Container[DeviceId], budget: float
+) -> list[Pick] | Obstacle:
+    """`budget` is how many devices may be tried."""
+    try:
+        return _Search(lens, pools, taken, budget).run()
+    except _Stop as stop:
+        return stop.obstacle
+
+
+class _Search:
+    def __init__(
+        self, lens: Lens, pools: list[Pool], taken: Container[DeviceId], budget: float
+    ) -> None:
+        self._steps, self._pools, self._budget = lens.steps, pools, budget
+        self._candidates = [
+            _Candidate(device, look, device.id in taken)
+            for pool in pools
+            if not pool.duplicate
+            for device, look in zip(pool.devices, lens.looks(pool), strict=True)
+            if any(look.verdicts)
+        ]
+        self._picks: list[Pick] = []
+        self._pinned: dict[int, Attribute | None] = {}
+
+    def run(self) -> list[Pick] | Obstacle:
+        self._check_sizes()
+        # Each generator holds one request's choice in place while it is suspended.
+        stack: list[Iterator[bool]] = []
+        while len(stack) < len(self._steps):
+            stack.append(self._ways(self._steps[len(stack)]))
+            while not next(stack[-1], False):
+                stack.pop()
+                if not stack:
+                    return self._why_not()
+        return self._picks
+
+    def _why_not(self) -> Obstacle:
+        for pool in self._pools:
+            if pool.duplicate:
+                name, duplicate = pool.id[1], pool.duplicate
+                return Obstacle(f"pool {name} is invalid: duplicate device name {duplicate}")
+        for each in self._candidates:
+            if gate := each.look.gate:
+                return Obstacle(f"cannot allocate devices that need the {gate} feature")
+        return CANNOT_ALLOCATE
+
+    def _check_sizes(self) -> None:
+        for claim, steps in groupby(self._steps, lambda asks: asks[0].claim):
+            size = sum(min(a.option.count or len(self._all(a)) for a in asks) for asks in steps)
+            if size > MOST_DEVICES:
+                excess = f"{size} exceeds the claim limit of {MOST_DEVICES}"
+                raise _Stop(Obstacle(f": number of requested devices {excess}", claim, True))
+
+    def _all(self, ask: Ask) -> list[_Candidate]:
+        for pool in self._pools:
+            if pool.is_incomplete or pool.duplicate:
+                state = "being updated" if pool.is_incomplete else "invalid"
+                why = f"asks for all devices, but resource pool {pool} is currently {state}"
+                raise _Stop(_about(ask, why, aborts=False))
+        return [each for each in self._candidates if _is_selected(each, ask)]
+
+    def _ways(self, asks: list[Ask]) -> Iterator[bool]:
+        room = MOST_DEVICES - sum(each.ask.claim == asks[0].claim for each in self._picks)
+        for ask in asks:
+            if (count := ask.option.count) is None:
+                if 0 < len(every := self._all(ask)) <= room:
+                    yield from self._take_every(ask, every)
+            elif count <= room:
+                open_ = [
+                    each
+                    for each in self._candidates
+                    if each.look.verdicts[ask.verdict]
+                    and not each.look.gate
+                    and each.is_open_to(ask)
+                ]
+                if len(open_) >= count:
+                    yield from self._take_some(ask, open_, count)
+                else:
+                    for each in open_:  # The search would fail, after meeting every error.
+                        _is_selected(each, ask)
+
+    def _take_some(self, ask: Ask, candidates: list[_Candidate], count: int) -> Iterator[bool]:
+        """Upstream tries every order of every set. Trying each kind of set once ends the same."""
+        if not count:
+            yield True
+            return
+        tried = set()
+        for index, each in enumerate(candidates):
+            if (kind := (each.look, each.is_taken, each.claims)) in tried:
+                continue
+            tried.add(kind)
+            if _is_selected(each, ask) and self._agrees(each, ask):
+                for _ in self._take(each, ask):
+                    yield from self._take_some(ask, candidates[index + 1 :], count - 1)
+
+    def _take_every(self, ask: Ask, candidates: list[_Candidate]) -> Iterator[bool]:
+        if not candidates:
+            yield True
+        elif (first := candidates[0]).is_open_to(ask) and not first.look.gate:
+            if not self._agrees(first, ask):
+                name = "/".join(first.device.id)
+                why = f"cannot add device {name} because a claim constraint would not be satisfied"
+                raise _Stop(_about(ask, why, aborts=True))
+            for _ in self._take(first, ask):
+                yield from self._take_every(ask, candidates[1:])
+
+    def _agrees(self, candidate: _Candidate, ask: Ask) -> bool:
+        for index in ask.attributes:
+            value = candidate.look.attributes[index]
+            if value is None or self._pinned.get(index, value) != value:
+                return False
+        return True
+
+    def _take(self, candidate: _Candidate, ask: Ask) -> Iterator[bool]:
+        """Yields once with the device taken, and then gives it back."""
+        self._budget -= 1
+        if self._budget < 0:
+            raise _Stop(TIMED_OUT)
+        pinned, claims = self._pinned, candidate.claims
+        self._pinned = pinned | {each: candidate.look.attributes[each] for each in ask.attributes}
+        candidate.claims = (*claims, ask.claim)
+        self._picks.append(Pick(ask, candidate.device))
+        yield True
+        self._picks.pop()
+        self._pinned, candidate.claims = pinned, claims
+
+
+def _is_selected(candidate: _Candidate, ask: Ask) -> bool:
+    verdict = candidate.look.verdicts[ask.verdict]
+    if isinstance(verdict, Obstacle):
+        raise _Stop(verdict)
+    return verdict
+
+
+def _about(ask: Ask, why: str, aborts: bool) -> Obstacle:
+    return Obstacle(f", request {ask.option.name.rpartition('/')[2]}: {why}", ask.claim, aborts)

@@ -1,0 +1,109 @@
+"""A demand's outcome on every node, kept up to date.
+
+Nodes whose devices look alike to the demand, and are taken alike, are in the same situation. The
+allocator runs once for a situation, and a node is looked at again only when its devices change.
+"""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from berth.api.devices import PoolId
+from berth.pods.plugins.devices.allocator import Pick, allocate
+from berth.pods.plugins.devices.demand import Demand, Lens, Obstacle
+from berth.pods.plugins.devices.inventory import Inventory
+from berth.pods.plugins.devices.pools import Pool
+from berth.pods.views import Indexes, Mask, Row
+
+_SPARE_SITUATIONS = 4096
+_NO_NODE = -1
+
+
+class Board:
+    def __init__(self, demand: Demand, inventory: Inventory, budget: float) -> None:
+        self._inventory, self._budget = inventory, budget
+        self.lens = Lens(demand)
+        self._position = -1
+        self._situations: dict[Hashable, int] = {}
+        self._codes_by_situation: dict[int, int] = {}
+        self._obstacles: dict[Obstacle | None, int] = {None: 0}
+        self._readers: dict[PoolId, set[int]] = {}  # The situations that a shared pool bears on.
+        # For each row.
+        self._situation: Indexes = np.zeros(0, np.intp)
+        self._code: Indexes = np.zeros(0, np.intp)
+        self._found: list[tuple[Mask, Obstacle]] = []
+
+    @property
+    def is_cluttered(self) -> bool:
+        """Most of the situations that it remembers are long gone."""
+        return len(self._situations) > 2 * len(self._code) + _SPARE_SITUATIONS
+
+    def obstacles(self) -> list[tuple[Mask, Obstacle]]:
+        if self._position != self._inventory.position:
+            self._refresh()
+        return self._found
+
+    def allocate(self, row: Row) -> list[Pick] | Obstacle:
+        return allocate(self.lens, self._inventory.pools(row), self._inventory.taken, self._budget)
+
+    def _refresh(self) -> None:
+        inventory, rows = self._inventory, self._inventory.state.nodes.rows
+        if more := len(rows) - len(self._code):
+            self._situation = np.pad(self._situation, (0, more), constant_values=_NO_NODE)
+            self._code = np.pad(self._code, (0, more))
+        changed = inventory.changed_since(self._position)
+        if changed is None:
+            changed = {*range(len(rows)), *self._readers}
+        pools = (each for each in changed if not isinstance(each, int))
+        stale = {situation for pool in pools for situation in self._readers.get(pool, ())}
+        for situation in stale:
+            self._codes_by_situation.pop(situation, None)
+        for index in changed:
+            if isinstance(index, int):
+                row = rows[index]
+                self._situation[index] = self._situation_of(row) if row else _NO_NODE
+                self._code[index] = self._code_at(index)
+        if stale:
+            self._redo(np.isin(self._situation, list(stale)).nonzero()[0])
+        self._position = inventory.position
+        counts = np.bincount(self._code, minlength=len(self._obstacles)).tolist()
+        self._found = [
+            (self._code == code, obstacle)
+            for obstacle, code in self._obstacles.items()
+            if obstacle and counts[code]
+        ]
+
+    def _redo(self, rows: Indexes) -> None:
+        _, first, groups = np.unique(self._situation[rows], return_index=True, return_inverse=True)
+        codes = [self._code_at(each) for each in rows[first].tolist()]
+        self._code[rows] = np.array(codes, np.intp).take(groups)
+
+    def _situation_of(self, row: Row) -> int:
+        pools = self._inventory.pools(row)
+        key = tuple(map(self._sketch, pools))
+        if (situation := self._situations.get(key)) is None:
+            situation = self._situations[key] = len(self._situations)
+            for pool in pools:
+                if pool.is_shared and any(any(each.verdicts) for each in self.lens.looks(pool)):
+                    self._readers.setdefault(pool.id, set()).add(situation)
+        return situation
+
+    def _sketch(self, pool: Pool) -> Hashable:
+        """All that the allocator can tell of the pool, except which shared devices are taken."""
+        if pool.is_shared:
+            return pool
+        is_named = pool.is_incomplete or pool.duplicate or self.lens.tells_devices_apart
+        # The lens keeps one copy of equal looks.
+        kind, taken = pool if is_named else id(self.lens.looks(pool)), self._inventory.taken
+        return kind, *[each.id in taken for each in pool.devices]
+
+    def _code_at(self, index: int) -> int:
+        situation, row = self._situation.item(index), self._inventory.state.nodes.rows[index]
+        if row is None:
+            return 0
+        if (code := self._codes_by_situation.get(situation)) is None:
+            outcome = self.allocate(row)
+            obstacle = outcome if isinstance(outcome, Obstacle) else None
+            code = self._obstacles.setdefault(obstacle, len(self._obstacles))
+            self._codes_by_situation[situation] = code
+        return code

@@ -1,0 +1,101 @@
+"""The claims that a pod needs allocated, and how each device looks to them."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary
+
+from berth.api.constraints import Value
+from berth.api.device_claims import Option, Requests
+from berth.api.devices import Attribute, Device, DeviceClass
+from berth.pods.plugins.devices.pools import Pool
+
+
+class Demand(Value, frozen=True):
+    """It names no claim, so the pods of one template share it."""
+
+    claims: tuple[Requests, ...]
+    class_selectors: tuple[tuple[str, tuple[str, ...]], ...]
+
+    @classmethod
+    def of(cls, claims: list[Requests], classes: Mapping[str, DeviceClass]) -> "Demand":
+        names = {o.class_name: None for each in claims for r in each.options for o in r}
+        return cls(tuple(claims), tuple((name, classes[name].selectors) for name in names))
+
+
+class Obstacle(NamedTuple):
+    """Why a node cannot meet a demand."""
+
+    text: str
+    claim: int | None = None  # The claim whose name comes before the text.
+    aborts: bool = False
+
+
+Verdict: TypeAlias = bool | Obstacle
+
+
+class Look(NamedTuple):
+    """Devices that look alike to a demand can stand in for each other."""
+
+    verdicts: tuple[Verdict, ...]  # For each step's options in turn.
+    attributes: tuple[Attribute | None, ...]  # For each claim's constraints in turn.
+    gate: str
+
+
+class Ask(NamedTuple):
+    """An option, and where its parts are in a Look."""
+
+    option: Option
+    claim: int
+    verdict: int
+    attributes: tuple[int, ...]
+
+
+class Lens:
+    """Looks at each pool once."""
+
+    def __init__(self, demand: Demand) -> None:
+        self.steps: list[list[Ask]] = []  # Every claim's requests in turn.
+        self._asks: list[Ask] = []
+        self._attributes: list[str] = []
+        self._class_selectors = dict(demand.class_selectors)
+        self._looks: WeakKeyDictionary[Pool, tuple[Look, ...]] = WeakKeyDictionary()
+        self._distinct: dict[tuple[Look, ...], tuple[Look, ...]] = {}
+        for claim, requests in enumerate(demand.claims):
+            for options in requests.options:
+                self.steps.append([self._add(option, claim) for option in options])
+            self._attributes += requests.constraints
+        # Then an obstacle may name a device.
+        self.tells_devices_apart = any(a.option.count is None and a.attributes for a in self._asks)
+
+    def looks(self, pool: Pool) -> tuple[Look, ...]:
+        if (looks := self._looks.get(pool)) is None:
+            looks = tuple(map(self._look, pool.devices))
+            looks = self._looks[pool] = self._distinct.setdefault(looks, looks)
+        return looks
+
+    def _add(self, option: Option, claim: int) -> Ask:
+        attributes = tuple(len(self._attributes) + each for each in option.matched)
+        self._asks.append(ask := Ask(option, claim, len(self._asks), attributes))
+        return ask
+
+    def _look(self, device: Device) -> Look:
+        verdicts = tuple([self._verdict(ask, device) for ask in self._asks])
+        names = self._attributes if any(verdicts) else ()
+        return Look(verdicts, tuple(map(device.traits.attribute, names)), device.gate)
+
+    def _verdict(self, ask: Ask, device: Device) -> Verdict:
+        name = ask.option.class_name
+        verdict = _select(self._class_selectors[name], device)
+        if isinstance(verdict, str):
+            return Obstacle(f"class {name}: {verdict}", aborts=True)
+        verdict = verdict and _select(ask.option.selectors, device)
+        return Obstacle(f": {verdict}", ask.claim, True) if isinstance(verdict, str) else verdict
+
+
+def _select(selectors: tuple[str, ...], device: Device) -> bool | str:
+    for index, expression in enumerate(selectors):
+        from berth.pods.plugins.devices.cel_selectors import evaluate
+
+        if (answer := evaluate(expression, device.traits)) is not True:
+            return answer and f"selector #{index}: {answer}"
+    return True

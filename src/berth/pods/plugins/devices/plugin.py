@@ -1,0 +1,227 @@
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from berth.api.constraints import NodeChoice
+from berth.api.device_claims import MOST_CONSUMERS, RESOURCE_CLAIM, ResourceClaim
+from berth.api.devices import DEVICE_CLASS, RESOURCE_SLICE
+from berth.api.pod import Pod
+from berth.api.pod_spec import PodResourceClaim
+from berth.config.plugin_args import DynamicResourcesArgs
+from berth.pods.bounded import BoundedCache
+from berth.pods.change import Change
+from berth.pods.plugin import (
+    Depends,
+    Errand,
+    Plugin,
+    Reason,
+    Refusal,
+    Rejections,
+    Remedy,
+    Reservation,
+)
+from berth.pods.plugins.devices.allocator import CANNOT_ALLOCATE, TIMED_OUT
+from berth.pods.plugins.devices.board import Board
+from berth.pods.plugins.devices.demand import Demand, Obstacle
+from berth.pods.plugins.devices.grants import make_grant
+from berth.pods.plugins.devices.inventory import Grant, Inventory, Use
+from berth.pods.plugins.devices.shortage import describe_shortage
+from berth.pods.state import ClusterState
+from berth.pods.views import Mask, Nodes, Row
+
+_BOARDS = 128
+# The engine reads no clock, so filterTimeout is spent in devices tried on one node.
+_TRIES_A_SECOND = 5000
+_UNAVAILABLE = Reason("resourceclaim not available on the node")
+
+
+@dataclass(frozen=True, eq=False)
+class _Need:
+    allocated: list[tuple[ResourceClaim, NodeChoice]]
+    unallocated: list[ResourceClaim]
+    board: Board | None  # For the unallocated.
+
+
+@dataclass(frozen=True)
+class DeviceReservation(Reservation):
+    inventory: Inventory
+    uses: list[Use]
+
+    def release(self) -> Change | None:
+        changes = [self.inventory.release(each) for each in self.uses]
+        return next(filter(None, changes), None)
+
+
+@dataclass(frozen=True)
+class Withdrawal(Errand):
+    """Takes a waiting pod off a claim, and deallocates the claim if it has no other user."""
+
+    claim: ResourceClaim
+    pod: Pod
+    deallocates: bool
+
+
+class DynamicResources(Plugin):
+    """Allocates the devices that a pod's ResourceClaims ask for."""
+
+    args: DynamicResourcesArgs
+    points = ("preEnqueue", "preFilter", "filter", "postFilter", "reserve", "preBind")
+    reads = (DEVICE_CLASS, RESOURCE_SLICE, RESOURCE_CLAIM)
+    depends = Depends.CLUSTER
+    retry_on = frozenset({Change.DEVICES, Change.NODE_LABELS})
+
+    def __init__(self, args: DynamicResourcesArgs, state: ClusterState) -> None:
+        super().__init__(args, state)
+        self._inventory = state.tracker(Inventory)
+        self._boards: BoundedCache[Demand, Board] = BoundedCache(_BOARDS)
+
+    def pre_enqueue(self, pod: Pod) -> str:
+        if pod.shape.device_claims and isinstance(found := self._claims(pod), Refusal):
+            return found.text
+        return ""
+
+    def pre_filter(self, pod: Pod) -> _Need | Refusal | None:
+        if not pod.shape.device_claims:
+            return None
+        claims, inventory = self._claims(pod), self._inventory
+        if isinstance(claims, Refusal) or not claims:
+            return claims if isinstance(claims, Refusal) else None
+        allocated, unallocated = [], []
+        for claim in claims:
+            if allocation := inventory.allocation(claim):
+                allocated.append((claim, allocation.nodes))
+            else:
+                unallocated.append(claim)
+            inventory.await_claim(claim.key, pod)
+            if why := self._objection(claim, pod, is_allocated=allocation is not None):
+                return Refusal(why)
+        return _Need(allocated, unallocated, self._board(unallocated) if unallocated else None)
+
+    def filter(self, need: _Need, nodes: Nodes) -> Rejections:
+        obstacles = need.board.obstacles() if need.board else []
+        found = [(mask, _reason(obstacle, need)) for mask, obstacle in obstacles]
+        for _, choice in need.allocated:
+            found.append((~self._inventory.nodes_of(choice), _UNAVAILABLE))
+        return found
+
+    def may_abort(self, need: _Need) -> bool:
+        return need.board is not None and any(each.aborts for _, each in need.board.obstacles())
+
+    def describe(self, need: _Need, reason: Reason, rejected: Mask) -> str:
+        if reason == _UNAVAILABLE:
+            return "; ".join(
+                f"claim {claim.name} is allocated for {choice}"
+                for claim, choice in need.allocated
+                if (rejected & ~self._inventory.nodes_of(choice)).any()
+            )
+        if reason.text == TIMED_OUT.text:
+            return f"filterTimeout allows {self._budget:.0f} tries on a node"
+        if need.board is None or reason.text != CANNOT_ALLOCATE.text:
+            return ""
+        return describe_shortage(need.unallocated, need.board.lens, self._inventory, rejected)
+
+    def post_filter(self, pod: Pod, need: _Need | None, reached: Mask) -> Remedy:
+        if need is None:
+            return Remedy("no new claims to deallocate")
+        for mask, _ in need.board.obstacles() if need.board else ():
+            reached = reached & ~mask
+        errand = None
+        for claim, choice in need.allocated:
+            if claim.allocation and np.any(reached & ~self._inventory.nodes_of(choice)):
+                if not self._inventory.other_consumers(claim, pod):
+                    errand = Withdrawal(claim, pod, deallocates=True)
+                    return Remedy("deallocation of ResourceClaim completed", errand)
+                # Left by a binding that failed. Two such pods would each wait for the other.
+                if claim.is_reserved_for(pod):
+                    errand = Withdrawal(claim, pod, deallocates=False)
+        return Remedy("still not schedulable", errand)
+
+    def reserve(self, need: _Need, pod: Pod, row: Row) -> DeviceReservation:
+        inventory, uses = self._inventory, []
+        for claim, _ in need.allocated:
+            allocation = inventory.allocation(claim)
+            assert allocation is not None
+            uses.append(Use(claim, pod, allocation, inventory.grant(claim)))
+        for claim, grant in zip(need.unallocated, self._grants(need, row), strict=True):
+            uses.append(Use(claim, pod, grant.allocation, grant))
+        for use in uses:
+            inventory.hold(use)
+        return DeviceReservation(inventory, uses)
+
+    def _grants(self, need: _Need, row: Row) -> list[Grant]:
+        picks = need.board.allocate(row) if need.board else []
+        assert not isinstance(picks, Obstacle)
+        pools, classes = self._inventory.pools(row), self._inventory.classes
+        return [
+            make_grant(claim, [each for each in picks if each.ask.claim == index], pools, classes)
+            for index, claim in enumerate(need.unallocated)
+        ]
+
+    def _claims(self, pod: Pod) -> list[ResourceClaim] | Refusal:
+        claims = {}
+        for entry in pod.shape.device_claims:
+            name = _claim_name(pod, entry)
+            if isinstance(name, Refusal):
+                return name
+            if name is not None:
+                key = f"{pod.namespace}/{name}"
+                claim = self._inventory.claims.get(key)
+                if why := _unusable(claim, pod, is_generated=not entry.resource_claim_name):
+                    self._inventory.await_claim(key, pod)
+                    return Refusal(f'resourceclaim "{name}" {why}')
+                claims[key] = self._inventory.claims[key]
+        return list(claims.values())
+
+    def _objection(self, claim: ResourceClaim, pod: Pod, is_allocated: bool) -> str:
+        if claim.spec.fault:
+            return f'resourceclaim "{claim.name}" {claim.spec.fault}'
+        if is_allocated:
+            is_full = self._inventory.other_consumers(claim, pod) >= MOST_CONSUMERS
+            most = f"is in use by {MOST_CONSUMERS} pods, the most that a claim allows"
+            return f'resourceclaim "{claim.name}" {most}' if is_full else ""
+        for options in claim.spec.requests.options:
+            for option in options:
+                known = self._inventory.classes.get(option.class_name)
+                if known is None or known.fault:
+                    why = f"cannot be read: {known.fault}" if known else "does not exist"
+                    return f"request {option.name}: device class {option.class_name} {why}"
+        return ""
+
+    def _board(self, claims: list[ResourceClaim]) -> Board:
+        demand = Demand.of([each.spec.requests for each in claims], self._inventory.classes)
+        board = self._boards.get(demand)
+        if board is None or board.is_cluttered:
+            board = self._boards.put(demand, Board(demand, self._inventory, self._budget))
+        return board
+
+    @property
+    def _budget(self) -> float:
+        return self.args.filter_timeout * _TRIES_A_SECOND or math.inf
+
+
+def _claim_name(pod: Pod, entry: PodResourceClaim) -> str | Refusal | None:
+    """None where the controller has found that no claim is needed."""
+    if entry.resource_claim_name:
+        return entry.resource_claim_name
+    if not (template := entry.resource_claim_template_name):
+        return Refusal(f'resourceClaims entry "{entry.name}" names neither a claim nor a template')
+    for status in pod.generated_claims:
+        if status.name == entry.name:
+            return status.resource_claim_name
+    return Refusal(f'waiting for a resourceclaim to be made from the template "{template}"')
+
+
+def _unusable(claim: ResourceClaim | None, pod: Pod, is_generated: bool) -> str:
+    if claim is None:
+        return "not found"
+    if claim.terminating:
+        return "is being deleted"
+    if is_generated and not (claim.owner and claim.owner.is_to(pod)):
+        return f"was not created for pod {pod} (pod is not owner)"
+    return ""
+
+
+def _reason(obstacle: Obstacle, need: _Need) -> Reason:
+    prefix = "" if obstacle.claim is None else f"claim {need.unallocated[obstacle.claim].key}"
+    return Reason(prefix + obstacle.text, aborts=obstacle.aborts)

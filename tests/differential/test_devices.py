@@ -1,0 +1,208 @@
+"""berth and the real kube-scheduler allocate devices for the same claims on the same clusters."""
+
+import random
+from collections import Counter
+
+import msgspec
+import pytest
+
+from berth.cluster.explanation import explain_pod
+from berth.offline.simulation import prepare
+from testbed.api import ApiError
+from testbed.devices import (
+    DRIVER,
+    ask,
+    claim,
+    claiming,
+    device,
+    device_class,
+    remove_claim,
+    remove_devices,
+    request,
+    resource_slice,
+)
+from testbed.objects import node
+from tests.conftest import empty
+from tests.differential.oracle import oracle
+from tests.helpers import explanations, load, parse
+from tests.random_devices import GPU, MEMORY, RandomDevices
+
+PROFILES = [{"schedulerName": "default-scheduler"}]
+PODS_A_CLUSTER = 75
+ERROR = 'running "DynamicResources" filter plugin: '
+IN_MESSAGES = (
+    *("cannot allocate all claims", "not available on the node", "does not exist"),
+    *("still not schedulable", "deallocation of", "no such key", "exceeds the claim limit"),
+    *("constraint would not be satisfied", "being updated", "is invalid"),
+)
+IN_ALLOCATIONS = (
+    *("FromClass", "FromClaim", "adminAccess", "/s0", "/s1", "matchFields", "matchExpressions"),
+)
+
+
+@pytest.fixture
+def api(plane):
+    yield plane.api
+    remove_devices(plane.api)
+
+
+def create(api, obj):
+    try:
+        return api.create(obj)
+    except ApiError as error:
+        assert error.status == 409 and obj["kind"] == "Namespace", error
+        return api.get(obj)
+
+
+def ask_upstream(upstream, api, probe, claims):
+    """Gives the pod and its claims as stored, the verdict, and the claims' statuses after it."""
+    stored = [api.create(each) for each in claims]
+    asked, verdict = upstream.ask(probe)
+    written = [api.get(each) for each in claims]
+    for each in written:
+        remove_claim(api, each)
+    return asked, stored, verdict, [each["status"] for each in written]
+
+
+def our_allocations(objects, probe, node_name):
+    pinned = probe | {
+        "spec": probe["spec"] | {"nodeSelector": {"kubernetes.io/hostname": node_name}}
+    }
+    (reservation,) = prepare(load(*objects, pinned)).engine.decide(0).reservations
+    made = {use.claim.name: use.grant.manifest for use in reservation.uses if use.grant}
+    return msgspec.json.decode(msgspec.json.encode(made))
+
+
+def in_any_order(objects, is_tidy):
+    """berth takes slices by name, and upstream in any order: so it must agree in some order."""
+    yield objects
+    shuffle = random.Random(0)
+    for _ in range(0 if is_tidy else 200):
+        yield [
+            each | {"metadata": {"name": f"s{shuffle.random()}"}}
+            if each["kind"] == "ResourceSlice"
+            else each
+            for each in objects
+        ]
+
+
+def difference(cluster, engine, is_tidy, probe, claims, verdict, statuses):
+    for each in claims:
+        engine.update(parse(each))
+    ours = explain_pod(engine, parse(probe))
+    if verdict.message.startswith(ERROR):
+        why = verdict.message.removeprefix(ERROR)
+        # Upstream reports whichever node's error comes first, and stops even for a bad pool.
+        if why not in [each.reason for each in ours.rejected]:
+            return "error", why, ours.rejected
+        if "pool" not in why and not ours.message.startswith(ERROR):
+            return "abort", why, ours.message
+        return None
+    if (verdict.feasible, verdict.message) != (ours.scores.keys(), ours.message):
+        return "verdict", sorted(verdict.feasible), verdict.message, list(ours.scores), ours.message
+    if verdict.winner:
+        theirs = {
+            each["metadata"]["name"]: status["allocation"]
+            for each, status in zip(claims, statuses, strict=True)
+            if not each["status"]
+        }
+        orders = in_any_order([*cluster, *claims], is_tidy)
+        if not any(our_allocations(each, probe, verdict.winner) == theirs for each in orders):
+            return "allocation", theirs, our_allocations([*cluster, *claims], probe, verdict.winner)
+    return None
+
+
+def test_same_feasible_nodes_messages_and_allocations(plane, api, pytestconfig):
+    first_seed = pytestconfig.getoption("differential_seed")
+    # A pod with claims takes several writes, so this test asks about fewer.
+    clusters = 2 * -(-pytestconfig.getoption("differential_pods") // (16 * PODS_A_CLUSTER))
+    mismatches, seen = [], Counter()
+    for seed in range(first_seed, first_seed + clusters):
+        make = RandomDevices(seed)
+        cluster = [create(api, each) for each in make.cluster()]
+        engine = prepare(load(*cluster)).engine
+        with oracle(plane, PROFILES) as upstream:
+            for number in range(PODS_A_CLUSTER):
+                answer = ask_upstream(upstream, api, *make.probe(f"probe-{number}"))
+                if found := difference(cluster, engine, make.tidy, *answer):
+                    mismatches.append(f"seed {seed}, probe-{number}: {found}")
+                *_, verdict, statuses = answer
+                seen["placed" if verdict.winner else "pending"] += 1
+                seen.update(words for words in IN_MESSAGES if words in verdict.message)
+                if verdict.winner:
+                    seen.update(words for words in IN_ALLOCATIONS if words in str(statuses))
+        empty(plane)
+        remove_devices(api)
+
+    print(f"{clusters * PODS_A_CLUSTER} pods, {len(mismatches)} mismatches; {dict(seen)}")
+    assert not mismatches, "\n".join(mismatches[:20])
+    assert [each for each in (*IN_MESSAGES, *IN_ALLOCATIONS) if not seen[each]] == []
+
+
+DEVICES = {
+    "small": device("d", "16Gi", model="t4", cores=40, fast=False, cuda={"version": "11.8.0"}),
+    "large": device("d", "80Gi", model="A100", cores=108, fast=True, cuda={"version": "12.4.1+b7"}),
+    "trial": device(
+        "d", "1500m", model="h100-sxm", cores=-1, fast=True, cuda={"version": "12.4.1-rc.10"}
+    ),
+}
+DEVICES["trial"]["attributes"] |= {"other.io/numa": {"int": 1}, "plain/numa": {"int": 2}}
+EXPRESSIONS = [
+    f"{GPU}.fast",
+    f'{GPU}.model in ["t4", "l4"] || {GPU}["cores"] > 100',
+    f'{GPU}.model.lowerAscii().startsWith("a") || {GPU}.model.split("-").size() == 2',
+    f"{GPU}.model.matches(r'^[a-z]\\d+$')",
+    f'{GPU}.cores == "40" || {GPU}.cores == 108.0',
+    f"{GPU}.cores < 40.5",
+    f"cel.bind(g, {GPU}, g.fast && g.cores % 2 == 0)",
+    f'cel.bind(d, device, d.driver == "{DRIVER}" && d.attributes[d.driver].fast)',
+    "device.attributes[device.driver].fast // it's device.capacity['x']",
+    f'{GPU}.exists(name, name == "fast") && size(device.attributes) == 1',
+    '"other.io" in device.attributes && device.attributes["other.io"].numa == 1',
+    'has(device.attributes["other.io"].numa)',
+    "device.attributes['other.io'].?numa.orValue(7) == 7",
+    "has(device.attributes.plain.numa)",
+    'device.attributes[?"other.io"].hasValue()',
+    'device.attributes.exists(domain, domain.endsWith(".io"))',
+    'size(device.capacity["nobody.io"]) == 0 && \'device.capacity["x"]\'.contains("capacity")',
+    f'{MEMORY} == quantity("16384Mi") || {MEMORY} == quantity("1.5")',
+    f'{MEMORY}.isGreaterThan(quantity("80G"))',
+    f'{MEMORY}.isLessThan(quantity("16Gi"))',
+    f'{MEMORY}.sub(quantity("16Gi")).add(1).compareTo(quantity("1")) == 0',
+    f'sign({MEMORY}.add(quantity("-2"))) < 0',
+    f"{MEMORY}.isInteger() && {MEMORY}.asInteger() > 20000000000",
+    f"{MEMORY}.asApproximateFloat() < 2",
+    f"{MEMORY}.asInteger() > 0",
+    f'{MEMORY}.isLessThan(quantity("100Pi")) && !isQuantity("2K") && isQuantity("1e3")',
+    f'{GPU}.cuda == semver("12.4.1")',
+    f'{GPU}.cuda.isGreaterThan(semver("12.4.1-rc.9"))',
+    f'{GPU}.cuda.isLessThan(semver("12.4.1-rc.a"))',
+    f'{GPU}.cuda.compareTo(semver("v011.08", true)) == 0',
+    f"{GPU}.cuda.major() == 12 && {GPU}.cuda.minor() == 4 && {GPU}.cuda.patch() == 1",
+    f'{GPU}.fast != (isSemver("1.2") || isSemver("1.2-a", true) || isSemver("01.2.3"))',
+    f"{GPU}.missing == 1",
+    f"{GPU}.missing == 1 || {GPU}.cores != 0",
+    'device.attributes["other.io"].numa == 1',
+    f"{GPU}.model > 1",
+    f'{GPU}.model.isGreaterThan(semver("1.0.0"))',
+    f"1 / ({GPU}.cores - 40) == 0",
+]
+
+
+def test_same_answers_to_cel_selectors(plane, api):
+    cluster = [device_class(), *map(node, DEVICES)]
+    cluster += [resource_slice(name, [each]) for name, each in DEVICES.items()]
+    cluster = api.create_all(cluster)
+    outcomes = Counter()
+    with oracle(plane, PROFILES) as upstream:
+        for number, expression in enumerate(EXPRESSIONS):
+            name = f"p{number}"
+            claims = [claim(name, request(ask(expression)))]
+            probe, stored, verdict, _ = ask_upstream(upstream, api, claiming(name, name), claims)
+            ours = explanations(*cluster, *stored, probe)[name]
+            assert (ours.scores.keys(), ours.message) == (verdict.feasible, verdict.message), (
+                expression
+            )
+            outcomes[len(verdict.feasible)] += 1
+
+    assert outcomes.keys() == {0, 1, 2, 3}
