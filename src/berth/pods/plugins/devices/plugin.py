@@ -108,6 +108,9 @@ class DynamicResources(Plugin):
     def may_abort(self, need: _Need) -> bool:
         return need.board is not None and any(each.aborts for _, each in need.board.obstacles())
 
+    def minds(self, other: Pod) -> bool:
+        return False  # Devices belong to claims, which outlive an evicted pod.
+
     def describe(self, need: _Need, reason: Reason, rejected: Mask) -> str:
         if reason == _UNAVAILABLE:
             return "; ".join(
