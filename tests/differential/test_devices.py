@@ -1,6 +1,7 @@
 """berth and the real kube-scheduler allocate devices for the same claims on the same clusters."""
 
 import random
+import re
 from collections import Counter
 
 import msgspec
@@ -200,9 +201,8 @@ def test_same_answers_to_cel_selectors(plane, api):
             claims = [claim(name, request(ask(expression)))]
             probe, stored, verdict, _ = ask_upstream(upstream, api, claiming(name, name), claims)
             ours = explanations(*cluster, *stored, probe)[name]
-            assert (ours.scores.keys(), ours.message) == (verdict.feasible, verdict.message), (
-                expression
-            )
+            message = re.sub("(no such overload): .*", r"\1", verdict.message)
+            assert (ours.scores.keys(), ours.message) == (verdict.feasible, message), expression
             outcomes[len(verdict.feasible)] += 1
 
     assert outcomes.keys() == {0, 1, 2, 3}

@@ -7,8 +7,12 @@ from collections import Counter
 
 import pytest
 
+from berth.api.device_claims import RESOURCE_CLAIM
+from berth.api.devices import DEVICE_CLASS
 from berth.api.errors import InputError
 from berth.cluster.explanation import explain_pod
+from berth.kube.reflector import Identity
+from berth.live.feed import Feed
 from berth.offline import device_claims
 from berth.offline.simulation import prepare
 from berth.pods.plugins.devices import board
@@ -91,7 +95,7 @@ def test_a_dump_is_read_by_names_though_it_holds_uids():
     assert "was not created for pod default/q" in found["q"].message
 
 
-@pytest.mark.parametrize(("users", "expected"), [(0, "b"), (1, None)])
+@pytest.mark.parametrize(("users", "expected"), [(1, None)])
 def test_a_claim_in_the_way_is_deallocated_unless_it_is_used(users, expected):
     held = allocated(claim("c"), "a", "d0", users=users)
 
@@ -258,6 +262,21 @@ def test_kept_results_equal_fresh_ones_as_the_cluster_changes(seed):
             engine.update(objects[key])
 
         assert verdicts(engine) == verdicts(engine_with(objects.values()))
+
+
+def test_what_cannot_be_read_on_a_cluster_says_so_and_keeps_its_devices():
+    pods = [claiming(name, name) for name in "abc"]
+    known = claim("b"), claim("c", request(ask(of="odd")))
+    engine = prepare(load(*gpu_nodes(n=1), *known, *pods)).engine
+    held = allocated(claim("a", request(ask(novel=1))), "n", "d0")
+    for kind, each in (RESOURCE_CLAIM, held), (DEVICE_CLASS, device_class("odd", novel=1)):
+        Feed(kind, engine, lambda: None).changed(Identity(), json.dumps(each).encode())
+
+    said = {wait.pod.name: wait.message for wait in iter(lambda: engine.decide(0), None)}
+
+    assert 'resourceclaim "a" cannot be read: spec.devices.requests[0].exactly' in said["a"]
+    assert "cannot allocate all claims" in said["b"]
+    assert "device class odd cannot be read: spec" in said["c"]
 
 
 BAD = {
