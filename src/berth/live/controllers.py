@@ -30,9 +30,16 @@ def _pods(options: Options) -> Plan:
     return Plan(options.scheduler.election, build)
 
 
+def _shoots(options: Options) -> Plan:
+    from berth.live.shoots.plan import plan_shoots
+
+    return plan_shoots(options)
+
+
 # Leases are acquired in this order whatever the flag's, so two replicas never each hold one.
 CONTROLLERS = {
     "pods": Entry(_pods, (schema.KIND,)),
+    "shoots": Entry(_shoots, ("SchedulerConfiguration",)),
 }
 CONFIG_KINDS = {kind for entry in CONTROLLERS.values() for kind in entry.config_kinds}
 

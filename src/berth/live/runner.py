@@ -45,7 +45,10 @@ async def serve(options: Options, plans: Sequence[Plan], read_only: bool = False
         asyncio.get_running_loop().add_signal_handler(number, on_signal)
 
     with suppress(asyncio.CancelledError):
-        credentials = Credentials(options.scheduler.kubeconfig, options.flags["master"])
+        kubeconfig = next(filter(None, (plan.kubeconfig for plan in plans)), "")
+        credentials = Credentials(
+            kubeconfig or options.scheduler.kubeconfig, options.flags["master"]
+        )
         leases = [] if read_only else _leases(plans)
         runtime = Runtime(options, credentials, await credentials.load(), leases, read_only)
         await _run(runtime, plans)
@@ -53,7 +56,7 @@ async def serve(options: Options, plans: Sequence[Plan], read_only: bool = False
 
 def _leases(plans: Sequence[Plan]) -> list[Lease]:
     """Controllers that name the same Lease share it."""
-    votes = {(vote.namespace, vote.name): vote for vote, _ in plans if vote is not None}
+    votes = {(vote.namespace, vote.name): vote for plan in plans if (vote := plan.election)}
     return [
         Lease(*name, vote.lease_duration, vote.renew_deadline, vote.retry_period)
         for name, vote in votes.items()
@@ -64,7 +67,10 @@ async def _run(runtime: Runtime, plans: Sequence[Plan]) -> None:
     async with AsyncExitStack() as stack:
         stack.callback(_close, runtime.clients)
         stack.callback(asyncio.create_task(log_version(runtime.connect())).cancel)
-        if runtime.options.flags["secure-port"]:
+        for ports in filter(None, (plan.ports for plan in plans)):
+            stack.enter_context(ports(runtime))
+        flags, have_their_own = runtime.options.flags, all(plan.ports for plan in plans)
+        if flags["secure-port"] and ("secure-port" in flags.given or not have_their_own):
             from berth.live.secure_port.serving import secure_port
 
             await stack.enter_async_context(secure_port(runtime))

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Protocol
@@ -34,6 +35,9 @@ class Plan(NamedTuple):
 
     election: Election | None
     build: Callable[["Runtime"], Controller]
+    kubeconfig: str = ""  # In place of the one that the flags and kube-scheduler's file give.
+    # Listeners of its own, which are open on a standby too.
+    ports: Callable[["Runtime"], AbstractContextManager[None]] | None = None
 
 
 @dataclass

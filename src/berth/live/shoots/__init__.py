@@ -1,0 +1,1 @@
+"""The Shoot engine run against a cluster."""

@@ -1,0 +1,116 @@
+"""Writes assignments, many at a time, and finds out what became of each."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from berth.kube.client import NoReply, Refused, retry_delay
+from berth.live.shoots.api import ShootApi
+from berth.live.shoots.reporter import ShootReporter
+from berth.live.tasks import Tasks
+from berth.shoots.engine import Assign, ShootEngine, Wait
+
+log = logging.getLogger(__name__)
+
+_MOST_UNSETTLED = 256
+_TRIES = 3
+
+
+@dataclass
+class _Attempt:
+    decision: Assign
+    failures: int = 0
+    # A write had no sure answer, so only a fresh read may free the slot.
+    in_doubt: bool = False
+    refusal: Refused | None = None
+
+
+class Assigner:
+    def __init__(
+        self,
+        api: ShootApi,
+        engine: ShootEngine,
+        reporter: ShootReporter,
+        concurrent_syncs: int,
+        stir: Callable[[], None],
+    ) -> None:
+        self._api, self._engine, self._reporter = api, engine, reporter
+        self._most, self._stir = concurrent_syncs, stir
+        self.tasks = Tasks("assigning a Shoot", stir)
+        # One that has failed steps aside, so that a few bad Shoots cannot stop the rest.
+        self._first_tries = 0
+
+    @property
+    def has_room(self) -> bool:
+        return self._first_tries < self._most and len(self.tasks) < self._most + _MOST_UNSETTLED
+
+    def send(self, decision: Assign) -> None:
+        self._first_tries += 1
+        self.tasks.start(self._assign(_Attempt(decision)))
+
+    async def _assign(self, attempt: _Attempt) -> None:
+        is_over = await self._try(attempt)
+        self._first_tries -= 1
+        self._stir()
+        while not is_over:
+            attempt.failures += 1
+            await asyncio.sleep(retry_delay(attempt.failures - 1))
+            is_over = await self._try(attempt)
+
+    async def _try(self, attempt: _Attempt) -> bool:
+        """Returns whether the matter is settled."""
+        shoot = attempt.decision.shoot
+        try:
+            return await self._read_and_write(attempt)
+        except (NoReply, Refused) as failure:
+            log.warning("assigning Shoot %s to %s: %s", shoot, attempt.decision.seed, failure)
+            if isinstance(failure, NoReply) or not _is_final(failure, attempt.failures + 1):
+                return False
+            attempt.refusal, wait = failure, Wait(shoot, str(failure))
+        except Exception as error:
+            wait = Wait.after(error, shoot)
+            if attempt.in_doubt:
+                self._reporter.failed(wait)
+        if not attempt.in_doubt:
+            self._give_up(attempt, wait)
+        return not attempt.in_doubt
+
+    async def _read_and_write(self, attempt: _Attempt) -> bool:
+        decision = attempt.decision
+        if (found := await self._api.read(decision.shoot)) is None:
+            self._give_up(attempt, None)
+            return True
+        shoot, data = found
+        if shoot.seed_name is not None:  # The watch will say so, and that ends the assumption.
+            if attempt.in_doubt and shoot.seed_name == decision.seed:
+                self._reporter.scheduled(decision)
+            return True
+        if not shoot.is_waiting or not shoot.asks_the_same_as(decision.shoot):
+            self._give_up(attempt, None)
+        elif attempt.refusal is not None:
+            self._give_up(attempt, Wait(shoot, str(attempt.refusal)))
+        else:
+            before, attempt.in_doubt = attempt.in_doubt, True
+            try:
+                await self._api.assign(shoot, data, decision.seed)
+            except Refused as refusal:
+                if refusal.status < 500:
+                    attempt.in_doubt = before
+                raise
+            self._reporter.scheduled(decision)
+        return True
+
+    def _give_up(self, attempt: _Attempt, wait: Wait | None) -> None:
+        self._engine.refuse(attempt.decision, time.monotonic())
+        if wait is not None:
+            self._reporter.failed(wait)
+
+
+def _is_final(refusal: Refused, tries: int) -> bool:
+    # A 504 is the server giving up on waiting, not on the write. Other server errors, such as a
+    # failing webhook's, count once they repeat. After a 404 or 409, the next read says what to do.
+    if refusal.status in (409, 504):
+        return False
+    return tries >= _TRIES or not (refusal.status == 404 or refusal.status >= 500)

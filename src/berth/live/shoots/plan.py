@@ -1,0 +1,59 @@
+"""`berth run`'s options to the Shoot controller."""
+
+import logging
+import os
+from functools import partial
+
+from berth.api.errors import InputError, Problem
+from berth.config import schema
+from berth.config.flags import Flags
+from berth.config.gardener import KIND, GardenerConfig, load_gardener_config
+from berth.config.options import Options
+from berth.live.logs import start_logging
+from berth.live.runtime import Controller, Plan, Runtime
+from berth.live.shoots.controller import ShootController
+from berth.live.shoots.ports import ports
+
+log = logging.getLogger(__name__)
+
+_LEASE_NAME_FLAGS = ("leader-elect-resource-name", "leader-elect-resource-namespace")
+
+
+def plan_shoots(options: Options) -> Plan:
+    """Alone, it stands in for Gardener's scheduler. Beside others, it shares their process."""
+    given, document = options.flags.given, options.documents.get(KIND)
+    is_alone = {name.strip() for name in options.flags["controllers"]} == {"shoots"}
+    own = {name: given[name] for name in given if is_alone or name not in _LEASE_NAME_FLAGS}
+    config = load_gardener_config(document, Flags(own))
+    if is_alone and document is not None:
+        _restart_logging(config, options.flags)
+    for warning in config.warnings:
+        log.warning(
+            "%s: %s", warning.where, "; ".join(filter(None, (warning.message, warning.hint)))
+        )
+    rate_limit = config.rate_limit if document else options.scheduler.rate_limit
+
+    def build(runtime: Runtime) -> Controller:
+        client, event_client = (runtime.connect(rate_limit) for _ in range(2))
+        return ShootController(config, client, event_client, runtime.registry)
+
+    kubeconfig = _kubeconfig(config, options, is_alone)
+    return Plan(config.election, build, kubeconfig, partial(ports, config))
+
+
+def _kubeconfig(config: GardenerConfig, options: Options, is_alone: bool) -> str:
+    shared = options.scheduler.kubeconfig
+    if is_alone:
+        return shared or os.environ.get("KUBECONFIG") or config.kubeconfig
+    if config.kubeconfig not in ("", shared) and (shared or schema.KIND in options.documents):
+        message = "is not that of the other controllers, and one process has one cluster"
+        hint = "leave it out, or run --controllers=shoots apart"
+        raise InputError(Problem(f"{KIND}: clientConnection.kubeconfig", message, hint))
+    return shared or config.kubeconfig
+
+
+def _restart_logging(config: GardenerConfig, flags: Flags) -> None:
+    defaults = {"logging-format": config.log_format, "v": 2 if config.log_level == "debug" else 0}
+    start_logging(Flags({**defaults, **flags.given}))
+    if config.log_level == "error" and "v" not in flags.given:
+        logging.getLogger("berth").setLevel(logging.ERROR)

@@ -1,0 +1,131 @@
+"""Tells users what was decided: events, each Shoot's last operation, the log and the metrics."""
+
+import logging
+import time
+from collections.abc import Callable
+
+from prometheus_client import CollectorRegistry, Counter, Gauge
+
+from berth.api.gardener.kinds import SHOOT
+from berth.api.gardener.shoot import FAILURE_PREFIX, Shoot
+from berth.kube.client import Refused
+from berth.kube.events import Event, EventWriter, Subject
+from berth.kube.timestamps import seconds_stamp
+from berth.live.event_queue import EventQueue
+from berth.live.outbox import Outbox
+from berth.live.shoots.api import ShootApi
+from berth.shoots.engine import Assign, ShootEngine, Wait
+from berth.shoots.wording import quoted
+
+log = logging.getLogger(__name__)
+
+
+class ShootReporter:
+    def __init__(
+        self,
+        api: ShootApi,
+        engine: ShootEngine,
+        events: EventWriter,
+        registry: CollectorRegistry,
+        stir: Callable[[], None],
+    ) -> None:
+        self._api, self._engine = api, engine
+        self._events = EventQueue(events, stir)
+        self._statuses = Outbox(self._write_status, stir)
+        self._descriptions: dict[str, str] = {}
+        # The version of each Shoot that our last patch replaced, while the watch still shows it.
+        self._superseded: dict[str, str] = {}
+        self._metrics = _Metrics(registry, engine)
+
+    @property
+    def backlog(self) -> int:
+        return len(self._events) + len(self._statuses)
+
+    def pump(self, most: int) -> None:
+        self._statuses.pump(most)
+        self._events.pump(most)
+
+    def scheduled(self, decision: Assign) -> None:
+        shoot = decision.shoot
+        log.info("scheduled Shoot %s to seed %s", shoot, decision.seed)
+        self._metrics.successes.inc()
+        self._descriptions.pop(str(shoot), None)
+        note = f"Scheduled to seed {quoted(decision.seed)}"
+        self._events.record(_event(shoot, "Normal", "SchedulingSuccessful", note))
+
+    def failed(self, wait: Wait) -> None:
+        key, description = str(wait.shoot), FAILURE_PREFIX + wait.message
+        self._metrics.count_failure(is_panic=wait.error is not None)
+        if wait.error is not None:
+            log.error("handling Shoot %s failed", key, exc_info=wait.error)
+        elif self._descriptions.get(key) != description:
+            log.info("Shoot %s waits: %.500s", key, wait.message)
+        shoot = self._engine.shoots.get(key)
+        if shoot is not None and shoot.uid == wait.shoot.uid and shoot.is_waiting:
+            self._descriptions[key] = description
+            self._statuses.put(key)
+            self._events.record(_event(shoot, "Warning", "SchedulingFailed", description))
+
+    def saw(self, shoot: Shoot) -> None:
+        """Going by the watch, this also tidies up after a scheduler that was killed."""
+        if not shoot.is_waiting:
+            self.forget(shoot)
+        if self._wanted(shoot) == "" != shoot.reported:
+            self._statuses.put(str(shoot))
+
+    def forget(self, shoot: Shoot) -> None:
+        self._descriptions.pop(str(shoot), None)
+        self._superseded.pop(str(shoot), None)
+
+    def _wanted(self, shoot: Shoot) -> str | None:
+        """The failure that its status should show; None to leave the status alone."""
+        if shoot.is_waiting:
+            return self._descriptions.get(str(shoot))
+        # A binding clears the failure by itself.
+        return None if shoot.obstacle or self._api.has_binding else ""
+
+    async def _write_status(self, key: str) -> None:
+        shoot = self._engine.shoots.get(key)
+        if shoot is None or (description := self._wanted(shoot)) is None:
+            return
+        if self._superseded.get(key) == shoot.resource_version:
+            raise Refused(409, "the watch has not shown the last change to this Shoot")
+        if description != shoot.reported:
+            operation = {
+                "type": "Create",
+                "state": "Pending",
+                "progress": 0,
+                "lastUpdateTime": seconds_stamp(time.time()),
+                "description": description,
+            }
+            await self._api.set_last_operation(shoot, operation if description else None)
+            if key in self._descriptions:
+                self._superseded[key] = shoot.resource_version
+
+
+class _Metrics:
+    """Under controller-runtime's names, so that Gardener's dashboards keep working."""
+
+    def __init__(self, registry: CollectorRegistry, engine: ShootEngine) -> None:
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            name = f"controller_runtime_reconcile{name}"
+            return Counter(name, meaning, ("controller", *labels), registry=registry)
+
+        attempts = counter("", "Attempts to schedule a Shoot.", "result")
+        self.successes = attempts.labels("shoot", "success")
+        self._failures = attempts.labels("shoot", "error")
+        self._errors = counter("_errors", "Attempts that failed.").labels("shoot")
+        self._panics = counter("_panics", "Attempts that raised an exception.").labels("shoot")
+        waiting = Gauge("berth_pending_shoots", "Shoots that wait for a seed.", registry=registry)
+        waiting.set_function(lambda: engine.waiting)
+
+    def count_failure(self, is_panic: bool) -> None:
+        self._failures.inc()
+        self._errors.inc()
+        self._panics.inc(is_panic)
+
+
+def _event(shoot: Shoot, type_: str, reason: str, note: str) -> Event:
+    identity = shoot.namespace, shoot.name, shoot.uid, shoot.resource_version
+    subject = Subject(SHOOT.api_version, SHOOT.name, *identity)
+    return Event(subject, "shoot-scheduler", type_, reason, "Reconcile", note)
