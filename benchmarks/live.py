@@ -32,7 +32,7 @@ _EVENTS = "/api/v1/namespaces/default/events"
 
 @dataclass(frozen=True)
 class Result:
-    rate: float  # Between the 5th and the 95th percentile of bindings.
+    rate: float
     bound: int
     first_binding: float
     last_event: float = 0.0
@@ -79,6 +79,7 @@ class _Observer:
         self._pending = {pod["metadata"]["name"] for pod in workload.pending}
         self._all_fit = workload.all_fit
         self.evicted: set[str] = set()
+        self._first_eviction = 0.0
         self.nodes: dict[str, str] = {}
         self.bound_at: list[float] = []
         self.scheduled: set[str] = set()
@@ -92,6 +93,7 @@ class _Observer:
         pod, name = change.object, change.object.metadata.name
         if change.type == "DELETED":
             self.evicted.add(name)
+            self._first_eviction = self._first_eviction or time.monotonic()
         if pod.spec.node_name and name in self._pending and name not in self.nodes:
             self.nodes[name] = pod.spec.node_name
             self.bound_at.append(time.monotonic())
@@ -114,6 +116,9 @@ class _Observer:
         return self.scheduled == set(self.nodes) and self.evicted <= self.preempted
 
     def rate(self) -> float:
+        """Between the 5th and the 95th percentile of bindings, unless pods were evicted."""
+        if self.evicted:  # A scheduler may do all its evicting first, and then bind in a rush.
+            return len(self.bound_at) / (self.bound_at[-1] - self._first_eviction)
         low, high = len(self.bound_at) * 5 // 100, len(self.bound_at) * 95 // 100
         return (high - low) / (self.bound_at[high] - self.bound_at[low])
 
