@@ -1,6 +1,6 @@
 import click
 
-from berth.cli.options import config_option, now_option
+from berth.cli.options import cluster_options, config_option, now_option, time_to_decide_at
 
 
 @click.command(short_help="Say why a pod is pending, or where it would go.")
@@ -12,9 +12,9 @@ from berth.cli.options import config_option, now_option
     "paths",
     metavar="PATH",
     multiple=True,
-    required=True,
-    help="A dump or manifest: a file, a folder or - for standard input. May be repeated.",
+    help="A file, a folder or - for standard input, in place of the cluster. May be repeated.",
 )
+@cluster_options
 @config_option
 @now_option
 @click.option("-o", "--output", type=click.Choice(["table", "json"]), default="table")
@@ -22,17 +22,21 @@ def explain(
     target: str,
     namespace: str,
     paths: tuple[str, ...],
+    kubeconfig: str,
+    context: str,
     config_paths: tuple[str, ...],
-    now: float,
+    now: float | None,
     output: str,
 ) -> None:
     """Judge one pod against the cluster as given: which nodes reject it and why, and how the
-    others score."""
+    others score. Without -f, the live cluster is read."""
     kind, _, name = target.rpartition("/")
     if kind.lower() not in ("", "pod", "pods", "po"):
         raise click.UsageError(
             f'cannot explain "{target}": name a pod as NAME or pod/NAME, with -n for its namespace'
         )
+    if paths and (kubeconfig or context):
+        raise click.UsageError("-f reads files alone: leave out --kubeconfig and --context, or -f")
 
     from berth.cli import explanation_view
     from berth.cli.problems import bad_input_exits
@@ -40,5 +44,12 @@ def explain(
     from berth.offline.explaining import explain_from_files
 
     with bad_input_exits():
-        explanation = explain_from_files(read_inputs(paths, config_paths), namespace, name, now)
-    explanation_view.show(explanation, output)
+        if paths:
+            inputs = read_inputs(paths, config_paths)
+        else:
+            from berth.cli.capture import read_cluster
+
+            inputs = read_cluster(kubeconfig, context, config_paths)
+        moment = time_to_decide_at(now, inputs.time)
+        explanation = explain_from_files(inputs, namespace, name, moment, is_live=not paths)
+    explanation_view.show(explanation, output, [kind.name for kind in inputs.unread])

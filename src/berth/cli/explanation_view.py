@@ -1,5 +1,6 @@
 """Prints an explanation."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -12,12 +13,16 @@ from berth.cluster.explanation import Explanation
 _BEST_SHOWN = 5
 
 
-def show(explanation: Explanation, output: str) -> None:
+def show(explanation: Explanation, output: str, unread: Sequence[str] = ()) -> None:
+    """`unread` names the kinds that could not be read from the cluster."""
     if output == "json":
-        click.echo(msgspec.json.format(msgspec.json.encode(_as_data(explanation))))
+        data = _as_data(explanation) | {"unread": unread}
+        click.echo(msgspec.json.format(msgspec.json.encode(data)))
         return
     page = Page()
     _show_verdict(page, explanation)
+    if unread:
+        page.line(f"Judged without what could not be read: {', '.join(unread)}", "yellow")
     if explanation.rejected:
         groups = sorted(explanation.rejected, key=lambda group: -len(group.nodes))
         page.table(

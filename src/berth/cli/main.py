@@ -11,6 +11,7 @@ from berth.cli.demo import demo
 from berth.cli.explain import explain
 from berth.cli.run import run
 from berth.cli.simulate import simulate
+from berth.cli.snapshot import snapshot
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -25,7 +26,7 @@ def version() -> None:
     click.echo(f"berth {__version__} (follows kube-scheduler 1.34)")
 
 
-for command in demo, simulate, explain, run:
+for command in demo, simulate, explain, snapshot, run:
     berth.add_command(command)
 
 

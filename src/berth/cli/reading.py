@@ -2,8 +2,8 @@
 
 import gc
 import sys
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 import click
 
@@ -16,9 +16,7 @@ _WORTH_A_BAR = 2 * 2**20
 
 
 def read_inputs(paths: Sequence[str], config_paths: Sequence[str]) -> Inputs:
-    # Loading makes millions of objects and no garbage, so collecting would only walk them again.
-    gc.disable()
-    with ExitStack() as bar:
+    with collector_paused(), ExitStack() as bar:
 
         def track(name: str, size: int) -> Progress:
             bar.close()
@@ -34,14 +32,26 @@ def read_inputs(paths: Sequence[str], config_paths: Sequence[str]) -> Inputs:
             ).update
 
         inputs = load_files(paths, config_paths, track)
-    gc.freeze()
-    gc.set_threshold(200_000)
-    gc.enable()
+    announce(inputs)
+    return inputs
 
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Loading makes millions of objects and no garbage: collecting would only walk them again."""
+    gc.disable()
+    try:
+        yield
+        gc.freeze()
+        gc.set_threshold(200_000)
+    finally:
+        gc.enable()
+
+
+def announce(inputs: Inputs) -> None:
     report("warning", inputs.warnings)
     if inputs.skipped:
         kinds = ", ".join(f"{count} {kind}" for kind, count in inputs.skipped.most_common())
         click.echo(printable(f"skipped {inputs.skipped.total()} object(s): {kinds}"), err=True)
     if inputs.replaced:
         click.echo(f"{inputs.replaced} object(s) were given again; the later copy stands", err=True)
-    return inputs

@@ -1,6 +1,6 @@
 import click
 
-from berth.cli.options import config_option, now_option
+from berth.cli.options import config_option, now_option, time_to_decide_at
 
 
 @click.command(short_help="Schedule the pending pods in dumps and manifests.")
@@ -10,9 +10,9 @@ from berth.cli.options import config_option, now_option
 @click.option("--seed", type=int, default=0, show_default=True, help="Breaks ties between nodes.")
 @click.option("-o", "--output", type=click.Choice(["table", "json", "yaml"]), default="table")
 def simulate(
-    paths: tuple[str, ...], config_paths: tuple[str, ...], now: float, seed: int, output: str
+    paths: tuple[str, ...], config_paths: tuple[str, ...], now: float | None, seed: int, output: str
 ) -> None:
-    """Schedule the pending pods in dumps and manifests, and say where each would go.
+    """Schedule the pending pods in snapshots, dumps and manifests, and say where each would go.
 
     PATH is a file, a folder or - for standard input: YAML or JSON, gzipped or not.
     """
@@ -22,5 +22,6 @@ def simulate(
     from berth.offline import simulation
 
     with bad_input_exits():
-        result = simulation.simulate(read_inputs(paths, config_paths), now, seed)
+        inputs = read_inputs(paths, config_paths)
+        result = simulation.simulate(inputs, time_to_decide_at(now, inputs.time), seed)
     simulation_view.show(result, output)

@@ -6,7 +6,9 @@ from berth.offline.loading import Inputs
 from berth.offline.simulation import prepare
 
 
-def explain_from_files(inputs: Inputs, namespace: str, name: str, now: float) -> Explanation:
+def explain_from_files(
+    inputs: Inputs, namespace: str, name: str, now: float, is_live: bool = False
+) -> Explanation:
     prepared = prepare(inputs)
     engine, uid = prepared.engine, f"{namespace}/{name}"
     pods = engine.state.placed | {pod.uid: pod for pod in prepared.pending}
@@ -28,4 +30,5 @@ def explain_from_files(inputs: Inputs, namespace: str, name: str, now: float) ->
     elsewhere = [f"try -n {pod.namespace}" for pod in pods.values() if pod.name == name]
     waiting = [pod.name for pod in prepared.pending if pod.namespace == namespace]
     hint = elsewhere[0] if elsewhere else did_you_mean(name, waiting[:5000])
-    raise InputError(Problem(f"pod {uid}", "is not in the input", hint))
+    message = "is not on the cluster, or has finished" if is_live else "is not in the input"
+    raise InputError(Problem(f"pod {uid}", message, hint))

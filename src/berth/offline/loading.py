@@ -6,31 +6,25 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from berth.api import policies
-from berth.api.decoding import Json, decode
+from msgspec.structs import replace
+
+from berth.api.decoding import decode
 from berth.api.documents import Document, Progress, read_documents
 from berth.api.errors import MAX_PROBLEMS, FieldError, InputError, Problem
 from berth.api.files import display_name, find_files, read_file
 from berth.api.groupings import PodSet
-from berth.api.kinds import CONTROLLERS, POD, Object
+from berth.api.kinds import CONTROLLERS, NODE, POD, Kind, Object
 from berth.api.pod import Pod, WirePod, build_pod
-from berth.api.policies import Policy
+from berth.api.salvage import salvage_pod
 from berth.cluster.wiring import configure
 from berth.config.scheduler import SchedulerConfig, is_scheduler_config, read_config_file
-from berth.offline import device_claims
 from berth.offline.apps import APP_KINDS, App, parse_app
+from berth.offline.kinds import KINDS, POLICIES
 from berth.offline.known_fields import unknown_fields
-from berth.pods.engine import KINDS
+from berth.api.policies import Policy
+from berth.offline.snapshot import Unread, is_header, parse_header, unread_warnings
 
-_KINDS = {(kind.api_version, kind.name): kind for kind in (*KINDS, *device_claims.KINDS)}
-_POLICIES: dict[tuple[str, str], Callable[[Json], Policy]] = {
-    ("scheduling.k8s.io/v1", "PriorityClass"): policies.parse_priority_class,
-    ("node.k8s.io/v1", "RuntimeClass"): policies.parse_runtime_class,
-    ("v1", "LimitRange"): policies.parse_limit_range,
-}
-_READ = {*_KINDS, *_POLICIES, *((version, kind) for kind, version in APP_KINDS.items())}
-_VERSIONS = {kind: version for version, kind in _READ}
-_CLUSTER_WIDE = {"PriorityClass", "RuntimeClass", *(k.name for k in KINDS if not k.namespaced)}
+_VERSIONS = {kind: version for version, kind in KINDS}
 
 _Key = tuple[str, str, str]  # Kind, namespace and name.
 
@@ -52,6 +46,8 @@ class Inputs:
     skipped: Counter[str] = field(default_factory=Counter)
     replaced: int = 0
     warnings: list[Problem] = field(default_factory=list)
+    time: float | None = None  # A snapshot's own.
+    unread: dict[Kind, Unread] = field(default_factory=dict)  # The kinds that it lacks.
 
 
 def load_files(
@@ -61,11 +57,7 @@ def load_files(
 ) -> Inputs:
     """`track` is told each file's name and size, and gives back what to tell of progress."""
     loader = Loader()
-    for path in config_paths:
-        try:
-            loader.add_config(read_config_file(path))
-        except InputError as error:
-            loader.problems += error.problems
+    loader.add_config_files(config_paths)
     for path in find_files(paths):
         name = display_name(path)
         try:
@@ -84,67 +76,138 @@ class Loader:
     def __init__(self) -> None:
         self.problems: list[Problem] = []
         self.inputs = Inputs()
-        self._config: Document | None = None
+        self.configurations: dict[str, Document] = {}  # Those that were given, by kind.
+        self._embedded: list[Document | Problem] = []  # A snapshot's, which give way to those.
+        self._daemon_sets: dict[_Key, None] = {}  # A snapshot's, which wait for a new node.
         self._generated = 0
         self._warned: set[tuple[str, str, str]] = set()
 
     def add_all(self, documents: Iterable[Document | Problem]) -> None:
+        """Takes one file's documents. A snapshot runs from its header to the end of its List."""
+        snapshot = None
         for document in documents:
             if isinstance(document, Problem):
                 self.problems.append(document)
+            elif is_header(document):
+                self._add_header(document)
+                snapshot = document.position.rpartition("items[")[0]
+            elif snapshot is not None and document.position.startswith(snapshot):
+                self._add_stored(document)
             else:
                 try:
-                    self._add(document)
+                    self._add_written(document)
                 except FieldError as error:
                     self.problems.append(document.problem(error))
             if len(self.problems) >= MAX_PROBLEMS:
                 return
 
+    def add_config_files(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            try:
+                self.add_config(read_config_file(path))
+            except InputError as error:
+                self.problems += error.problems
+
     def add_config(self, document: Document) -> None:
-        earlier = self._config
+        earlier = self.configurations.get(document.kind)
         if earlier is not None and bytes(earlier.data) != bytes(document.data):
             message = f"a second scheduler configuration, after the one in {earlier.file}"
             raise InputError(Problem(document.file, message, "give only one"))
-        self._config, self.inputs.config = document, configure(document)
+        self.inputs.config = configure(document)
+        self.configurations[document.kind] = document
 
-    def finish(self) -> Inputs:
+    def check(self) -> None:
         if self.problems:
             raise InputError(*self.problems)
+
+    def finish(self) -> Inputs:
+        self.check()
+        for document in self._embedded:
+            if isinstance(document, Problem):
+                raise InputError(document)
+            if document.kind not in self.configurations:
+                self.add_config(document)
         if self.inputs.config is not None:
             self.inputs.warnings += self.inputs.config.warnings
         return self.inputs
 
-    def _add(self, document: Document) -> None:
-        inputs, kind = self.inputs, document.kind
-        type_ = document.api_version, kind
+    def _add_header(self, document: Document) -> None:
+        inputs, header = self.inputs, parse_header(document)
+        inputs.time = header.time.timestamp()
+        inputs.unread = {
+            KINDS[type_]: each
+            for each in header.unread
+            if (type_ := (each.api_version, each.kind)) in KINDS
+        }
+        inputs.warnings += unread_warnings(document.file, header.unread)
+        self._embedded = list(header.documents(document.file))
+
+    def _add_stored(self, document: Document) -> None:
+        """As on the cluster that it comes from, an object that is bad affects only itself."""
+        kind = KINDS.get((document.api_version, document.kind))
+        if kind is None:
+            self.inputs.skipped[document.kind] += 1
+            return
+        try:
+            if kind is POD:
+                self._add_pod(document, document.name)
+            elif (key := self._add_object(document, kind, document.name))[0] == "DaemonSet":
+                self._daemon_sets[key] = None
+        except FieldError as error:
+            salvaged = kind is POD and self._salvage(document, error)
+            effect = "only its requests count" if salvaged else "it is left out"
+            self._warn(document, FieldError(error.field, f"{error.message}; {effect}"))
+
+    def _salvage(self, document: Document, error: FieldError) -> bool:
+        try:
+            pod = salvage_pod(document.data, error)
+        except FieldError:
+            return False
+        self._keep_pod(replace(pod, uid=str(pod)), is_draft=False)
+        return True
+
+    def _add_written(self, document: Document) -> None:
+        inputs, kind = self.inputs, KINDS.get((document.api_version, document.kind))
         if document.repeated_key in ("apiVersion", "kind"):
             raise FieldError(document.repeated_key, "is set twice", 'is a "---" missing before it?')
-        if type_ not in _READ:
+        if kind is None:
             self._add_other(document)
             return
         if document.repeated_key:
             message = f'the key "{document.repeated_key}" is set twice in one map; the later stands'
             self._warn(document, FieldError("", message))
         name = document.name or self._generate_name(document)
-        if kind == POD.name:
-            self._add_pod(document, name)
+        if kind is POD:
+            pod = self._add_pod(document, name)
+            # A dump's bound pods are many, and seldom edited.
+            if pod.uid in inputs.drafts or pod.uid in inputs.order:
+                self._check_fields(document)
             return
         self._check_fields(document)
-        key = kind, "" if kind in _CLUSTER_WIDE else document.namespace or "default", name
+        if kind is NODE and (kind.name, "", name) not in inputs.objects:
+            inputs.order |= self._daemon_sets
+        key = self._add_object(document, kind, name)
+        if key in inputs.apps:  # A snapshot's own controllers have made what pods they could.
+            inputs.order[key] = None
+
+    def _add_object(self, document: Document, kind: Kind, name: str) -> _Key:
+        inputs = self.inputs
+        key = kind.name, (document.namespace or "default") if kind.namespaced else "", name
         inputs.replaced += key in inputs.objects or key in inputs.policies or key in inputs.apps
-        if type_ in _POLICIES:
-            inputs.policies[key] = _POLICIES[type_](document.data)
-        elif kind in APP_KINDS:
-            app = parse_app(document.file, kind, name, document.data)
+        if kind.name in POLICIES:
+            inputs.policies[key] = POLICIES[kind.name](document.data)
+        elif kind.name in APP_KINDS:
+            app = parse_app(document.file, kind.name, name, document.data)
             if key in inputs.apps and inputs.apps[key].template != app.template:
                 message = "differs from its earlier copy, but pods that exist are not replaced"
                 hint = "to see where the new pods would go, give it another name and other labels"
                 self._warn(document, FieldError("spec.template", message, hint))
-            inputs.apps[key], inputs.order[key] = app, None
-            if any(kind == controller.name for controller in CONTROLLERS):
+            inputs.apps[key] = app
+            if kind in CONTROLLERS:
                 inputs.objects[key] = PodSet(*key, app.selector)
         else:
-            inputs.objects[key] = _KINDS[type_].parse(document.data)
+            inputs.objects[key] = kind.parse(document.data)
+        return key
 
     def _add_other(self, document: Document) -> None:
         if is_scheduler_config(document):
@@ -167,13 +230,17 @@ class Loader:
         self._generated += 1
         return f"{document.generate_name}{self._generated}"
 
-    def _add_pod(self, document: Document, name: str) -> None:
-        inputs, wire = self.inputs, decode(document.data, WirePod)
+    def _add_pod(self, document: Document, name: str) -> Pod:
+        wire = decode(document.data, WirePod)
         meta = wire.metadata
         # Every pod that an API server has stored has a uid and a priority.
         is_draft = not meta.uid or wire.spec.priority is None
         meta.name, meta.uid = name, ""
-        pod = build_pod(wire)
+        self._keep_pod(pod := build_pod(wire), is_draft)
+        return pod
+
+    def _keep_pod(self, pod: Pod, is_draft: bool) -> None:
+        inputs = self.inputs
         if pod.uid in inputs.pods:
             inputs.replaced += 1
             del inputs.pods[pod.uid]
@@ -187,8 +254,6 @@ class Loader:
             inputs.order[pod.uid] = None
         if is_draft:
             inputs.drafts[pod.uid] = pod
-        if is_draft or not pod.node_name:  # A dump's bound pods are many, and seldom edited.
-            self._check_fields(document)
 
     def _check_fields(self, document: Document) -> None:
         for error in unknown_fields(document.kind, decode(document.data, dict[str, Any])):

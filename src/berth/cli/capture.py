@@ -1,0 +1,85 @@
+"""A live cluster as the items of a snapshot, for every command that reads one."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+import click
+import msgspec
+from msgspec import Raw
+
+from berth import __version__
+from berth.api.documents import Document, read_documents
+from berth.api.errors import Problem
+from berth.api.kinds import NODE, POD, Kind
+from berth.cli.reading import announce, collector_paused
+from berth.cli.text import printable
+from berth.live.survey import Survey, SurveyError, survey
+from berth.offline.kinds import KINDS
+from berth.offline.loading import Inputs, Loader
+from berth.offline.pruning import prune
+from berth.offline.snapshot import API_VERSION, Header, Unread
+
+_COUNT_EVERY = 500
+
+
+def read_cluster(kubeconfig: str, context: str, config_paths: Sequence[str]) -> Inputs:
+    """What `read_inputs` would give for a snapshot taken now."""
+    loader = Loader()
+    loader.add_config_files(config_paths)
+    loader.check()
+    with connected(kubeconfig, context) as cluster, collector_paused():
+        loader.add_all(_documents(cluster))
+        inputs = loader.finish()
+    announce(inputs)
+    if inputs.config is None:
+        click.echo("no --config was given, so the default profile takes every pod", err=True)
+    return inputs
+
+
+@contextmanager
+def connected(kubeconfig: str, context: str) -> Iterator[Survey]:
+    try:
+        with survey(kubeconfig, context) as cluster:
+            yield cluster
+    except SurveyError as error:
+        sys.exit(f"error: {printable(str(error))}")
+
+
+def header_of(cluster: Survey, configurations: Sequence[Raw] = ()) -> Header:
+    for kind in NODE, POD:  # Without these there is nothing to judge.
+        if (refused := cluster.refusal(kind)) is not None:
+            raise cluster.failure(kind, refused)
+    unread = tuple(
+        Unread(kind.api_version, kind.name, refused.status != 404, str(refused))
+        for kind in KINDS.values()
+        if kind not in (NODE, POD) and (refused := cluster.refusal(kind)) is not None
+    )
+    time = datetime.now(UTC).replace(microsecond=0)
+    return Header(API_VERSION, time, __version__, unread, tuple(configurations))
+
+
+def items_of(cluster: Survey, header: Header) -> Iterator[bytes]:
+    yield msgspec.json.encode(header)
+    unread = {(each.api_version, each.kind) for each in header.unread}
+    for type_, kind in KINDS.items():
+        if type_ not in unread:
+            yield from (prune(kind, data) for data in _counted(kind, cluster.objects(kind)))
+
+
+def _documents(cluster: Survey) -> Iterator[Document | Problem]:
+    for item in items_of(cluster, header_of(cluster)):
+        yield from read_documents(cluster.server, item)
+
+
+def _counted(kind: Kind, objects: Iterator[Raw]) -> Iterator[Raw]:
+    """On a terminal, shows how far a long list has come."""
+    line = ""
+    for count, data in enumerate(objects, 1):
+        if count % _COUNT_EVERY == 0 and sys.stderr.isatty():
+            line = f"Reading {kind.plural}: {count:,}"
+            click.echo(f"{line}\r", err=True, nl=False)
+        yield data
+    if line:
+        click.echo(" " * len(line) + "\r", err=True, nl=False)

@@ -1,0 +1,88 @@
+"""Reads a cluster once, a page at a time, for the commands that only look."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+import msgspec
+from msgspec import Raw
+
+from berth.api.kinds import Kind
+from berth.kube.client import Client, NoReply, Refused, retry_delay
+from berth.kube.credentials import Credentials, CredentialsError
+from berth.kube.listing import PAGE, Expired, Page, read_page
+
+_TRIES = 4
+
+
+class SurveyError(Exception):
+    pass
+
+
+class Survey:
+    def __init__(self, runner: asyncio.Runner, client: Client, server: str) -> None:
+        self._run, self._client, self.server = runner.run, client, server
+
+    def refusal(self, kind: Kind) -> Refused | None:
+        """Why the kind cannot be listed, if it cannot. The status is 404 if it is not served."""
+        try:
+            self._run(self._page(kind, limit=1))
+        except Refused as refused:
+            # Permission is checked first, so a 403 may hide that there is no such API.
+            if refused.status == 403 and self._run(self._lacks_group(kind)):
+                return Refused(404, "the server could not find the requested resource")
+            return refused
+        return None
+
+    def objects(self, kind: Kind) -> Iterator[Raw]:
+        next_page = ""
+        while True:
+            try:
+                page = self._run(self._page(kind, next_page=next_page))
+            except Refused as refused:
+                if not isinstance(refused, Expired) or refused.next_page in ("", next_page):
+                    raise self.failure(kind, refused) from None
+                next_page = refused.next_page
+                continue
+            yield from page.items or ()
+            if not (next_page := page.metadata.next_page):
+                return
+
+    def failure(self, kind: Kind, cause: Exception) -> SurveyError:
+        return SurveyError(f"cannot list {kind.plural} from {self.server}: {cause}")
+
+    async def _page(self, kind: Kind, next_page: str = "", limit: int = PAGE) -> Page:
+        tries = 0
+        while True:
+            tries += 1
+            try:
+                return await read_page(
+                    self._client, kind.path, kind.field_selector, next_page, limit
+                )
+            except Refused as refused:
+                if refused.status < 500 or tries == _TRIES:
+                    raise
+            except (NoReply, msgspec.DecodeError) as error:
+                # A server that fails even the probe is most likely down, or the wrong one.
+                if limit == 1 or tries == _TRIES:
+                    raise self.failure(kind, error) from None
+            await asyncio.sleep(retry_delay(tries))
+
+    async def _lacks_group(self, kind: Kind) -> bool:
+        try:
+            return (await self._client.request("GET", kind.path.rpartition("/")[0])).status == 404
+        except NoReply as error:
+            raise self.failure(kind, error) from None
+
+
+@contextmanager
+def survey(kubeconfig: str, context: str) -> Iterator[Survey]:
+    with asyncio.Runner() as runner:
+        try:
+            credentials = Credentials.like_kubectl(kubeconfig, context)
+            endpoint = runner.run(credentials.load())
+        except CredentialsError as error:
+            raise SurveyError(str(error)) from None
+        server = endpoint.url.netloc.rpartition("@")[2]
+        with closing(Client(credentials, endpoint, may_write=lambda: False)) as client:
+            yield Survey(runner, client, server)

@@ -1,0 +1,117 @@
+"""Cuts an object down to what bears on scheduling, so that a snapshot can be handed on.
+
+Where users write free text (pods, their templates, all metadata) only listed fields are kept. Other
+kinds lose the fields that are known to carry a driver's settings.
+"""
+
+from typing import Any, TypeAlias
+
+import msgspec
+from msgspec import Raw
+
+from berth.api.decoding import Json
+from berth.api.kinds import Kind
+from berth.offline.apps import APP_KINDS
+from berth.offline.kinds import KINDS
+
+# For each field: whether to keep it whole, or what to keep of it. A list takes its items' rule.
+Fields: TypeAlias = dict[str, "Fields | bool"]
+OTHERS = "*"
+
+
+def _only(names: str = "", **nested: Fields) -> Fields:
+    return {**dict.fromkeys(names.split(), True), **nested}
+
+
+def _without(names: str = "", **nested: Fields) -> Fields:
+    return {OTHERS: True, **dict.fromkeys(names.split(), False), **nested}
+
+
+_METADATA = _only(
+    """creationTimestamp deletionTimestamp finalizers generation labels name namespace
+    ownerReferences resourceVersion uid""",
+    annotations={key: True for kind in KINDS.values() for key in kind.annotations},
+)
+_CONDITION = _only("observedGeneration reason status type")
+_CLAIM = _only("spec", metadata=_METADATA)
+_CONTAINER = _only("image name ports resources restartPolicy")
+_CONTAINER_STATUS = _only("allocatedResources name resources")
+_POD_SPEC = _only(
+    """affinity hostNetwork nodeName nodeSelector overhead preemptionPolicy priority
+    priorityClassName resourceClaims resources runtimeClassName schedulerName schedulingGates
+    terminationGracePeriodSeconds tolerations topologySpreadConstraints""",
+    containers=_CONTAINER,
+    initContainers=_CONTAINER,
+    volumes=_only(
+        """awsElasticBlockStore azureDisk azureFile cinder gcePersistentDisk iscsi name
+        persistentVolumeClaim portworxVolume rbd vsphereVolume""",
+        csi=_only("driver"),
+        ephemeral=_only(volumeClaimTemplate=_CLAIM),
+    ),
+)
+_APP = _only(
+    spec=_only(
+        """completionMode completions managedBy ordinals parallelism paused podReplacementPolicy
+        replicas selector suspend""",
+        template=_only(metadata=_METADATA, spec=_POD_SPEC),
+        volumeClaimTemplates=_CLAIM,
+    ),
+    status=_only("active completedIndexes succeeded updateRevision", conditions=_CONDITION),
+)
+_VOLUME_SPEC = _without(
+    "mountOptions", csi=_without("volumeAttributes"), flexVolume=_without("options")
+)
+_DEVICES = _without(devices=_without("config"))
+
+KEPT: dict[str, Fields] = {
+    **dict.fromkeys(APP_KINDS, _APP),
+    "Pod": _only(
+        spec=_POD_SPEC,
+        status=_only(
+            "nominatedNodeName phase resourceClaimStatuses startTime",
+            conditions=_CONDITION,
+            containerStatuses=_CONTAINER_STATUS,
+            initContainerStatuses=_CONTAINER_STATUS,
+        ),
+    ),
+    "Node": _only(
+        spec=_only("taints unschedulable"),
+        status=_only("allocatable capacity images", conditions=_CONDITION),
+    ),
+    "Namespace": _only(),
+    "Service": _only(spec=_only("selector")),
+    "PriorityClass": _without("description"),
+    "PersistentVolume": _only(spec=_VOLUME_SPEC, status=_only("phase")),
+    "StorageClass": _without("mountOptions parameters"),
+    "VolumeAttachment": _only(
+        spec=_without(source=_without(inlineVolumeSpec=_VOLUME_SPEC)), status=_only("attached")
+    ),
+    "DeviceClass": _without(spec=_without("config")),
+    "ResourceClaim": _without(
+        spec=_DEVICES, status=_without(allocation=_DEVICES, devices=_without("data"))
+    ),
+    "ResourceClaimTemplate": _without(spec=_only(metadata=_METADATA, spec=_DEVICES)),
+}
+
+# One level at a time, so that what is dropped or kept whole is never built.
+_decode_level = msgspec.json.Decoder(dict[str, Raw] | list[Raw] | None).decode
+
+
+def prune(kind: Kind, data: Json) -> bytes:
+    """The items of a list do not say their kind, so that is added."""
+    fields = KEPT.get(kind.name, _without()) | {"metadata": _METADATA}
+    return msgspec.json.encode(
+        {"apiVersion": kind.api_version, "kind": kind.name, **_keep(data, fields)}
+    )
+
+
+def _keep(data: Json, fields: Fields) -> Any:
+    level = _decode_level(data)
+    if not isinstance(level, dict):
+        return level and [_keep(item, fields) for item in level]
+    others = fields.get(OTHERS, False)
+    return {
+        name: value if rule is True else _keep(value, rule)
+        for name, value in level.items()
+        if (rule := fields.get(name, others)) is not False
+    }

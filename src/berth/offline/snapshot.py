@@ -1,0 +1,98 @@
+"""The snapshot format: a List whose first item is a header. Every version stays readable."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec import Raw, Struct
+
+from berth.api.decoding import decode, without_nulls
+from berth.api.documents import Document, read_documents
+from berth.api.errors import FieldError, InputError, Problem
+from berth.api.kinds import CONTROLLERS, NAMESPACE, SERVICE
+from berth.api.wire import Timestamp, Wire
+from berth.offline.kinds import POLICIES
+from berth.pods import engine
+
+_GROUP = "snapshot.berth"
+API_VERSION = f"{_GROUP}/v1"
+
+# What follows when a kind could not be read.
+_EFFECTS = {
+    **{kind.name: "a pod that may need them stays pending" for kind in engine.KINDS},
+    **{kind.name: "default topology spreading leaves them out" for kind in (SERVICE, *CONTROLLERS)},
+    **dict.fromkeys(POLICIES, "pods from manifests are defaulted without them"),
+    NAMESPACE.name: "a namespaceSelector sees only their names",
+}
+
+
+class Unread(Struct, rename="camel"):
+    api_version: str
+    kind: str
+    served: bool  # False: the cluster has no such API, and so no such objects.
+    message: str
+
+
+class Header(Wire, tag="Snapshot", tag_field="kind"):
+    api_version: str
+    time: Timestamp
+    berth_version: str = ""
+    unread: tuple[Unread, ...] = ()
+    configurations: tuple[Raw, ...] = ()
+
+    def documents(self, file: str) -> Iterator[Document | Problem]:
+        return read_documents(f"{file}: configurations", msgspec.json.encode(self.configurations))
+
+
+def is_header(document: Document) -> bool:
+    return document.api_version.partition("/")[0] == _GROUP
+
+
+def parse_header(document: Document) -> Header:
+    """Raises an InputError, since without the header the rest of the file means nothing."""
+    if document.api_version != API_VERSION:
+        message = f"is a snapshot of version {document.api_version}; this berth reads {API_VERSION}"
+        raise InputError(Problem(document.file, message, "upgrade berth"))
+    try:
+        return decode(document.data, Header)
+    except FieldError as error:
+        raise InputError(document.problem(error)) from None
+
+
+def unread_warnings(source: str, unread: Iterable[Unread]) -> list[Problem]:
+    """An add-on that is not installed is not worth one."""
+    warnings = []
+    for each in unread:
+        effect = f", so {_EFFECTS[each.kind]}" if each.kind in _EFFECTS else ""
+        if each.served or effect:
+            where = f"{source}: {each.kind} objects could not be read{effect}"
+            warnings.append(Problem(where, each.message))
+    return warnings
+
+
+def as_list(items: Iterable[bytes]) -> Iterator[bytes]:
+    """One JSON value, so that a file cut short is refused; one object a line, for grep and diff."""
+    yield b'{"apiVersion":"v1","kind":"List","items":['
+    for number, item in enumerate(items):
+        yield (b",\n" if number else b"\n") + item
+    yield b"\n]}\n"
+
+
+def without_credentials(config: Document) -> Raw:
+    """For a KubeSchedulerConfiguration that has been checked."""
+    tree = without_nulls(decode(config.data, dict[str, Any]))
+    tree.pop("clientConnection", None)
+    for extender in tree.get("extenders", ()):
+        extender.pop("tlsConfig", None)
+        extender["urlPrefix"] = _origin(extender.get("urlPrefix", ""))
+    return Raw(msgspec.json.encode(tree))
+
+
+def _origin(url: str) -> str:
+    """A token may sit in the user part, the path or the query."""
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return ""
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}" if parts.netloc else ""
