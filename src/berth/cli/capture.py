@@ -24,8 +24,8 @@ from berth.offline.snapshot import API_VERSION, Header, Unread
 _COUNT_EVERY = 500
 
 
-def read_cluster(kubeconfig: str, context: str, config_paths: Sequence[str]) -> Inputs:
-    """What `read_inputs` would give for a snapshot taken now."""
+def read_cluster(kubeconfig: str, context: str, config_paths: Sequence[str]) -> tuple[Inputs, str]:
+    """What `read_inputs` would give for a snapshot taken now, and the context's namespace."""
     loader = Loader()
     loader.add_config_files(config_paths)
     loader.check()
@@ -35,7 +35,7 @@ def read_cluster(kubeconfig: str, context: str, config_paths: Sequence[str]) -> 
     announce(inputs)
     if inputs.config is None:
         click.echo("no --config was given, so the default profile takes every pod", err=True)
-    return inputs
+    return inputs, cluster.namespace
 
 
 @contextmanager
@@ -44,7 +44,8 @@ def connected(kubeconfig: str, context: str) -> Iterator[Survey]:
         with survey(kubeconfig, context) as cluster:
             yield cluster
     except SurveyError as error:
-        sys.exit(f"error: {printable(str(error))}")
+        click.echo(f"error: {printable(str(error))}", err=True)
+        sys.exit(1)
 
 
 def header_of(cluster: Survey, configurations: Sequence[Raw] = ()) -> Header:

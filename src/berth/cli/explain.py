@@ -5,7 +5,7 @@ from berth.cli.options import cluster_options, config_option, now_option, time_t
 
 @click.command(short_help="Say why a pod is pending, or where it would go.")
 @click.argument("target", metavar="[pod/]NAME")
-@click.option("-n", "--namespace", default="default", show_default=True)
+@click.option("-n", "--namespace", default="", help="Default: the context's; with -f, default.")
 @click.option(
     "-f",
     "--filename",
@@ -45,11 +45,12 @@ def explain(
 
     with bad_input_exits():
         if paths:
-            inputs = read_inputs(paths, config_paths)
+            inputs, namespace = read_inputs(paths, config_paths), namespace or "default"
         else:
             from berth.cli.capture import read_cluster
 
-            inputs = read_cluster(kubeconfig, context, config_paths)
+            inputs, own_namespace = read_cluster(kubeconfig, context, config_paths)
+            namespace = namespace or own_namespace
         moment = time_to_decide_at(now, inputs.time)
         explanation = explain_from_files(inputs, namespace, name, moment, is_live=not paths)
     explanation_view.show(explanation, output, [kind.name for kind in inputs.unread])

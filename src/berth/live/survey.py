@@ -20,8 +20,9 @@ class SurveyError(Exception):
 
 
 class Survey:
-    def __init__(self, runner: asyncio.Runner, client: Client, server: str) -> None:
-        self._run, self._client, self.server = runner.run, client, server
+    def __init__(self, runner: asyncio.Runner, client: Client, server: str, namespace: str) -> None:
+        self._run, self._client = runner.run, client
+        self.server, self.namespace = server, namespace
 
     def refusal(self, kind: Kind) -> Refused | None:
         """Why the kind cannot be listed, if it cannot. The status is 404 if it is not served."""
@@ -80,9 +81,9 @@ def survey(kubeconfig: str, context: str) -> Iterator[Survey]:
     with asyncio.Runner() as runner:
         try:
             credentials = Credentials.like_kubectl(kubeconfig, context)
-            endpoint = runner.run(credentials.load())
+            endpoint, namespace = runner.run(credentials.load()), credentials.default_namespace()
         except CredentialsError as error:
             raise SurveyError(str(error)) from None
         server = endpoint.url.netloc.rpartition("@")[2]
         with closing(Client(credentials, endpoint, may_write=lambda: False)) as client:
-            yield Survey(runner, client, server)
+            yield Survey(runner, client, server, namespace)

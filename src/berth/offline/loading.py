@@ -78,7 +78,7 @@ class Loader:
         self.inputs = Inputs()
         self.configurations: dict[str, Document] = {}  # Those that were given, by kind.
         self._embedded: list[Document | Problem] = []  # A snapshot's, which give way to those.
-        self._daemon_sets: dict[_Key, None] = {}  # A snapshot's, which wait for a new node.
+        self._daemon_sets: list[_Key] = []  # A snapshot's, which wait for a new node.
         self._generated = 0
         self._warned: set[tuple[str, str, str]] = set()
 
@@ -152,7 +152,7 @@ class Loader:
             if kind is POD:
                 self._add_pod(document, document.name)
             elif (key := self._add_object(document, kind, document.name))[0] == "DaemonSet":
-                self._daemon_sets[key] = None
+                self._daemon_sets.append(key)
         except FieldError as error:
             salvaged = kind is POD and self._salvage(document, error)
             effect = "only its requests count" if salvaged else "it is left out"
@@ -185,7 +185,8 @@ class Loader:
             return
         self._check_fields(document)
         if kind is NODE and (kind.name, "", name) not in inputs.objects:
-            inputs.order |= self._daemon_sets
+            inputs.order |= dict.fromkeys(self._daemon_sets)
+            self._daemon_sets.clear()
         key = self._add_object(document, kind, name)
         if key in inputs.apps:  # A snapshot's own controllers have made what pods they could.
             inputs.order[key] = None

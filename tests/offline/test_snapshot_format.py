@@ -1,0 +1,96 @@
+"""A snapshot is kept for years, so the files in snapshots/ are never edited."""
+
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec.inspect
+import pytest
+
+from berth.api.pod import WirePod
+from berth.offline.loading import load_files
+from berth.offline.pruning import KEPT
+from testbed.objects import app, node, pod, scheduler_config
+from tests.helpers import run_cli
+
+V1 = Path(__file__).parent / "snapshots" / "v1.json"
+
+
+def placed(*paths, stdin):
+    result = run_cli("simulate", *paths, "-o", "json", stdin=stdin)
+    assert result.exit_code == 0, result.stderr
+    return {each["name"]: each["node"] for each in json.loads(result.stdout)["pods"]}
+
+
+def on_top(*objects):
+    return placed(V1, "-", stdin=json.dumps(objects))
+
+
+def test_version_1_gives_its_pods_time_configuration_and_unread_kinds():
+    inputs = load_files([str(V1)])
+
+    assert on_top() == {"waiting": "used"}
+    assert inputs.time == datetime(2026, 1, 5, 9, tzinfo=UTC).timestamp()
+    assert [kind.name for kind in inputs.unread] == ["Job"]
+    assert "Job objects could not be read" in run_cli("simulate", V1).stderr
+
+
+def test_a_configuration_that_is_given_replaces_the_embedded_one():
+    assert on_top(scheduler_config()) == {"waiting": "empty"}
+
+
+def test_a_controller_adds_pods_only_when_it_is_given_again():
+    web = app("Deployment", "web", pod(""), replicas=2)
+
+    assert on_top(web).keys() == {"waiting", "web-0", "web-1"}
+    assert placed("-", stdin=V1.read_text() + json.dumps(web)).keys() == on_top(web).keys()
+
+
+def test_a_node_that_is_added_gets_its_daemons():
+    assert on_top(node("added"))["agent-added"] == "added"
+
+
+def test_an_object_that_cannot_be_understood_affects_only_itself():
+    novel = '"tolerations":[{"key":"speed","operator":"Gt","value":"3"}],"nodeName"'
+    text = V1.read_text().replace('"nodeName"', novel).replace('"value":9', '"value":"high"')
+
+    warned = run_cli("simulate", "-", stdin=text).stderr
+
+    assert placed("-", stdin=text) == {"waiting": "used"}
+    assert "Pod default/old: spec.tolerations[0].operator" in warned
+    assert "PriorityClass high: value" in warned
+
+
+SPOILT = {
+    "a later version": (lambda text: text.replace(".berth/v1", ".berth/v2"), "upgrade berth"),
+    "a bad time": (lambda text: text.replace("2026-01-05T09:00:00Z", "noon"), "time"),
+    "cut between lines": (lambda text: text.rpartition(",\n")[0], "bad JSON"),
+    "a bad configuration": (lambda text: text.replace("MostAll", "All"), "configurations"),
+}
+
+
+@pytest.mark.parametrize(("spoil", "words"), SPOILT.values(), ids=SPOILT)
+def test_a_snapshot_that_cannot_be_trusted_is_refused(spoil, words):
+    result = run_cli("simulate", "-", stdin=spoil(V1.read_text()))
+
+    assert result.exit_code == 2 and words in result.stderr
+
+
+def dropped(wire, kept, at):
+    for inner in getattr(wire, "types", ()):
+        yield from dropped(inner, kept, at)
+    if hasattr(wire, "item_type"):
+        yield from dropped(wire.item_type, kept, at)
+    for field in getattr(wire, "fields", ()):
+        name = field.encode_name
+        if name not in kept:
+            yield f"{at}.{name}"
+        elif kept[name] is not True and name != "metadata":
+            yield from dropped(field.type, kept[name], f"{at}.{name}")
+
+
+def test_every_field_that_berth_reads_of_a_pod_is_kept():
+    found = dropped(msgspec.inspect.type_info(WirePod), KEPT["Pod"] | {"metadata": True}, "pod")
+
+    # berth reads a message only so as not to write it again.
+    assert list(found) == ["pod.status.conditions.message"]
