@@ -30,11 +30,15 @@ class Expired(Refused):
         self.next_page = next_page
 
 
+def selecting(field_selector: str, label_selector: str) -> dict[str, str]:
+    selectors = {"fieldSelector": field_selector, "labelSelector": label_selector}
+    return {name: text for name, text in selectors.items() if text}
+
+
 async def read_page(
-    client: Client, path: str, field_selector: str, next_page: str = "", limit: int = PAGE
+    client: Client, path: str, query: dict[str, str], next_page: str = "", limit: int = PAGE
 ) -> Page:
-    query = {"fieldSelector": field_selector, "limit": limit, "continue": next_page}
-    encoded = urlencode({key: value for key, value in query.items() if value})
+    encoded = urlencode(query | {"limit": limit} | ({"continue": next_page} if next_page else {}))
     response = await client.request("GET", f"{path}?{encoded}", timeout=_TIMEOUT)
     if not response.ok and response.status != 410:
         raise Refused(response.status, response.message)

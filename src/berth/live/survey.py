@@ -10,7 +10,7 @@ from msgspec import Raw
 from berth.api.kinds import Kind
 from berth.kube.client import Client, NoReply, Refused, retry_delay
 from berth.kube.credentials import Credentials, CredentialsError
-from berth.kube.listing import PAGE, Expired, Page, read_page
+from berth.kube.listing import PAGE, Expired, Page, read_page, selecting
 
 _TRIES = 4
 
@@ -53,13 +53,11 @@ class Survey:
         return SurveyError(f"cannot list {kind.plural} from {self.server}: {cause}")
 
     async def _page(self, kind: Kind, next_page: str = "", limit: int = PAGE) -> Page:
-        tries = 0
+        query, tries = selecting(kind.field_selector, kind.label_selector), 0
         while True:
             tries += 1
             try:
-                return await read_page(
-                    self._client, kind.path, kind.field_selector, next_page, limit
-                )
+                return await read_page(self._client, kind.path, query, next_page, limit)
             except Refused as refused:
                 if refused.status < 500 or tries == _TRIES:
                     raise

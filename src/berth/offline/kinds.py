@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 
+from berth.api import policies
 from berth.api.decoding import Json
-from berth.api.kinds import Auxiliary, Kind
-from berth.offline import device_claims, policies
+from berth.api.kinds import Kind
+from berth.api.policies import Policy
+from berth.offline import device_claims
 from berth.offline.apps import APP_KINDS
-from berth.offline.policies import Policy
 from berth.pods import engine
 
 POLICIES: dict[str, Callable[[Json], Policy]] = {
@@ -18,7 +19,7 @@ POLICIES: dict[str, Callable[[Json], Policy]] = {
 
 def _kind(api_version: str, name: str, namespaced: bool = True) -> Kind:
     """No engine is told of a policy or an app: the loader parses them its own way."""
-    return Kind(api_version, name, lambda _: Auxiliary(), namespaced)
+    return Kind(api_version, name, lambda _: None, namespaced)
 
 
 # By apiVersion and kind. Of two entries for one kind, the later stands.

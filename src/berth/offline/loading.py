@@ -15,13 +15,13 @@ from berth.api.files import display_name, find_files, read_file
 from berth.api.groupings import PodSet
 from berth.api.kinds import CONTROLLERS, NODE, POD, Kind, Object
 from berth.api.pod import Pod, WirePod, build_pod
+from berth.api.policies import Policy
 from berth.api.salvage import salvage_pod
 from berth.cluster.wiring import configure
 from berth.config.scheduler import SchedulerConfig, is_scheduler_config, read_config_file
 from berth.offline.apps import APP_KINDS, App, parse_app
 from berth.offline.kinds import KINDS, POLICIES
 from berth.offline.known_fields import unknown_fields
-from berth.api.policies import Policy
 from berth.offline.snapshot import Unread, is_header, parse_header, unread_warnings
 
 _VERSIONS = {kind: version for version, kind in KINDS}
