@@ -1,9 +1,9 @@
 """The parts of a pod's spec that bear on placement, as they are written."""
 
-from typing import Any
-
 from msgspec import field
 
+from berth.api.claim_spec import ClaimTemplate
+from berth.api.disks import DiskSources
 from berth.api.quantity import Quantity
 from berth.api.selectors import LabelSelector, NodeSelector, NodeSelectorTerm
 from berth.api.taints import Toleration
@@ -38,20 +38,34 @@ class Container(Wire):
     restart_policy: str = ""
 
 
-class Volume(Wire):
+class ClaimSource(Wire):
+    claim_name: str = ""
+
+
+class Ephemeral(Wire):
+    volume_claim_template: ClaimTemplate | None = None
+
+
+class _Iscsi(Wire):
+    iqn: str = ""
+    read_only: bool = False
+
+
+class _Rbd(Wire):
+    monitors: tuple[str, ...] = ()
+    pool: str = ""
+    image: str = ""
+    read_only: bool = False
+
+
+class Volume(DiskSources):
     """Only the sources that a volume plugin judges."""
 
-    persistent_volume_claim: dict[str, Any] | None = None
-    ephemeral: dict[str, Any] | None = None
-    aws_elastic_block_store: dict[str, Any] | None = None
-    azure_disk: dict[str, Any] | None = None
-    azure_file: dict[str, Any] | None = None
-    cinder: dict[str, Any] | None = None
-    gce_persistent_disk: dict[str, Any] | None = None
-    iscsi: dict[str, Any] | None = None
-    portworx_volume: dict[str, Any] | None = None
-    rbd: dict[str, Any] | None = None
-    vsphere_volume: dict[str, Any] | None = None
+    name: str = ""
+    persistent_volume_claim: ClaimSource | None = None
+    ephemeral: Ephemeral | None = None
+    iscsi: _Iscsi | None = None
+    rbd: _Rbd | None = None
 
 
 class PodResourceClaim(Frozen, frozen=True):

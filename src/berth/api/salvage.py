@@ -5,7 +5,7 @@ from msgspec import field
 from berth.api.decoding import Json, decode
 from berth.api.errors import FieldError
 from berth.api.pod import Pod, PodStatus, WirePod, build_pod
-from berth.api.pod_spec import Container, PodSpec, Port, Reference, Resources
+from berth.api.pod_spec import ClaimSource, Container, Ephemeral, PodSpec, Port, Reference, Resources, Volume
 from berth.api.quantity import Quantity
 from berth.api.requests import STANDARD, is_scalar
 from berth.api.wire import Condition, Metadata, Wire
@@ -26,6 +26,17 @@ class _BareContainer(Wire):
         return Container(self.name, "", Resources(known), self.ports, self.restart_policy)
 
 
+class _BareVolume(Wire):
+    name: str = ""
+    persistent_volume_claim: ClaimSource | None = None
+    ephemeral: Wire | None = None
+
+    def whole(self) -> Volume:
+        ephemeral = None if self.ephemeral is None else Ephemeral()
+        claim = self.persistent_volume_claim
+        return Volume(name=self.name, persistent_volume_claim=claim, ephemeral=ephemeral)
+
+
 class _BareSpec(Wire):
     containers: tuple[_BareContainer, ...] = ()
     init_containers: tuple[_BareContainer, ...] = ()
@@ -35,6 +46,7 @@ class _BareSpec(Wire):
     scheduler_name: str = ""
     scheduling_gates: tuple[Reference, ...] = ()
     priority: int | None = None
+    volumes: tuple[_BareVolume, ...] = ()
 
 
 class _BareStatus(Wire):
@@ -60,6 +72,7 @@ def salvage_pod(data: Json, error: FieldError) -> Pod:
         scheduler_name=bare.spec.scheduler_name,
         scheduling_gates=bare.spec.scheduling_gates,
         priority=bare.spec.priority,
+        volumes=tuple(each.whole() for each in bare.spec.volumes),
     )
     status = PodStatus(phase=bare.status.phase, conditions=bare.status.conditions)
     return build_pod(WirePod(bare.metadata, spec, status), f"berth cannot read this pod: {error}")

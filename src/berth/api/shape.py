@@ -1,5 +1,6 @@
 """A pod's spec, checked and compiled once for all the pods that share it."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from berth.api.constraints import (
 )
 from berth.api.errors import FieldError, require_one_of
 from berth.api.pod_spec import PodResourceClaim, PodSpec, Volume
+from berth.api.pod_volumes import PodVolumes, parse_volumes
 from berth.api.requests import Requests, containers_of, pod_requests
 from berth.api.taints import Toleration, check_tolerations
 
@@ -25,7 +27,6 @@ ANY_ADDRESS = "0.0.0.0"
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(PodSpec).decode
-_NO_SOURCE = Volume()
 
 
 class HostPort(NamedTuple):
@@ -35,7 +36,7 @@ class HostPort(NamedTuple):
 
 
 class Shape(Value, frozen=True):
-    source: bytes
+    source: bytes  # Less the volumes, which alone tell a StatefulSet's pods apart.
     requests: Requests
     priority: int
     scheduler_name: str
@@ -48,23 +49,30 @@ class Shape(Value, frozen=True):
     images: tuple[str, ...]
     pod_terms: PodTerms
     spread: tuple[Spread, ...]
-    volume_sources: tuple[str, ...]
+    volumes: PodVolumes | None
     device_claims: tuple[PodResourceClaim, ...]
 
     @property
     def has_claims(self) -> bool:
         """Whether other objects, which change, say where such a pod may go."""
-        return bool(self.volume_sources or self.device_claims)
+        return self.volumes is not None or bool(self.device_claims)
 
     def spec(self) -> PodSpec:
         """A fresh copy of the spec, without nodeName, that the caller may edit."""
-        return _decode(self.source)
+        spec = _decode(self.source)
+        if self.volumes is not None:
+            spec.volumes = self.volumes.written()
+        return spec
+
+    def with_volumes(self, volumes: Iterable[Volume]) -> "Shape":
+        parsed = parse_volumes(volumes)
+        return self if parsed is self.volumes else msgspec.structs.replace(self, volumes=parsed)
 
     def with_standing_of(self, spec: PodSpec) -> "Shape":
         """The shape of a copy in which only priority, preemption and tolerations were edited."""
         return msgspec.structs.replace(
             self,
-            source=_encode(spec),
+            source=_source(spec),
             priority=spec.priority or 0,
             may_preempt=spec.preemption_policy != "Never",
             tolerations=spec.tolerations,
@@ -73,9 +81,12 @@ class Shape(Value, frozen=True):
 
 def shape_of(spec: PodSpec, namespace: str) -> Shape:
     """Raises a FieldError whose field is relative to the spec."""
-    volumes = spec.volumes and tuple(volume for volume in spec.volumes if volume != _NO_SOURCE)
-    shared = msgspec.structs.replace(spec, node_name="", volumes=volumes)
-    return _compile(_encode(shared), namespace)
+    shape = _compile(_source(spec), namespace)
+    return shape.with_volumes(spec.volumes) if spec.volumes else shape
+
+
+def _source(spec: PodSpec) -> bytes:
+    return _encode(msgspec.structs.replace(spec, node_name="", volumes=()))
 
 
 @lru_cache(maxsize=1 << 14)
@@ -106,9 +117,7 @@ def _compile(source: bytes, namespace: str) -> Shape:
             parse_spread(constraint, f"topologySpreadConstraints[{index}]")
             for index, constraint in enumerate(spec.topology_spread_constraints)
         ),
-        volume_sources=tuple(
-            source for volume in spec.volumes for source in msgspec.to_builtins(volume)
-        ),
+        volumes=None,
         device_claims=spec.resource_claims,
     )
 

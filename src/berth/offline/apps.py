@@ -4,10 +4,11 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from berth.api.claim_spec import ClaimTemplate, Demand, parse_template
 from berth.api.decoding import Json, convert, decode, without_nulls
 from berth.api.errors import FieldError, require_one_of
 from berth.api.pod import Pod, WirePod, build_pod
-from berth.api.pod_spec import PodSpec, Volume
+from berth.api.pod_spec import PodSpec
 from berth.api.selectors import LabelSelector, Selector, parse_selector
 from berth.api.wire import Condition, Metadata, Named, Owner, Wire
 
@@ -35,7 +36,7 @@ class AppSpec(Wire):
     replicas: int = 1
     paused: bool = False
     ordinals: _Ordinals = field(default_factory=_Ordinals)
-    volume_claim_templates: tuple[Named, ...] = ()
+    volume_claim_templates: tuple[ClaimTemplate, ...] = ()
     parallelism: int = 1
     completions: int | None = None
     completion_mode: str = ""
@@ -63,6 +64,7 @@ class App(Struct, gc=False):
     template: Pod
     spec: AppSpec
     status: AppStatus
+    claim_templates: dict[str, Demand]  # By the name of the volume.
 
 
 def parse_app(file: str, kind: str, name: str, data: Json) -> App:
@@ -76,8 +78,6 @@ def parse_app(file: str, kind: str, name: str, data: Json) -> App:
     require_one_of(spec.completion_mode, ("", "NonIndexed", "Indexed"), "spec.completionMode")
     if not template.spec.containers:
         raise FieldError("spec.template.spec.containers", "is missing")
-    if spec.volume_claim_templates:
-        template.spec.volumes += (Volume(persistent_volume_claim={}),)
     try:
         pod_meta = Metadata(namespace=meta.scope, labels=template.metadata.labels)
         pod = build_pod(WirePod(pod_meta, template.spec))
@@ -85,7 +85,18 @@ def parse_app(file: str, kind: str, name: str, data: Json) -> App:
         raise error.under("spec.template") from None
     spec.template = _Template()  # The compiled pod stands for it.
     identity = Owner(APP_KINDS[kind], kind, name, controller=True)
-    return App(file, identity, meta, _selector(kind, spec, pod), pod, spec, wire.status)
+    claims = _claim_templates(spec) if kind == "StatefulSet" else {}
+    return App(file, identity, meta, _selector(kind, spec, pod), pod, spec, wire.status, claims)
+
+
+def _claim_templates(spec: AppSpec) -> dict[str, Demand]:
+    demands = {}
+    for index, template in enumerate(spec.volume_claim_templates):
+        at = f"spec.volumeClaimTemplates[{index}]"
+        if not template.metadata.name:
+            raise FieldError(f"{at}.metadata.name", "is missing")
+        demands[template.metadata.name] = parse_template(template, at)
+    return demands
 
 
 def _selector(kind: str, spec: AppSpec, template: Pod) -> Selector:

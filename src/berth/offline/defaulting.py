@@ -46,7 +46,7 @@ class Defaulter:
                 self._ranges.setdefault(policy.metadata.scope, []).append(policy)
         defaults = (each for each in self._priorities.values() if each.global_default)
         self._default_priority = min(defaults, key=lambda each: each.value, default=PriorityClass())
-        self._done: dict[tuple[Shape, str, Labels | None], tuple[Shape, str]] = {}
+        self._done: dict[tuple[bytes, str, Labels | None], tuple[Shape, str]] = {}
 
     def admit_all(self, pods: Iterable[Pod]) -> dict[str, Pod]:
         """By uid, less the bound pods that would gain only tolerations, which they do not need."""
@@ -61,10 +61,14 @@ class Defaulter:
 
     def admit(self, pod: Pod) -> Pod:
         """A pod that the API server would refuse gets a fault that says why."""
-        key = pod.shape, pod.namespace, pod.labels if _has_label_keys(pod.shape) else None
+        # Admission reads no volume, and a StatefulSet's pods differ in nothing else.
+        source, volumes = pod.shape.source, pod.shape.volumes
+        key = source, pod.namespace, pod.labels if _has_label_keys(pod.shape) else None
         if key not in self._done:
             self._done[key] = self._admit(pod)
         shape, fault = self._done[key]
+        if shape.volumes is not volumes:
+            shape = replace(shape, volumes=volumes)
         usage = shape.requests.usage if pod.usage == pod.shape.requests.usage else pod.usage
         return replace(pod, shape=shape, usage=usage, fault=fault)
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import count, islice
 from operator import attrgetter
 
@@ -13,6 +13,7 @@ from berth.api.constraints import PodMatcher
 from berth.api.errors import InputError, Problem
 from berth.api.groupings import PodSet
 from berth.api.pod import Pod
+from berth.api.pod_spec import ClaimSource, Volume
 from berth.api.selectors import (
     Expression,
     NodeSelector,
@@ -140,7 +141,8 @@ class Expansion:
                     "apps.kubernetes.io/pod-index": str(ordinal),
                     "controller-revision-hash": revision,
                 }
-                yield self._pod(app, pod_name, app.identity, labels)
+                pod = self._pod(app, pod_name, app.identity, labels)
+                yield _with_claims(pod, app.claim_templates) if app.claim_templates else pod
 
     def _job_pods(self, app: App, owned: list[Pod]) -> Iterator[Pod]:
         spec, status, name = app.spec, app.status, app.identity.name
@@ -218,6 +220,17 @@ class Expansion:
         self._new.add(uid)
         merged = share_labels({**app.template.labels, **labels})
         return replace(app.template, uid=uid, name=name, owner=owner, labels=merged)
+
+
+def _with_claims(pod: Pod, names: Collection[str]) -> Pod:
+    """A StatefulSet's claims come first, and replace the template's volumes of the same names."""
+    claimed = (
+        Volume(name=name, persistent_volume_claim=ClaimSource(f"{name}-{pod.name}"))
+        for name in names
+    )
+    written = pod.shape.volumes.written() if pod.shape.volumes else ()
+    others = (volume for volume in written if volume.name not in names)
+    return replace(pod, shape=pod.shape.with_volumes((*claimed, *others)))
 
 
 def _indexes_left(completed: str) -> Iterator[int]:

@@ -1,14 +1,130 @@
-"""What the control plane's controllers would do about volumes before a pod is scheduled."""
+"""What the control plane's controllers would do about volumes before a pod is scheduled.
 
-from collections.abc import Collection
+They act only for what no API server has stored. A dump is judged as it stands.
+"""
 
+import math
+from collections.abc import Collection, Iterable, Iterator
+
+from msgspec.structs import replace
+
+from berth.api.disks import Handle, driver_of
 from berth.api.kinds import Object
 from berth.api.pod import Pod
+from berth.api.selectors import Labels
+from berth.api.storage import Claim, ClaimKey, PersistentVolume, StorageClass
 from berth.offline.apps import App
+from berth.pods.plugins.volumes.shelf import Shelf
 
 
 def settle(
     objects: Collection[Object], apps: Collection[App], pods: list[Pod]
 ) -> tuple[list[Object], list[Pod]]:
     """Gives the objects that are made or changed, and the pods as they then are."""
-    return [], pods
+    given = {each.key: each for each in objects if isinstance(each, Claim)}
+    claims = {key: _with_offline_owner(claim) for key, claim in given.items()}
+    for claim in _claims_from_templates(apps, pods):
+        claims.setdefault(claim.key, claim)
+    controller = _VolumeController(objects)
+    claims |= controller.bind([claim for claim in claims.values() if not claim.uid])
+    changed = (claim for key, claim in claims.items() if claim is not given.get(key))
+    return [*controller.changed.values(), *changed], pods
+
+
+def _with_offline_owner(claim: Claim) -> Claim:
+    if not claim.owner_pod:
+        return claim
+    return replace(claim, owner_uid=f"{claim.key.namespace}/{claim.owner_pod}")
+
+
+def _claims_from_templates(apps: Iterable[App], pods: list[Pod]) -> Iterator[Claim]:
+    sets = {(app.metadata.scope, app.identity): app for app in apps if app.claim_templates}
+    for pod in pods:
+        if pod.shape.volumes is None or pod.created:
+            continue
+        for use in pod.shape.volumes.claims:
+            if use.template is not None:
+                key = ClaimKey(pod.namespace, use.claim_name(pod.name))
+                yield Claim(key, use.template, owner_uid=pod.uid)
+        if pod.owner and (app := sets.get((pod.namespace, pod.owner))):
+            for name, demand in app.claim_templates.items():
+                yield Claim(ClaimKey(pod.namespace, f"{name}-{pod.name}"), demand)
+
+
+class _VolumeController:
+    """Stands for admission's default class, the PV controller and the provisioners."""
+
+    def __init__(self, objects: Collection[Object]) -> None:
+        self._classes = {each.name: each for each in objects if isinstance(each, StorageClass)}
+        defaults = (each for each in self._classes.values() if each.is_default)
+        self._default = min(defaults, key=_newest_first, default=None)
+        self._volumes = {each.name: each for each in objects if isinstance(each, PersistentVolume)}
+        self.changed: dict[str, PersistentVolume] = {}
+        self._naming: dict[ClaimKey | None, list[PersistentVolume]] = {}
+        for volume in list(self._volumes.values()):
+            if not volume.phase:
+                self._store(replace(volume, phase="Available"))
+            self._naming.setdefault(volume.claim, []).append(self._volumes[volume.name])
+        self._shelves: dict[str, Shelf] = {}
+
+    def bind(self, claims: list[Claim]) -> dict[ClaimKey, Claim]:
+        # Claims that name their volume go first, so that no other claim takes it.
+        ordered = sorted(map(self._defaulted, claims), key=lambda c: not c.demand.volume_name)
+        return {claim.key: self._bound(claim) for claim in ordered}
+
+    def _defaulted(self, claim: Claim) -> Claim:
+        if claim.demand.storage_class is not None or self._default is None:
+            return claim
+        return replace(claim, demand=replace(claim.demand, storage_class=self._default.name))
+
+    def _bound(self, claim: Claim) -> Claim:
+        volume = self._named(claim) if claim.demand.volume_name else self._found(claim)
+        if volume is None:
+            return claim
+        self._store(replace(volume, claim=claim.key, claim_uid="", phase="Bound"))
+        return replace(claim, demand=replace(claim.demand, volume_name=volume.name), is_bound=True)
+
+    def _named(self, claim: Claim) -> PersistentVolume | None:
+        volume, demand = self._volumes.get(claim.demand.volume_name), claim.demand
+        if volume is None or volume.claim == claim.key:
+            return volume
+        suits = volume.can_hold(demand) and volume.access.serves(demand.access)
+        is_alike = volume.storage_class == (demand.storage_class or "")
+        return volume if volume.claim is None and (claim.is_bound or (suits and is_alike)) else None
+
+    def _found(self, claim: Claim) -> PersistentVolume | None:
+        demand = claim.demand
+        for volume in self._naming.get(claim.key, ()):
+            if volume.is_for(claim) and volume.can_hold(demand):
+                if volume.access.serves(demand.access):
+                    return volume
+        storage_class = self._classes.get(demand.storage_class or "")
+        if storage_class is not None and storage_class.waits_for_pod:
+            return None
+        shelf = self._shelf(demand.storage_class or "")
+        if (candidates := shelf.candidates(demand)).any():
+            shelf.free[rank := int(candidates.argmax())] = False
+            return shelf.volumes[rank]
+        if storage_class is None or not storage_class.provisions:
+            return None
+        name, reach = f"provisioned for {'/'.join(claim.key)}", storage_class.reach
+        handle = Handle(driver_of(storage_class.provisioner), name)
+        return PersistentVolume(
+            name, storage_class.name, demand.size, demand.access, Labels(()), reach, handle
+        )
+
+    def _shelf(self, storage_class: str) -> Shelf:
+        """The PV controller prefers the fewest access modes, and then the smallest size."""
+        if storage_class not in self._shelves:
+            free = [v for v in self._volumes.values() if v.is_free and v.storage_class == storage_class]
+            free.sort(key=lambda each: (len(each.access.modes), each.size, each.name))
+            self._shelves[storage_class] = Shelf(free)
+        return self._shelves[storage_class]
+
+    def _store(self, volume: PersistentVolume) -> None:
+        self._volumes[volume.name] = self.changed[volume.name] = volume
+
+
+def _newest_first(storage_class: StorageClass) -> tuple[float, str]:
+    created = storage_class.created
+    return -created.timestamp() if created else -math.inf, storage_class.name

@@ -1,0 +1,151 @@
+from typing import NamedTuple
+
+import numpy as np
+
+from berth.api.claim_spec import format_size
+from berth.api.csi import CAPACITY, CSI_DRIVER, CSI_NODE
+from berth.api.pod import Pod
+from berth.api.pod_volumes import ClaimUse
+from berth.api.storage import CLAIM, CLASS, EVERYWHERE, VOLUME, Claim, PersistentVolume
+from berth.config.plugin_args import VolumeBindingArgs
+from berth.pods.change import Change
+from berth.pods.plugin import Depends, Plugin, Reason, Refusal, Rejections
+from berth.pods.plugins.volumes.matching import Delayed, both, largest_new_volume, match, shortfalls
+from berth.pods.plugins.volumes.reach import describe_reach, within
+from berth.pods.plugins.volumes.reservation import VolumeReservation
+from berth.pods.plugins.volumes.storage import Storage, not_found
+from berth.pods.state import ClusterState
+from berth.pods.views import Mask, Nodes, Row, Values, is_uniform
+
+_OUT_OF_REACH = "node(s) didn't match PersistentVolume's node affinity"
+_NO_VOLUME = "node(s) didn't find available persistent volumes to bind"
+_NO_ROOM = "node(s) did not have enough free storage"
+_VOLUME_GONE = "node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)"
+_REASONS = {text: Reason(text) for text in (_OUT_OF_REACH, _NO_VOLUME, _NO_ROOM, _VOLUME_GONE)}
+
+
+class _Need(NamedTuple):
+    bound: tuple[Claim, ...]
+    delayed: tuple[Delayed, ...]
+
+
+class VolumeBinding(Plugin):
+    """Keeps a pod within reach of its bound volumes, and finds volumes for its delayed claims."""
+
+    args: VolumeBindingArgs
+    points = ("preFilter", "filter", "preScore", "score", "reserve", "preBind")
+    reads = (CLAIM, VOLUME, CLASS, CSI_NODE, CSI_DRIVER, CAPACITY)
+    depends = Depends.CLUSTER
+    retry_on = frozenset({Change.NODE_LABELS, Change.STORAGE})
+    gives_every_reason = True
+
+    def __init__(self, args: VolumeBindingArgs, state: ClusterState) -> None:
+        super().__init__(args, state)
+        self._storage = state.tracker(Storage)
+
+    def pre_filter(self, pod: Pod) -> _Need | Refusal | None:
+        if pod.shape.volumes is None:
+            return None
+        bound, delayed, are_all_served = [], [], True
+        for use, name, claim in self._storage.claims_of(pod):
+            if claim is None:
+                return Refusal(_missing(use, name))
+            if why := _unusable(claim, use, pod):
+                return Refusal(why)
+            storage_class = self._storage.class_of(claim)
+            if claim.is_bound:
+                bound.append(claim)
+            elif storage_class and storage_class.waits_for_pod and not claim.demand.volume_name:
+                delayed.append(Delayed(claim, storage_class))
+            else:
+                are_all_served = False
+        if not are_all_served:
+            return Refusal("pod has unbound immediate PersistentVolumeClaims")
+        return _Need(tuple(bound), tuple(delayed)) if bound or delayed else None
+
+    def filter(self, need: _Need, nodes: Nodes) -> Rejections:
+        found: dict[str, Values] = {}
+        for text, _, mask in self._causes(need):
+            found[text] = found[text] | mask if text in found else mask
+        return [(found[text], reason) for text, reason in _REASONS.items() if text in found]
+
+    def reserve(self, need: _Need, pod: Pod, row: Row) -> VolumeReservation | None:
+        if not need.delayed:
+            return None
+        volumes = {}
+        for delayed, found, volume_on in match(self._storage, need.delayed):
+            is_found = found if is_uniform(found) else found[row.index]
+            volumes[delayed.claim] = volume_on(row.index) if is_found else ""
+        return VolumeReservation(self._storage, volumes, row.node.name, self.args.bind_timeout)
+
+    def describe(self, need: _Need, reason: Reason, rejected: Mask) -> str:
+        details = (
+            f"claim {claim.key.name} {self._detail(text, claim, here)}"
+            for text, claim, mask in self._causes(need)
+            if text == reason.text and (here := rejected & mask).any()
+        )
+        return "; ".join(dict.fromkeys(details))
+
+    def _causes(self, need: _Need) -> list[tuple[str, Claim, Values]]:
+        """On each node, the first bound claim that fails, and the first delayed one."""
+        storage, causes = self._storage, []
+        left: Values = np.True_
+        for claim in need.bound:
+            if (volume := storage.volumes.get(claim.demand.volume_name)) is None:
+                causes.append((_VOLUME_GONE, claim, left))
+                break
+            inside = self._within(volume)
+            causes.append((_OUT_OF_REACH, claim, both(left, ~inside)))
+            left = both(left, inside)
+        for (claim, _), no_volume, no_room in shortfalls(storage, match(storage, need.delayed)):
+            causes += (_NO_VOLUME, claim, no_volume), (_NO_ROOM, claim, no_room)
+        return [cause for cause in causes if cause[2].ndim or cause[2]]
+
+    def _within(self, volume: PersistentVolume) -> Values:
+        nodes = self.state.nodes
+        inside = within(nodes, volume.reach)
+        if volume.migrated_reach == volume.reach:
+            return inside
+        has_migrated = self._storage.has_migrated(volume.plugin)
+        return np.where(has_migrated, within(nodes, volume.migrated_reach), inside)
+
+    def _detail(self, text: str, claim: Claim, rejected: Mask) -> str:
+        storage, demand = self._storage, claim.demand
+        if text == _VOLUME_GONE:
+            return f"is bound to {demand.volume_name}"
+        if text == _OUT_OF_REACH:
+            volume = storage.volumes[demand.volume_name]
+            migrated = volume.plugin and storage.has_migrated(volume.plugin)[rejected].all()
+            reach = volume.migrated_reach if migrated else volume.reach
+            return f"is bound to {volume.name}, which needs {describe_reach(reach)}"
+        storage_class = storage.classes[demand.storage_class or ""]
+        if text == _NO_ROOM:
+            most = np.where(rejected, largest_new_volume(storage, storage_class), -1).max()
+            room = f"the most there is {format_size(most)}" if most >= 0 else "none is reported"
+            return f"needs {demand}; {room}"
+        if (node := storage.selected_node(claim)) is not None:
+            return f"is to be provisioned for {node}"
+        if earmarked := storage.earmarked(claim):
+            return f"is to get {earmarked.name}, which needs {describe_reach(earmarked.reach)}"
+        if storage_class.provisions:
+            return f"needs {demand}, which provisions for {describe_reach(storage_class.reach)}"
+        return f"needs {demand}, which has no provisioner"
+
+
+def _missing(use: ClaimUse, name: str) -> str:
+    if use.is_ephemeral:
+        return (
+            f'waiting for ephemeral volume controller to create the persistentvolumeclaim "{name}"'
+        )
+    return not_found(CLAIM, name)
+
+
+def _unusable(claim: Claim, use: ClaimUse, pod: Pod) -> str:
+    name, volume = claim.key.name, claim.demand.volume_name
+    if claim.is_lost:
+        return f'persistentvolumeclaim "{name}" bound to non-existent persistentvolume "{volume}"'
+    if claim.is_deleting:
+        return f'persistentvolumeclaim "{name}" is being deleted'
+    if use.is_ephemeral and claim.owner_uid != pod.uid:
+        return f"PVC {pod.namespace}/{name} was not created for pod {pod} (pod is not owner)"
+    return ""
