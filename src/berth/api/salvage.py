@@ -5,7 +5,16 @@ from msgspec import field
 from berth.api.decoding import Json, decode
 from berth.api.errors import FieldError
 from berth.api.pod import Pod, PodStatus, WirePod, build_pod
-from berth.api.pod_spec import ClaimSource, Container, Ephemeral, PodSpec, Port, Reference, Resources, Volume
+from berth.api.pod_spec import (
+    ClaimSource,
+    Container,
+    Ephemeral,
+    PodSpec,
+    Port,
+    Reference,
+    Resources,
+    Volume,
+)
 from berth.api.quantity import Quantity
 from berth.api.requests import STANDARD, is_scalar
 from berth.api.wire import Condition, Metadata, Wire

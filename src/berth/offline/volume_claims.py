@@ -85,19 +85,18 @@ class _VolumeController:
         return replace(claim, demand=replace(claim.demand, volume_name=volume.name), is_bound=True)
 
     def _named(self, claim: Claim) -> PersistentVolume | None:
-        volume, demand = self._volumes.get(claim.demand.volume_name), claim.demand
+        volume = self._volumes.get(claim.demand.volume_name)
         if volume is None or volume.claim == claim.key:
             return volume
-        suits = volume.can_hold(demand) and volume.access.serves(demand.access)
-        is_alike = volume.storage_class == (demand.storage_class or "")
-        return volume if volume.claim is None and (claim.is_bound or (suits and is_alike)) else None
+        is_alike = volume.storage_class == (claim.demand.storage_class or "")
+        is_allowed = claim.is_bound or (is_alike and _suits(volume, claim))
+        return volume if volume.claim is None and is_allowed else None
 
     def _found(self, claim: Claim) -> PersistentVolume | None:
         demand = claim.demand
         for volume in self._naming.get(claim.key, ()):
-            if volume.is_for(claim) and volume.can_hold(demand):
-                if volume.access.serves(demand.access):
-                    return volume
+            if volume.is_for(claim) and _suits(volume, claim):
+                return volume
         storage_class = self._classes.get(demand.storage_class or "")
         if storage_class is not None and storage_class.waits_for_pod:
             return None
@@ -116,13 +115,19 @@ class _VolumeController:
     def _shelf(self, storage_class: str) -> Shelf:
         """The PV controller prefers the fewest access modes, and then the smallest size."""
         if storage_class not in self._shelves:
-            free = [v for v in self._volumes.values() if v.is_free and v.storage_class == storage_class]
+            free = [
+                v for v in self._volumes.values() if v.is_free and v.storage_class == storage_class
+            ]
             free.sort(key=lambda each: (len(each.access.modes), each.size, each.name))
             self._shelves[storage_class] = Shelf(free)
         return self._shelves[storage_class]
 
     def _store(self, volume: PersistentVolume) -> None:
         self._volumes[volume.name] = self.changed[volume.name] = volume
+
+
+def _suits(volume: PersistentVolume, claim: Claim) -> bool:
+    return volume.can_hold(claim.demand) and volume.access.serves(claim.demand.access)
 
 
 def _newest_first(storage_class: StorageClass) -> tuple[float, str]:

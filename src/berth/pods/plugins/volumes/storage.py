@@ -76,7 +76,9 @@ class Storage(Tracker):
         if storage_class in self._free and storage_class not in self._shelves:
             volumes = [self.volumes[name] for name in self._free[storage_class]]
             shelf = Shelf(sorted(volumes, key=lambda each: (each.size, each.name)))
-            shelf.free[[shelf.ranks[name] for name in self._promised if name in shelf.ranks]] = False
+            shelf.free[[shelf.ranks[name] for name in self._promised if name in shelf.ranks]] = (
+                False
+            )
             self._shelves[storage_class] = shelf
         return self._shelves.get(storage_class)
 
@@ -213,7 +215,9 @@ def discard(groups: dict[K, set[V]], key: K, member: V) -> None:
         del groups[key]
 
 
-def _differs(old: Claim | PersistentVolume | None, new: Claim | PersistentVolume, exists: bool) -> bool:
+def _differs(
+    old: Claim | PersistentVolume | None, new: Claim | PersistentVolume, exists: bool
+) -> bool:
     return old is None or not exists or replace(old, version=new.version) != new
 
 

@@ -6,7 +6,7 @@ from berth.api.claim_spec import format_size
 from berth.api.csi import CAPACITY, CSI_DRIVER, CSI_NODE
 from berth.api.pod import Pod
 from berth.api.pod_volumes import ClaimUse
-from berth.api.storage import CLAIM, CLASS, EVERYWHERE, VOLUME, Claim, PersistentVolume
+from berth.api.storage import CLAIM, CLASS, VOLUME, Claim, PersistentVolume
 from berth.config.plugin_args import VolumeBindingArgs
 from berth.pods.change import Change
 from berth.pods.plugin import Depends, Plugin, Reason, Refusal, Rejections

@@ -1,0 +1,127 @@
+"""berth and the real kube-scheduler judge the same pods on the same random storage."""
+
+from collections import Counter
+
+from berth.cluster.explanation import explain_pod
+from berth.pods.engine import PodEngine
+from testbed.objects import owned_by, scheduler_config
+from testbed.storage import remove_storage
+from tests.conftest import empty
+from tests.differential.oracle import oracle
+from tests.differential.test_decisions import differences
+from tests.helpers import config_of, explanations, parse
+from tests.random_storage import RandomStorage
+
+PODS_A_CLUSTER = 125
+SHARE = 2  # Of every so many of --differential-pods, one is asked here.
+REASONS = (
+    *("no available disk", "ReadWriteOncePod", "max volume count", "no available volume zone"),
+    *("PersistentVolume's node affinity", "available persistent volumes", "enough free storage"),
+    *("non-existent pv(s)", "non-existent persistentvolume", "unbound immediate", "being deleted"),
+    *('"absent" not found', 'persistentvolume "gone" not found', "ephemeral volume controller"),
+    *("pod is not owner", "No preemption victims"),
+)
+PROFILES = [
+    # With no PreBind, upstream chooses volumes but writes nothing.
+    {
+        "schedulerName": "default-scheduler",
+        "plugins": {"preBind": {"disabled": [{"name": "VolumeBinding"}]}},
+    },
+    # These two refuse most pods before the others can speak.
+    {
+        "schedulerName": "zones-and-limits",
+        "plugins": {
+            "multiPoint": {"disabled": [{"name": "VolumeRestrictions"}, {"name": "VolumeBinding"}]}
+        },
+    },
+]
+
+
+def has_ephemeral(pod):
+    return any("ephemeral" in volume for volume in pod["spec"]["volumes"])
+
+
+def ephemeral_claim(make, pod, owner):
+    return make.claim_and_volume(f"{pod['metadata']['name']}-scratch", **owned_by(owner))
+
+
+def build_cluster(api, make):
+    """Gives the objects as stored, and the probes. Those that own a claim are stored, gated."""
+    stored = api.create_all(make.cluster())
+    placed = api.create_all(
+        [
+            make.pod(f"placed-{number}", nodeName=make.choice(make.node_names))
+            for number in range(2 * len(make.node_names))
+        ]
+    )
+    claims = [o for pod in filter(has_ephemeral, placed) for o in ephemeral_claim(make, pod, pod)]
+    probes = []
+    for number in range(PODS_A_CLUSTER):
+        probe = make.pod(f"probe-{number}")
+        if has_ephemeral(probe) and make.chance(0.9):
+            probe["spec"]["schedulingGates"] = [{"name": "example.com/wait"}]
+            probe = api.create(probe)
+            claims += ephemeral_claim(make, probe, probe if make.chance(0.85) else placed[0])
+        elif make.chance(0.1):
+            probe["spec"]["schedulerName"] = "zones-and-limits"
+        probes.append(probe)
+    stored += api.create_all(claims)
+    for index, each in enumerate(stored):
+        if each["kind"].startswith("PersistentVolume") and make.chance(0.03):
+            api.delete(each)  # Its finalizer keeps it.
+            stored[index] = api.get(each)
+    return stored + placed, probes
+
+
+def engine_that_watched(make, config, cluster):
+    """Watches keep no order between kinds, so it sees the objects in any."""
+    engine = PodEngine(config_of(config))
+    for each in make.sample(cluster, len(cluster)):
+        engine.update(parse(each))
+    return engine
+
+
+def volumes_chosen(engine, probe, node):
+    pod = parse(probe | {"status": {"nominatedNodeName": node}})
+    engine.update(pod)
+    bind = engine.decide(0)
+    engine.remove(pod)
+    engine.release(bind.reservations)
+    assert bind.node == node
+    choices = [choice for each in bind.reservations for choice in each.choices]
+    return {each.claim.key.name: each.volume for each in choices if each.volume}
+
+
+def test_same_feasible_nodes_messages_and_volumes(plane, pytestconfig):
+    first_seed = pytestconfig.getoption("differential_seed")
+    clusters = -(-pytestconfig.getoption("differential_pods") // (SHARE * PODS_A_CLUSTER))
+    config, mismatches, seen = scheduler_config(profiles=PROFILES), [], Counter()
+    for seed in range(first_seed, first_seed + clusters):
+        make = RandomStorage(seed, node_count=(8, 4, 12)[seed % 3])
+        try:
+            cluster, probes = build_cluster(plane.api, make)
+            with oracle(plane, PROFILES) as upstream:
+                probes, verdicts = zip(*map(upstream.ask, probes), strict=True)
+        finally:
+            empty(plane)
+            remove_storage(plane.api)
+
+        from_dump = explanations(config, *cluster, *probes)
+        engine = engine_that_watched(make, config, cluster)
+        for probe, verdict in zip(probes, verdicts, strict=True):
+            name = probe["metadata"]["name"]
+            found = [
+                *differences(verdict, from_dump[name]),
+                *differences(verdict, explain_pod(engine, parse(probe))),
+            ]
+            if verdict.winner and not found:
+                ours = volumes_chosen(engine, probe, verdict.winner)
+                found += [("volumes", verdict.volumes, ours)] if ours != verdict.volumes else []
+            mismatches += [f"seed {seed}, {name}: {each}" for each in found[:1]]
+            seen["placed" if verdict.winner else "pending"] += 1
+            seen.update(reason for reason in REASONS if reason in verdict.message)
+            seen[f"{min(len(verdict.volumes), 2)} chosen"] += 1
+
+    print(f"{clusters * PODS_A_CLUSTER} pods, {len(mismatches)} mismatches; {dict(seen)}")
+    assert not mismatches, "\n".join(mismatches[:20])
+    assert [each for each in (*REASONS, "1 chosen", "2 chosen") if not seen[each]] == []
