@@ -15,7 +15,7 @@ METERED = "metered.example.com"
 EBS, GCE = "ebs.csi.aws.com", "pd.csi.storage.gke.io"
 CINDER, AZURE, PORTWORX = "cinder.csi.openstack.org", "disk.csi.azure.com", "pxd.portworx.com"
 DRIVER_ZONES = (f"topology.{EBS}/zone", "topology.gke.io/zone", f"topology.{CINDER}/zone")
-MIGRATED = ("kubernetes.io/aws-ebs", "kubernetes.io/gce-pd", "kubernetes.io/cinder")
+MIGRATED = [f"kubernetes.io/{each}" for each in ("aws-ebs", "gce-pd", "cinder", "portworx-volume")]
 DELAYED = ("local", "local", "local", "zonal", "metered", "metered", "in-tree")
 MODES = ("ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany")
 
@@ -50,7 +50,7 @@ class RandomStorage(RandomObjects):
     def csi_node(self, name):
         drivers = self.some([DRIVER, METERED, EBS, GCE, CINDER, AZURE, PORTWORX], 7, 3)
         limits = {driver: self.choice([None, 0, 1, 1, 2, 3, 4, 6]) for driver in drivers}
-        return storage.csi_node(name, limits, ",".join(self.some(MIGRATED, 3, 0)))
+        return storage.csi_node(name, limits, ",".join(self.some(MIGRATED, 4, 0)))
 
     def classes(self):
         def topologies():
@@ -79,7 +79,10 @@ class RandomStorage(RandomObjects):
         return storage.capacity(name, self.choice(["metered"] * 5 + ["zonal"]), labels, **sizes)
 
     def attachment(self, name):
-        volume, driver = self.choice([*self.volume_names, "gone"]), self.choice([DRIVER] * 3 + [EBS])
+        volume, driver = (
+            self.choice([*self.volume_names, "gone"]),
+            self.choice([DRIVER] * 3 + [EBS]),
+        )
         return storage.attachment(name, volume, self.choice(self.node_names), driver)
 
     def affinity(self):
@@ -141,7 +144,9 @@ class RandomStorage(RandomObjects):
         csi = {"csi": {"driver": self.choice([DRIVER, DRIVER, EBS]), "volumeHandle": name}}
         csi["csi"] |= self.maybe(volumeHandle=(0.2, lambda: "vol-1"))
         source = self.choice([csi, csi, self.disk(), self.disk(), {"hostPath": {"path": "/d"}}])
-        spec |= self.access() | self.maybe(nodeAffinity=(0.85 if phase is None else 0.5, self.affinity))
+        spec |= self.access() | self.maybe(
+            nodeAffinity=(0.85 if phase is None else 0.5, self.affinity)
+        )
         if "csi" not in source:
             spec.pop("volumeAttributesClassName", None)
         size = f"{self._sizes.pop()}Mi"
@@ -177,7 +182,10 @@ class RandomStorage(RandomObjects):
             metadata["annotations"] = {"volume.beta.kubernetes.io/storage-class": class_name}
             class_name = None
         spec |= self.maybe(selector=(0.15, lambda: self.selector({"tier": ("fast", "slow")})))
-        return [*volumes, storage.claim(name, class_name, size, metadata, **spec) | {"status": status}]
+        return [
+            *volumes,
+            storage.claim(name, class_name, size, metadata, **spec) | {"status": status},
+        ]
 
     def pod(self, name, **spec):
         claims = self.sample(self.claim_names, self.choice([0, 1, 1, 1, 1, 2, 2, 3]))

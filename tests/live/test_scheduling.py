@@ -129,7 +129,7 @@ def test_pods_that_berth_cannot_honour_stop_no_other(plane):
     with berth(plane):
         wait_message(plane, "odd-wish", "needs an integer")
         wait_message(plane, "odd-need", "didn't match Pod's node affinity")
-        wait_message(plane, "claim", "does not yet support persistentVolumeClaim")
+        wait_message(plane, "claim", 'persistentvolumeclaim "v" not found')
         assert wait_bound(plane, "fine").keys() == {"fine"}
 
 

@@ -89,14 +89,6 @@ def test_a_new_deployment_gets_default_spreading():
     assert list(placed.values()).count("small") >= 2
 
 
-def test_claim_templates_keep_a_stateful_set_pending():
-    claims = [{"metadata": {"name": "data"}}]
-
-    result = outcomes(node("n"), app("StatefulSet", "db", pod("db"), volumeClaimTemplates=claims))
-
-    assert "persistentVolumeClaim" in result["db-0"].message
-
-
 def test_a_job_makes_only_the_indexes_left():
     job = app("Job", "j", pod("j"), parallelism=5, completions=6, completionMode="Indexed")
     job["status"] = {"succeeded": 3, "completedIndexes": "0,2-3"}

@@ -109,22 +109,6 @@ def test_absurd_amounts_neither_overflow_nor_fit():
     assert placed == {"small": "vast", "huge": None}
 
 
-CLAIM = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
-NOT_YET = {
-    "a claim": ({"volumes": CLAIM}, "does not yet support persistentVolumeClaim volumes"),
-    "an ephemeral claim": ({"volumes": [{"name": "v", "ephemeral": {}}]}, "ephemeral volumes"),
-    "an inline disk": ({"volumes": [{"name": "v", "rbd": {"image": "x"}}]}, "rbd volumes"),
-}
-
-
-@pytest.mark.parametrize(("spec", "words"), NOT_YET.values(), ids=NOT_YET)
-def test_a_pod_that_needs_what_berth_lacks_waits_and_says_so(spec, words):
-    outcome = outcomes(node("n"), pod("old", cpu=1, nodeName="n"), pod("p", **spec))["p"]
-
-    assert outcome.node is None
-    assert words in outcome.message
-
-
 def test_volumes_that_no_plugin_judges_are_no_obstacle():
     volumes = [{"name": "a", "emptyDir": {}}, {"name": "b", "configMap": {"name": "b"}}]
 

@@ -24,6 +24,8 @@ _DRIVERS = {
     _GCE: "pd.csi.storage.gke.io",
     _PORTWORX: "pxd.portworx.com",
 }
+# By driver. Every other plugin is taken to be migrated wherever there is a CSINode.
+OPTIONAL_PLUGINS = {_DRIVERS[_PORTWORX]: _PORTWORX}
 _ZONE_KEYS = {
     _AWS: "topology.ebs.csi.aws.com/zone",
     _CINDER: "topology.cinder.csi.openstack.org/zone",
@@ -36,6 +38,7 @@ class Handle(NamedTuple):
 
     driver: str
     name: str
+    plugin: str = ""  # If set, it counts only on the nodes that have migrated this plugin.
 
 
 class _ById(Wire):
@@ -62,8 +65,10 @@ class DiskSources(Wire):
     portworx_volume: _ById | None = None
 
 
-def driver_of(provisioner: str) -> str:
-    return _DRIVERS.get(provisioner, provisioner)
+def handle_from(provisioner: str, name: str) -> Handle:
+    """The provisioner is a CSI driver, or an in-tree plugin."""
+    driver = _DRIVERS.get(provisioner, provisioner)
+    return Handle(driver, name, provisioner if provisioner in OPTIONAL_PLUGINS.values() else "")
 
 
 def migrated_disk(disk: DiskSources, labels: Mapping[str, str]) -> tuple[str, Handle] | None:
@@ -81,7 +86,7 @@ def migrated_disk(disk: DiskSources, labels: Mapping[str, str]) -> tuple[str, Ha
         plugin, name = _PORTWORX, disk.portworx_volume.volume_id
     else:
         return None
-    return plugin, Handle(_DRIVERS[plugin], name)
+    return plugin, handle_from(plugin, name)
 
 
 def _gce_path(name: str, labels: Mapping[str, str]) -> str:

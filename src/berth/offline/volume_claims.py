@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from berth.api.disks import Handle, driver_of
+from berth.api.disks import handle_from
 from berth.api.kinds import Object
 from berth.api.pod import Pod
 from berth.api.selectors import Labels
@@ -107,7 +107,7 @@ class _VolumeController:
         if storage_class is None or not storage_class.provisions:
             return None
         name, reach = f"provisioned for {'/'.join(claim.key)}", storage_class.reach
-        handle = Handle(driver_of(storage_class.provisioner), name)
+        handle = handle_from(storage_class.provisioner, name)
         return PersistentVolume(
             name, storage_class.name, demand.size, demand.access, Labels(()), reach, handle
         )

@@ -11,7 +11,7 @@ from berth.pods.plugin import Depends, Plugin, Reason, Rejections
 from berth.pods.plugins.volumes.storage import not_found
 from berth.pods.plugins.volumes.usage import Usage
 from berth.pods.state import ClusterState
-from berth.pods.views import Mask, Nodes, Values
+from berth.pods.views import Mask, Nodes, Values, is_uniform
 
 _TOO_MANY = Reason("node(s) exceed max volume count", eviction_helps=True)
 
@@ -66,15 +66,18 @@ class NodeVolumeLimits(Plugin):
 
     def _over_limit(self, handles: frozenset[Handle], driver: str) -> Values:
         limits = self._usage.storage.limits(driver)
-        own = [each for each in handles if each.driver == driver]
-        added: Values = len(own)
-        # A volume that the node's pods use already costs nothing, even above the limit.
-        if shared := [rows for each in own if (rows := self._usage.by_pods.rows(each))]:
-            added = np.full(len(limits), added)
-            for rows in shared:
-                added[np.fromiter(rows, np.intp, len(rows))] -= 1
+        added = sum(self._is_new(each) for each in handles if each.driver == driver)
+        # A pod that adds no volume passes even on a node that is above its limit.
         over = (limits >= 0) & (self._usage.attached(driver) + added > limits)
-        return over & (added > 0) if shared else over
+        return over if is_uniform(added) else over & (added > 0)
+
+    def _is_new(self, handle: Handle) -> Values:
+        """Where the volume would take one more attachment."""
+        is_new = self._usage.storage.has_migrated(handle.plugin) if handle.plugin else True
+        if rows := self._usage.by_pods.rows(handle):
+            is_new = self.state.nodes.alive & is_new
+            is_new[np.fromiter(rows, np.intp, len(rows))] = False
+        return is_new
 
 
 def _drivers(handles: frozenset[Handle]) -> list[str]:

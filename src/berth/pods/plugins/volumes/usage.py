@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable
 from typing import Generic, TypeVar
 
 from berth.api.csi import Attachment
-from berth.api.disks import Handle, driver_of
+from berth.api.disks import OPTIONAL_PLUGINS, Handle, handle_from
 from berth.api.kinds import Auxiliary
 from berth.api.pod import Pod
 from berth.api.pod_volumes import Mount, PodVolumes
@@ -56,14 +56,18 @@ class Usage(Tracker):
 
     def attached(self, driver: str) -> Values:
         """How many distinct volumes of the driver each node's pods and attachments hold."""
-        return self.state.nodes.requested[_column(driver)]
+        columns = self.state.nodes.requested
+        counts = columns[_column(driver, "")]
+        if plugin := OPTIONAL_PLUGINS.get(driver):
+            return counts + columns[_column(driver, plugin)] * self.storage.has_migrated(plugin)
+        return counts
 
     def handle_of(self, claim: Claim) -> Handle | None:
         """A claim with no volume counts as one volume of its class's driver."""
         if volume := self.storage.volumes.get(claim.demand.volume_name):
             return volume.handle
         if storage_class := self.storage.class_of(claim):
-            return Handle(driver_of(storage_class.provisioner), f"claim {'/'.join(claim.key)}")
+            return handle_from(storage_class.provisioner, f"claim {'/'.join(claim.key)}")
         return None
 
     def assume(self, pod: Pod, row: Row) -> None:
@@ -122,7 +126,7 @@ class Usage(Tracker):
         self._by_anything.add(handle, row, change)
         if step := (row in self._by_anything.rows(handle)) - was_there:
             nodes = self.state.nodes
-            nodes.charge(nodes.row(row), ((_column(handle.driver), 1),), step)
+            nodes.charge(nodes.row(row), ((_column(handle.driver, handle.plugin), 1),), step)
 
     def _current_handle(self, key: ClaimKey) -> Handle | None:
         claim = self.storage.claims.get(key)
@@ -172,5 +176,5 @@ class Usage(Tracker):
             self._count(*counted, -1)
 
 
-def _column(driver: str) -> str:
-    return f"volumes {driver}"
+def _column(driver: str, plugin: str) -> str:
+    return f"volumes {driver} {plugin}"
