@@ -25,6 +25,7 @@ from tests.live.proxy import proxy
 from tests.live.watching import berth, bound, condition, events, wait_bound, wait_message
 
 CLAIMS = "/api/v1/namespaces/default/persistentvolumeclaims"
+VOLUMES = "/api/v1/persistentvolumes"
 PRE_BIND = 'running PreBind plugin "VolumeBinding": binding volumes: '
 CONTROLLERS = "persistentvolume-binder", "ephemeral-volume", "statefulset"
 
@@ -186,7 +187,9 @@ def test_writes_survive_a_lost_reply_an_error_and_a_rival(plane, api):
     faults = {"unheard": "lose the reply", "failing": 500, "contested": None}
     sizes = {"unheard": "1Gi", "failing": "2Gi", "contested": "3Gi"}
     api.create_all([node("n"), storage_class("local", NO_PROVISIONER)])
-    made = create_available(api, [volume(n, "local", s) for n, s in (sizes | {"spare": "4Gi"}).items()])
+    made = create_available(
+        api, [volume(n, "local", s) for n, s in (sizes | {"spare": "4Gi"}).items()]
+    )
     api.create_all(claim(name, "local", size) for name, size in sizes.items())
     api.create_all(pod(name, volumes=using(name)) for name in sizes)
     with (
@@ -225,15 +228,16 @@ def test_hand_written_claims_bind_offline_as_the_controller_binds_them(plane, ap
         claim("block", "manual", volumeMode="Block"),
     ]
     nodes = [node(each["metadata"]["name"]) for each in volumes]
-    pods = [pod(name, volumes=using(name)) for name in (c["metadata"]["name"] for c in claims)]
+    names = [each["metadata"]["name"] for each in claims]
+    pods = [pod(name, volumes=using(name)) for name in names]
     create_available(api, volumes)
     for each in claims:
         api.create(each)
 
     def settled():
         told = {each["regarding"]["name"] for each in events(plane)}
-        stored = {each["metadata"]["name"]: each for each in api.list(CLAIMS)}
-        done = {n: c["spec"]["volumeName"] for n, c in stored.items() if "capacity" in c["status"]}
-        return done.keys() | told >= stored.keys() and dict.fromkeys(stored) | done
+        taken = {v["metadata"]["name"]: v["spec"].get("claimRef", {}) for v in api.list(VOLUMES)}
+        done = {reference["name"]: name for name, reference in taken.items() if "uid" in reference}
+        return done.keys() | told >= set(names) and dict.fromkeys(names) | done
 
     assert placements(*nodes, *volumes, *claims, *pods) == eventually(settled, "the controller")

@@ -50,6 +50,9 @@ class NodeVolumeLimits(Plugin):
             over = over | self._over_limit(need, driver)
         return [(over, _TOO_MANY)]
 
+    def minds(self, other: Pod) -> bool:
+        return other.shape.volumes is not None
+
     def describe(self, need: _Need, reason: Reason, rejected: Mask) -> str:
         if isinstance(need, Reason):
             return ""
@@ -57,7 +60,8 @@ class NodeVolumeLimits(Plugin):
         for driver in _drivers(need):
             if (over := rejected & self._over_limit(need, driver)).any():
                 limits, used = self._usage.storage.limits(driver), self._usage.attached(driver)
-                row = np.where(over, used - limits, np.iinfo(np.int64).max).argmin()
+                limits, used = limits[over], used[over]
+                row = np.lexsort((limits, used - limits))[0]
                 count = sum(each.driver == driver for each in need)
                 parts.append(
                     f"needs {count} of {driver}; at best {used[row]} of {limits[row]} are in use"

@@ -1,3 +1,4 @@
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -6,12 +7,14 @@ from berth.api.claim_spec import ONE_POD
 from berth.api.pod import Pod
 from berth.api.pod_volumes import Mount
 from berth.api.storage import CLAIM, ClaimKey
+from berth.pods.catalog import Catalog
 from berth.pods.change import Change
-from berth.pods.plugin import Depends, Plugin, Reason, Refusal, Rejections
+from berth.pods.plugin import Depends, Plugin, Reason, Refusal, Rejections, ShiftedFilter
 from berth.pods.plugins.volumes.storage import not_found
 from berth.pods.plugins.volumes.usage import Usage
+from berth.pods.shifts import Weight
 from berth.pods.state import ClusterState
-from berth.pods.views import Mask, Nodes
+from berth.pods.views import Indexes, Integers, Mask, Nodes
 
 _DISK_TAKEN = Reason("node(s) had no available disk", eviction_helps=True)
 _CLAIM_TAKEN = Reason(
@@ -24,6 +27,19 @@ _CLAIM_TAKEN = Reason(
 class _Need(NamedTuple):
     mounts: tuple[Mount, ...]
     sole_claims: tuple[ClaimKey, ...]
+
+
+class _Uses(Weight, frozen=True):
+    """How many of these mounts and claims a pod has."""
+
+    mounts: frozenset[Mount] = frozenset()
+    claims: frozenset[ClaimKey] = frozenset()
+
+    def of(self, pod: Pod, catalog: Catalog) -> int:
+        if (volumes := pod.shape.volumes) is None:
+            return 0
+        named = ((pod.namespace, use.name) for use in volumes.claims if not use.is_ephemeral)
+        return sum(map(self.mounts.__contains__, volumes.mounts)) + len(self.claims & set(named))
 
 
 class VolumeRestrictions(Plugin):
@@ -52,15 +68,25 @@ class VolumeRestrictions(Plugin):
         return _Need(volumes.mounts, tuple(sole)) if volumes.mounts or sole else None
 
     def filter(self, need: _Need, nodes: Nodes) -> Rejections:
-        clashes = np.zeros_like(self.state.nodes.alive)
-        for mount in need.mounts:
-            clashes[self._rivals(mount)] = True
-        is_taken = any(self._usage.named_claims.rows(key) for key in need.sole_claims)
-        return [(clashes, _DISK_TAKEN), (is_taken, _CLAIM_TAKEN)]
+        clashes, users = self._clashes(_rivals(need.mounts)), self._users(need.sole_claims)
+        return [(clashes > 0, _DISK_TAKEN), (users > 0, _CLAIM_TAKEN)]
+
+    def shifted(self, need: _Need, rows: Indexes) -> ShiftedFilter:
+        disks, claims = (
+            _Uses(mounts=_rivals(need.mounts)),
+            _Uses(claims=frozenset(need.sole_claims)),
+        )
+        clashes, users = self._clashes(disks.mounts)[rows], self._users(need.sole_claims)
+        return lambda shift: [
+            (clashes + shift.net(disks) > 0, _DISK_TAKEN),
+            (users + shift.net(claims) > 0, _CLAIM_TAKEN),
+        ]
 
     def describe(self, need: _Need, reason: Reason, rejected: Mask) -> str:
         if reason == _DISK_TAKEN:
-            disks = (each.disk for each in need.mounts if rejected[self._rivals(each)].any())
+            disks = (
+                each.disk for each in need.mounts if self._clashes(_rivals([each]))[rejected].any()
+            )
             return f"another pod there has {', '.join(dict.fromkeys(disks))}"
         return "; ".join(
             f"claim {key.name} is in use on {self.state.nodes.row(row).node.name}"
@@ -68,8 +94,21 @@ class VolumeRestrictions(Plugin):
             for row in self._usage.named_claims.rows(key)
         )
 
-    def _rivals(self, mount: Mount) -> list[int]:
-        """The rows where the disk is mounted in a way that rules this mount out."""
-        rows = self._usage.mounts.rows
-        readers = () if mount.read_only else rows(Mount(mount.disk, read_only=True))
-        return [*rows(Mount(mount.disk, read_only=False)), *readers]
+    def _clashes(self, rivals: Iterable[Mount]) -> Integers:
+        counts = np.zeros(len(self.state.nodes.rows), dtype=np.int64)
+        for mount in rivals:
+            rows = self._usage.mounts.rows(mount)
+            counts[list(rows)] += np.fromiter(rows.values(), np.int64, len(rows))
+        return counts
+
+    def _users(self, claims: Iterable[ClaimKey]) -> int:
+        return sum(sum(self._usage.named_claims.rows(key).values()) for key in claims)
+
+
+def _rivals(mounts: Iterable[Mount]) -> frozenset[Mount]:
+    """The mounts that rule one of these out."""
+    return frozenset(
+        Mount(mount.disk, read_only)
+        for mount in mounts
+        for read_only in ((False,) if mount.read_only else (False, True))
+    )
