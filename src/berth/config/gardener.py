@@ -17,7 +17,7 @@ from berth.config import schema
 from berth.config.checks import Findings
 from berth.config.flags import Flags
 from berth.config.layering import layered
-from berth.config.scheduler import Election, _election, _rate_limit
+from berth.config.scheduler import Election, read_election, read_rate_limit
 
 GROUP = "scheduler.config.gardener.cloud"
 API_VERSION = f"{GROUP}/v1alpha1"
@@ -114,8 +114,8 @@ def load_gardener_config(document: Document | None, flags: Flags | None = None) 
             strategy=Strategy(strategy),
             concurrent_syncs=shoot.concurrent_syncs or 5,
             kubeconfig=connection.kubeconfig,
-            rate_limit=_rate_limit(shared.client_connection) if is_paced else None,
-            election=_election(shared.leader_election, inner),
+            rate_limit=read_rate_limit(shared.client_connection) if is_paced else None,
+            election=read_election(shared.leader_election, inner),
             health_address=_address(server.health_probes or server.http, 10251),
             metrics_address=_address(server.metrics, 19251),
             log_level=_choice(written.log_level, ("info", "debug", "error"), "logLevel", inner),

@@ -81,10 +81,10 @@ def load_config(
             max_backoff=written.pod_max_backoff_seconds,
             longest_parked=flags.seconds("pod-max-in-unschedulable-pods-duration"),
             kubeconfig=written.client_connection.kubeconfig,
-            rate_limit=_rate_limit(written.client_connection)
+            rate_limit=read_rate_limit(written.client_connection)
             if _is_paced(decoded, flags)
             else None,
-            election=_election(written.leader_election, inner),
+            election=read_election(written.leader_election, inner),
             warnings=tuple(each.located(file) for each in _warnings(written, registry)),
             written=written,
         )
@@ -188,11 +188,11 @@ def _is_paced(decoded: schema.Configuration | None, flags: Flags) -> bool:
     return bool(decoded.client_connection.qps or decoded.client_connection.burst)
 
 
-def _rate_limit(connection: schema.ClientConnection) -> tuple[float, int] | None:
+def read_rate_limit(connection: schema.ClientConnection) -> tuple[float, int] | None:
     return (connection.qps, connection.burst) if connection.qps > 0 else None
 
 
-def _election(written: schema.LeaderElection, found: Findings) -> Election | None:
+def read_election(written: schema.LeaderElection, found: Findings) -> Election | None:
     if not written.leader_elect:
         return None
     durations = written.lease_duration, written.renew_deadline, written.retry_period

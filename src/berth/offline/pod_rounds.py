@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from berth.api.pod import Pod
+from berth.offline import device_claims
 from berth.offline.budgets import charge_eviction
 from berth.pods.engine import AttemptError, Bind, PodEngine, Wait
 
@@ -28,6 +29,8 @@ def decide_all(engine: PodEngine, now: float, record: Record) -> bool:
             return decided
         record.last[decision.pod.uid], decided = decision, True
         if isinstance(decision, Wait):
+            if decision.errand is not None:
+                device_claims.run_errand(engine, decision.errand)
             for victim in decision.victims:
                 _evict(engine, victim, decision, record)
 
@@ -39,3 +42,4 @@ def _evict(engine: PodEngine, victim: Pod, preemption: Wait, record: Record) -> 
         record.last[victim.uid] = Wait(victim, message, preemption.profile)
     charge_eviction(engine, victim)
     engine.remove(victim)
+    device_claims.vacate(engine, victim)
