@@ -14,7 +14,7 @@ CONTROL_PLANE = (
 )
 PROMETHEUS = "prometheus", ("prometheus",)
 TALOS = "talosctl-1.12.6", ("talosctl=1.12.6",)
-OTHERS = {"prometheus": PROMETHEUS, "promtool": PROMETHEUS, "talosctl": TALOS}
+OTHERS = {"prometheus": PROMETHEUS, "talosctl": TALOS}
 
 
 @cache
