@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 import click
 import msgspec
@@ -12,6 +13,7 @@ from msgspec import Raw
 from berth import __version__
 from berth.api.documents import Document, read_documents
 from berth.api.errors import Problem
+from berth.api.gardener import kinds as gardener
 from berth.api.kinds import NODE, POD, Kind
 from berth.cli.reading import announce, collector_paused
 from berth.cli.text import printable
@@ -24,16 +26,34 @@ from berth.offline.snapshot import API_VERSION, Header, Unread
 _COUNT_EVERY = 500
 
 
-def read_cluster(kubeconfig: str, context: str, config_paths: Sequence[str]) -> tuple[Inputs, str]:
+class Scope(NamedTuple):
+    kinds: tuple[Kind, ...]
+    required: tuple[Kind, ...]  # Without these there is nothing to judge.
+
+
+PODS = Scope(tuple(KINDS.values()), (NODE, POD))
+SHOOTS = Scope(gardener.KINDS, gardener.REQUIRED)
+
+
+def everything(cluster: Survey) -> Scope:
+    """Gardener's kinds only where it runs. Its operators may have no rights to pods and nodes."""
+    if (refused := cluster.refusal(gardener.SHOOT)) is not None and refused.status == 404:
+        return PODS
+    return Scope(PODS.kinds + SHOOTS.kinds, PODS.required if refused else ())
+
+
+def read_cluster(
+    kubeconfig: str, context: str, config_paths: Sequence[str], scope: Scope = PODS
+) -> tuple[Inputs, str]:
     """What `read_inputs` would give for a snapshot taken now, and the context's namespace."""
     loader = Loader()
     loader.add_config_files(config_paths)
     loader.check()
     with connected(kubeconfig, context) as cluster, collector_paused():
-        loader.add_all(_documents(cluster))
+        loader.add_all(_documents(cluster, scope))
         inputs = loader.finish()
     announce(inputs)
-    if inputs.config is None:
+    if inputs.config is None and POD in scope.kinds:
         click.echo("no --config was given, so the default profile takes every pod", err=True)
     return inputs, cluster.namespace
 
@@ -48,29 +68,29 @@ def connected(kubeconfig: str, context: str) -> Iterator[Survey]:
         sys.exit(1)
 
 
-def header_of(cluster: Survey, configurations: Sequence[Raw] = ()) -> Header:
-    for kind in NODE, POD:  # Without these there is nothing to judge.
+def header_of(cluster: Survey, scope: Scope, configurations: Sequence[Raw] = ()) -> Header:
+    for kind in scope.required:
         if (refused := cluster.refusal(kind)) is not None:
             raise cluster.failure(kind, refused)
     unread = tuple(
         Unread(kind.api_version, kind.name, refused.status != 404, str(refused))
-        for kind in KINDS.values()
-        if kind not in (NODE, POD) and (refused := cluster.refusal(kind)) is not None
+        for kind in scope.kinds
+        if kind not in scope.required and (refused := cluster.refusal(kind)) is not None
     )
     time = datetime.now(UTC).replace(microsecond=0)
     return Header(API_VERSION, time, __version__, unread, tuple(configurations))
 
 
-def items_of(cluster: Survey, header: Header) -> Iterator[bytes]:
+def items_of(cluster: Survey, scope: Scope, header: Header) -> Iterator[bytes]:
     yield msgspec.json.encode(header)
     unread = {(each.api_version, each.kind) for each in header.unread}
-    for type_, kind in KINDS.items():
-        if type_ not in unread:
+    for kind in scope.kinds:
+        if (kind.api_version, kind.name) not in unread:
             yield from (prune(kind, data) for data in _counted(kind, cluster.objects(kind)))
 
 
-def _documents(cluster: Survey) -> Iterator[Document | Problem]:
-    for item in items_of(cluster, header_of(cluster)):
+def _documents(cluster: Survey, scope: Scope) -> Iterator[Document | Problem]:
+    for item in items_of(cluster, scope, header_of(cluster, scope)):
         yield from read_documents(cluster.server, item)
 
 

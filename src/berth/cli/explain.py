@@ -3,8 +3,8 @@ import click
 from berth.cli.options import cluster_options, config_option, now_option, time_to_decide_at
 
 
-@click.command(short_help="Say why a pod is pending, or where it would go.")
-@click.argument("target", metavar="[pod/]NAME")
+@click.command(short_help="Say why a pod or Shoot is pending, or where it would go.")
+@click.argument("target", metavar="[pod/|shoot/]NAME")
 @click.option("-n", "--namespace", default="", help="Default: the context's; with -f, default.")
 @click.option(
     "-f",
@@ -29,14 +29,20 @@ def explain(
     output: str,
 ) -> None:
     """Judge one pod against the cluster as given: which nodes reject it and why, and how the
-    others score. Without -f, the live cluster is read."""
+    others score. A Shoot is judged against the seeds. Without -f, the live cluster is read."""
     kind, _, name = target.rpartition("/")
-    if kind.lower() not in ("", "pod", "pods", "po"):
+    is_shoot = kind.lower() in ("shoot", "shoots", "shoot.core.gardener.cloud")
+    if not is_shoot and kind.lower() not in ("", "pod", "pods", "po"):
         raise click.UsageError(
-            f'cannot explain "{target}": name a pod as NAME or pod/NAME, with -n for its namespace'
+            f'cannot explain "{target}": write NAME, pod/NAME or shoot/NAME, and -n NAMESPACE'
         )
     if paths and (kubeconfig or context):
         raise click.UsageError("-f reads files alone: leave out --kubeconfig and --context, or -f")
+    if is_shoot:
+        from berth.cli.explain_shoot import explain_shoot
+
+        explain_shoot(name, namespace, paths, kubeconfig, context, config_paths, output)
+        return
 
     from berth.cli import explanation_view
     from berth.cli.problems import bad_input_exits

@@ -9,6 +9,7 @@ import click
 from berth import __version__
 from berth.cli.demo import demo
 from berth.cli.explain import explain
+from berth.cli.manifests import manifests
 from berth.cli.run import run
 from berth.cli.simulate import simulate
 from berth.cli.snapshot import snapshot
@@ -26,7 +27,7 @@ def version() -> None:
     click.echo(f"berth {__version__} (follows kube-scheduler 1.34)")
 
 
-for command in demo, simulate, explain, snapshot, run:
+for command in demo, simulate, explain, snapshot, run, manifests:
     berth.add_command(command)
 
 

@@ -41,7 +41,7 @@ config_option = click.option(
     "config_paths",
     metavar="FILE",
     multiple=True,
-    help="A KubeSchedulerConfiguration. Default: a snapshot's own, or the default profile.",
+    help="kube-scheduler's or Gardener's configuration. Default: a snapshot's, or the defaults.",
 )
 now_option = click.option(
     "--now",

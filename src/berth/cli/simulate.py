@@ -3,7 +3,7 @@ import click
 from berth.cli.options import config_option, now_option, time_to_decide_at
 
 
-@click.command(short_help="Schedule the pending pods in dumps and manifests.")
+@click.command(short_help="Schedule the pending pods and Shoots in dumps and manifests.")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @config_option
 @now_option
@@ -12,7 +12,7 @@ from berth.cli.options import config_option, now_option, time_to_decide_at
 def simulate(
     paths: tuple[str, ...], config_paths: tuple[str, ...], now: float | None, seed: int, output: str
 ) -> None:
-    """Schedule the pending pods in snapshots, dumps and manifests, and say where each would go.
+    """Say where the pending pods and Shoots in snapshots, dumps and manifests would go.
 
     PATH is a file, a folder or - for standard input: YAML or JSON, gzipped or not.
     """

@@ -7,6 +7,7 @@ import msgspec
 import yaml
 
 from berth.api.quantity import format_amount
+from berth.cli import shoot_views
 from berth.cli.page import Page
 from berth.cli.text import plural, printable, some
 from berth.offline.simulation import Outcome, Simulation
@@ -42,11 +43,24 @@ def _as_data(result: Simulation) -> dict[str, Any]:
     ]
     allocated = {name: used / total for name, (used, total) in result.allocation().items()}
     summary = {"decideSeconds": result.decide_seconds, "allocated": allocated}
-    return {"pods": pods, "workloads": [], "shoots": [], "summary": summary}
+    shoots = shoot_views.outcomes_as_data(result.shoots)
+    return {"pods": pods, "workloads": [], "shoots": shoots, "summary": summary}
 
 
 def _show_table(result: Simulation) -> None:
-    page, nodes = Page(), plural(len(result.engine.state.nodes), "node")
+    page, has_garden = Page(), result.shoots.has_garden
+    if result.outcomes or len(result.engine.state.nodes) or not has_garden:
+        _show_pods(page, result)
+        if has_garden:
+            page.line()
+    if has_garden:
+        shoot_views.show_simulation(page, result.shoots)
+    # The time goes apart from the result, which is the same on every run.
+    click.echo(f"decided in {result.decide_seconds:.2f} s", err=True)
+
+
+def _show_pods(page: Page, result: Simulation) -> None:
+    nodes = plural(len(result.engine.state.nodes), "node")
     placed = [outcome for outcome in result.outcomes if outcome.node is not None]
     pending = [outcome for outcome in result.outcomes if outcome.node is None]
     if result.outcomes:
@@ -72,8 +86,6 @@ def _show_table(result: Simulation) -> None:
         _show_preempted(page, preemptors)
     if pending:
         _show_pending(page, pending)
-    # The time goes apart from the result, which is the same on every run.
-    click.echo(f"decided in {result.decide_seconds:.2f} s", err=True)
 
 
 def _show_by_owner(page: Page, placed: list[Outcome]) -> None:

@@ -11,7 +11,7 @@ from berth.cli.options import cluster_options
     "config_paths",
     metavar="FILE",
     multiple=True,
-    help="The cluster's KubeSchedulerConfiguration, to embed without its credentials.",
+    help="kube-scheduler's or Gardener's configuration, to embed without its credentials.",
 )
 def snapshot(path: str, kubeconfig: str, context: str, config_paths: tuple[str, ...]) -> None:
     """Save what scheduling reads of a live cluster, for simulate and explain. It only reads.
@@ -19,7 +19,7 @@ def snapshot(path: str, kubeconfig: str, context: str, config_paths: tuple[str, 
     Environments, commands, arguments, probes and unrelated annotations are left out. The snapshot
     goes to FILE, gzipped if the name ends in .gz, or else to standard output.
     """
-    from berth.cli.capture import connected, header_of, items_of
+    from berth.cli.capture import connected, everything, header_of, items_of
     from berth.cli.problems import bad_input_exits, report
     from berth.cli.text import printable
     from berth.cli.writing import whole_file
@@ -34,9 +34,9 @@ def snapshot(path: str, kubeconfig: str, context: str, config_paths: tuple[str, 
     embedded = [without_credentials(each) for each in loader.configurations.values()]
 
     with connected(kubeconfig, context) as cluster, whole_file(path) as output:
-        header = header_of(cluster, embedded)
+        header = header_of(cluster, scope := everything(cluster), embedded)
         report("warning", unread_warnings(cluster.server, header.unread))
-        for piece in as_list(items_of(cluster, header)):
+        for piece in as_list(items_of(cluster, scope, header)):
             output.write(piece)
     if inputs.config is None:
         profiles = "no --config, so the default profile takes every pod"

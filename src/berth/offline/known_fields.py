@@ -76,6 +76,7 @@ _KINDS = {
         ),
     ),
     "Namespace": _object("spec status"),
+    "ConfigMap": _object("binaryData data immutable"),
     "Service": _object("spec status"),
     "PriorityClass": _object("description globalDefault preemptionPolicy value"),
     "RuntimeClass": _object(
@@ -121,22 +122,60 @@ _KINDS = {
         successPolicy suspend ttlSecondsAfterFinished"""
     ),
 }
+_GARDENER_KINDS = {
+    "Shoot": _object(
+        spec=_fields(
+            """accessRestrictions addons cloudProfile cloudProfileName credentialsBindingName
+            exposureClassName extensions hibernation kubernetes maintenance monitoring purpose
+            region resources schedulerName secretBindingName seedName seedSelector systemComponents
+            tolerations""",
+            controlPlane=_fields("zones", highAvailability=_fields("failureTolerance")),
+            dns=_fields("domain providers"),
+            networking=_fields("ipFamilies nodes pods providerConfig services type"),
+            provider=_fields(
+                "controlPlaneConfig infrastructureConfig type workers workersSettings"
+            ),
+        )
+    ),
+    "Seed": _object(
+        spec=_fields(
+            "accessRestrictions backup extensions ingress resources volume",
+            dns=_fields("defaults internal provider"),
+            networks=_fields("blockCIDRs ipFamilies nodes pods services shootDefaults"),
+            provider=_fields("providerConfig region type zones"),
+            settings=_fields(
+                """dependencyWatchdog excessCapacityReservation loadBalancerServices
+                persistentVolumeClaimAutoscaler scheduling topologyAwareRouting
+                verticalPodAutoscaler zoneSelection"""
+            ),
+            taints=_fields("key value"),
+        )
+    ),
+    "CloudProfile": _object(
+        spec=_fields(
+            """bastion caBundle controlPlane kubernetes limits machineCapabilities machineImages
+            machineTypes providerConfig regions seedSelector type volumeTypes"""
+        )
+    ),
+}
 
 
 def unknown_fields(kind: str, tree: Any) -> Iterator[FieldError]:
-    return _walk(tree, _KINDS.get(kind) or _object("spec status"))
+    if kind in _GARDENER_KINDS:
+        return _walk(tree, _GARDENER_KINDS[kind], "Gardener 1.150")
+    return _walk(tree, _KINDS.get(kind) or _object("spec status"), "Kubernetes 1.34")
 
 
-def _walk(tree: Any, known: _Fields) -> Iterator[FieldError]:
+def _walk(tree: Any, known: _Fields, system: str) -> Iterator[FieldError]:
     if isinstance(tree, list):
         for index, item in enumerate(tree):
-            for error in _walk(item, known):
+            for error in _walk(item, known, system):
                 yield error.under(f"[{index}]")
     elif isinstance(tree, dict):
         for name, value in tree.items():
             if name not in known:
-                message = "is not a field here in Kubernetes 1.34, and has no effect"
+                message = f"is not a field here in {system}, and has no effect"
                 yield FieldError(name, message, did_you_mean(name, known))
             elif (below := known[name]) is not None:
-                for error in _walk(value, below):
+                for error in _walk(value, below, system):
                     yield error.under(name)

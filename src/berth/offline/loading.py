@@ -18,10 +18,12 @@ from berth.api.pod import Pod, WirePod, build_pod
 from berth.api.policies import Policy
 from berth.api.salvage import salvage_pod
 from berth.cluster.wiring import configure
+from berth.config.gardener import is_gardener_config, load_gardener_config
 from berth.config.scheduler import SchedulerConfig, is_scheduler_config, read_config_file
 from berth.offline.apps import APP_KINDS, App, parse_app
 from berth.offline.kinds import KINDS, POLICIES
 from berth.offline.known_fields import unknown_fields
+from berth.offline.shoots import GardenInputs, gardener_kind
 from berth.offline.snapshot import Unread, is_header, parse_header, unread_warnings
 
 _VERSIONS = {kind: version for version, kind in KINDS}
@@ -43,6 +45,7 @@ class Inputs:
     drafts: dict[str, Pod] = field(default_factory=dict)  # Those that no API server has admitted.
     # Apps and the pods that wait, in the input's order.
     order: dict[_Key | str, None] = field(default_factory=dict)
+    garden: GardenInputs = field(default_factory=GardenInputs)
     skipped: Counter[str] = field(default_factory=Counter)
     replaced: int = 0
     warnings: list[Problem] = field(default_factory=list)
@@ -113,7 +116,10 @@ class Loader:
         if earlier is not None and bytes(earlier.data) != bytes(document.data):
             message = f"a second scheduler configuration, after the one in {earlier.file}"
             raise InputError(Problem(document.file, message, "give only one"))
-        self.inputs.config = configure(document)
+        if is_gardener_config(document):
+            self.inputs.garden.config = load_gardener_config(document)
+        else:
+            self.inputs.config = configure(document)
         self.configurations[document.kind] = document
 
     def check(self) -> None:
@@ -127,8 +133,8 @@ class Loader:
                 raise InputError(document)
             if document.kind not in self.configurations:
                 self.add_config(document)
-        if self.inputs.config is not None:
-            self.inputs.warnings += self.inputs.config.warnings
+        for config in self.inputs.config, self.inputs.garden.config:
+            self.inputs.warnings += config.warnings if config else ()
         return self.inputs
 
     def _add_header(self, document: Document) -> None:
@@ -145,11 +151,11 @@ class Loader:
     def _add_stored(self, document: Document) -> None:
         """As on the cluster that it comes from, an object that is bad affects only itself."""
         kind = KINDS.get((document.api_version, document.kind))
-        if kind is None:
-            self.inputs.skipped[document.kind] += 1
-            return
         try:
-            if kind is POD:
+            if kind is None:
+                if not self._add_to_garden(document):
+                    self.inputs.skipped[document.kind] += 1
+            elif kind is POD:
                 self._add_pod(document, document.name)
             elif (key := self._add_object(document, kind, document.name))[0] == "DaemonSet":
                 self._daemon_sets.append(key)
@@ -173,9 +179,7 @@ class Loader:
         if kind is None:
             self._add_other(document)
             return
-        if document.repeated_key:
-            message = f'the key "{document.repeated_key}" is set twice in one map; the later stands'
-            self._warn(document, FieldError("", message))
+        self._check_keys(document)
         name = document.name or self._generate_name(document)
         if kind is POD:
             pod = self._add_pod(document, name)
@@ -211,8 +215,12 @@ class Loader:
         return key
 
     def _add_other(self, document: Document) -> None:
-        if is_scheduler_config(document):
+        if is_scheduler_config(document) or is_gardener_config(document):
             self.add_config(document)
+            return
+        if self._add_to_garden(document):
+            self._check_keys(document)
+            self._check_fields(document)
             return
         # In anyone else's group it is another kind of the same name, such as Volcano's Job.
         group = document.api_version.partition("/")[0]
@@ -224,6 +232,14 @@ class Loader:
             if document.kind not in self.inputs.skipped and (meant := _misspelt(document.kind)):
                 self._warn(document, FieldError("kind", "is skipped", f'did you mean "{meant}"?'))
         self.inputs.skipped[document.kind] += 1
+
+    def _add_to_garden(self, document: Document) -> bool:
+        if (kind := gardener_kind(document)) is not None:
+            before = len(self.inputs.garden.objects)
+            for error in self.inputs.garden.add(kind, document):
+                self._warn(document, error)
+            self.inputs.replaced += len(self.inputs.garden.objects) == before
+        return kind is not None
 
     def _generate_name(self, document: Document) -> str:
         if not document.generate_name or document.kind not in (POD.name, *APP_KINDS):
@@ -255,6 +271,11 @@ class Loader:
             inputs.order[pod.uid] = None
         if is_draft:
             inputs.drafts[pod.uid] = pod
+
+    def _check_keys(self, document: Document) -> None:
+        if document.repeated_key:
+            message = f'the key "{document.repeated_key}" is set twice in one map; the later stands'
+            self._warn(document, FieldError("", message))
 
     def _check_fields(self, document: Document) -> None:
         for error in unknown_fields(document.kind, decode(document.data, dict[str, Any])):

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Raw
 
 from berth.api.decoding import Json
+from berth.api.gardener import kinds as gardener
 from berth.api.kinds import Kind
 from berth.offline.apps import APP_KINDS
 from berth.offline.kinds import KINDS
@@ -30,7 +31,9 @@ def _without(names: str = "", **nested: Fields) -> Fields:
 _METADATA = _only(
     """creationTimestamp deletionTimestamp finalizers generation labels name namespace
     ownerReferences resourceVersion uid""",
-    annotations={key: True for kind in KINDS.values() for key in kind.annotations},
+    annotations={
+        key: True for kind in (*KINDS.values(), *gardener.KINDS) for key in kind.annotations
+    },
 )
 _CONDITION = _only("observedGeneration reason status type")
 _CLAIM = _only("spec", metadata=_METADATA)
@@ -91,10 +94,39 @@ KEPT: dict[str, Fields] = {
         spec=_DEVICES, status=_without(allocation=_DEVICES, devices=_without("data"))
     ),
     "ResourceClaimTemplate": _without(spec=_only(metadata=_METADATA, spec=_DEVICES)),
+    "Shoot": _only(
+        spec=_only(
+            """cloudProfile cloudProfileName controlPlane purpose region schedulerName seedName
+            seedSelector tolerations""",
+            accessRestrictions=_only("name"),
+            dns=_only("domain"),
+            networking=_only("ipFamilies nodes pods services"),
+            provider=_only("type", workers=_only("zones", controlPlane=_only())),
+        ),
+        status=_only("seedName", networking=_only("nodes pods services")),
+    ),
+    "Seed": _only(
+        spec=_only(
+            "accessRestrictions taints",
+            backup=_only(),
+            dns=_only(defaults=_only("domain")),
+            networks=_only("nodes pods services shootDefaults"),
+            provider=_only("region type zones"),
+            settings=_only("scheduling zoneSelection"),
+        ),
+        status=_only("allocatable", conditions=_CONDITION, lastOperation=_only("state type")),
+    ),
+    "CloudProfile": _only(spec=_only("seedSelector")),
+    "NamespacedCloudProfile": _only(
+        spec=_only("parent"), status=_only(cloudProfileSpec=_only("seedSelector"))
+    ),
+    "Project": _only(spec=_only("namespace")),
+    "ConfigMap": _only("data"),  # Only Gardener's tables of distances are listed.
 }
 
+_Scalar: TypeAlias = str | int | float | bool | None  # A CRD takes one in place of an object.
 # One level at a time, so that what is dropped or kept whole is never built.
-_decode_level = msgspec.json.Decoder(dict[str, Raw] | list[Raw] | None).decode
+_decode_level = msgspec.json.Decoder(dict[str, Raw] | list[Raw] | _Scalar).decode
 
 
 def prune(kind: Kind, data: Json) -> bytes:
@@ -108,7 +140,7 @@ def prune(kind: Kind, data: Json) -> bytes:
 def _keep(data: Json, fields: Fields) -> Any:
     level = _decode_level(data)
     if not isinstance(level, dict):
-        return level and [_keep(item, fields) for item in level]
+        return [_keep(item, fields) for item in level] if isinstance(level, list) else level
     others = fields.get(OTHERS, False)
     return {
         name: value if rule is True else _keep(value, rule)

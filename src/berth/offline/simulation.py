@@ -14,6 +14,7 @@ from berth.offline.defaulting import Defaulter
 from berth.offline.expansion import Expansion
 from berth.offline.loading import Inputs
 from berth.offline.pod_rounds import Record, decide_all
+from berth.offline.shoots import ShootSimulation, simulate_shoots
 from berth.pods.engine import Bind, PodEngine
 
 
@@ -41,6 +42,7 @@ class Simulation:
     outcomes: list[Outcome]
     decide_seconds: float
     notes: list[str]
+    shoots: ShootSimulation
 
     def allocation(self) -> dict[str, tuple[int, int]]:
         """How much is requested and how much is allocatable, of each resource that nodes offer."""
@@ -95,9 +97,10 @@ def simulate(inputs: Inputs, now: float, seed: int = 0) -> Simulation:
     prepared = prepare(inputs, seed)
     engine = prepared.engine
     decide_all(engine, now, record := Record())
+    shoots = simulate_shoots(inputs.garden, now)
     seconds = time.perf_counter() - started
     outcomes = [_outcome(pod, engine, record) for pod in prepared.pending]
-    return Simulation(engine, outcomes, seconds, prepared.notes)
+    return Simulation(engine, outcomes, seconds, prepared.notes, shoots)
 
 
 def _outcome(pod: Pod, engine: PodEngine, record: Record) -> Outcome:

@@ -28,7 +28,13 @@ NAMESPACED_PROFILE = Kind(
     profiles.parse_namespaced_profile,
     salvage=profiles.salvage_namespaced_profile,
 )
-PROJECT = Kind(API_VERSION, "Project", profiles.parse_project, namespaced=False)
+PROJECT = Kind(
+    API_VERSION,
+    "Project",
+    profiles.parse_project,
+    namespaced=False,
+    salvage=profiles.salvage_project,
+)
 REGION_CONFIG = Kind(
     "v1",
     "ConfigMap",
@@ -38,4 +44,6 @@ REGION_CONFIG = Kind(
     salvage=profiles.salvage_region_config,
     annotations=(profiles.FOR_PROFILES,),
 )
-KINDS = (SHOOT, SEED, PROFILE, NAMESPACED_PROFILE, PROJECT, REGION_CONFIG)
+REQUIRED = (SHOOT, SEED, PROFILE)
+OPTIONAL = (NAMESPACED_PROFILE, PROJECT)  # A garden of CRDs may do without them.
+KINDS = (*REQUIRED, *OPTIONAL, REGION_CONFIG)

@@ -111,6 +111,10 @@ def parse_project(data: Json) -> Project:
     return Project(name=wire.metadata.name, owns=wire.spec.namespace)
 
 
+def salvage_project(data: Json, error: FieldError) -> Project:
+    return Project(name=identify(data).name, fault=str(error), owns="")
+
+
 def is_region_config(data: Json) -> bool:
     with suppress(FieldError):
         return decode(data, Named).metadata.labels.get(PURPOSE) == REGION_CONFIG

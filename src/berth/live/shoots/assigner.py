@@ -61,14 +61,15 @@ class Assigner:
 
     async def _try(self, attempt: _Attempt) -> bool:
         """Returns whether the matter is settled."""
-        shoot = attempt.decision.shoot
+        shoot, wait = attempt.decision.shoot, None
         try:
             return await self._read_and_write(attempt)
         except (NoReply, Refused) as failure:
             log.warning("assigning Shoot %s to %s: %s", shoot, attempt.decision.seed, failure)
             if isinstance(failure, NoReply) or not _is_final(failure, attempt.failures + 1):
                 return False
-            attempt.refusal, wait = failure, Wait(shoot, str(failure))
+            if failure.status != 409:  # As upstream, a conflict is retried with no report.
+                attempt.refusal, wait = failure, Wait(shoot, str(failure))
         except Exception as error:
             wait = Wait.after(error, shoot)
             if attempt.in_doubt:
@@ -111,6 +112,6 @@ class Assigner:
 def _is_final(refusal: Refused, tries: int) -> bool:
     # A 504 is the server giving up on waiting, not on the write. Other server errors, such as a
     # failing webhook's, count once they repeat. After a 404 or 409, the next read says what to do.
-    if refusal.status in (409, 504):
+    if refusal.status == 504:
         return False
-    return tries >= _TRIES or not (refusal.status == 404 or refusal.status >= 500)
+    return tries >= _TRIES or not (refusal.status in (404, 409) or refusal.status >= 500)

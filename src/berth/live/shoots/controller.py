@@ -27,8 +27,6 @@ log = logging.getLogger(__name__)
 
 _SLICE = 0.01
 _DRAIN_SECONDS = 20.0
-_REQUIRED = (kinds.SHOOT, kinds.SEED, kinds.PROFILE)
-_OPTIONAL = (kinds.PROJECT, kinds.NAMESPACED_PROFILE)
 _DISCOVER_EVERY = 10.0
 
 
@@ -89,7 +87,7 @@ class ShootController:
         await asyncio.gather(*map(self._follow, self._feeds))
 
     async def _follow(self, kind: Kind) -> None:
-        while kind in _OPTIONAL and kind.plural not in self._api.served:
+        while kind in kinds.OPTIONAL and kind.plural not in self._api.served:
             self._feeds[kind].synced = True
             self._stirred.set()
             await asyncio.sleep(_DISCOVER_EVERY)
@@ -104,7 +102,7 @@ class ShootController:
         except (NoReply, Refused, msgspec.DecodeError) as error:
             is_absent = isinstance(error, Refused) and error.status == 404
             return f"it is not served{hint}" if is_absent else str(error)
-        missing = [kind.plural for kind in _REQUIRED if kind.plural not in self._api.served]
+        missing = [kind.plural for kind in kinds.REQUIRED if kind.plural not in self._api.served]
         return f"{', '.join(missing)} are not served{hint}" if missing else ""
 
     async def _schedule(self) -> None:

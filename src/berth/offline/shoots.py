@@ -1,0 +1,105 @@
+"""Gardener's objects in the input, and where their Shoots would go."""
+
+from dataclasses import dataclass, field
+
+from berth.api.documents import Document
+from berth.api.errors import FieldError, InputError, Problem, did_you_mean
+from berth.api.gardener import kinds
+from berth.api.gardener.parts import GardenObject
+from berth.api.gardener.profiles import RegionConfig, is_region_config
+from berth.api.gardener.shoot import Shoot
+from berth.api.kinds import Kind
+from berth.config.gardener import GardenerConfig, Strategy
+from berth.shoots.engine import Assign, ShootEngine
+from berth.shoots.explanation import ShootExplanation, explain_shoot
+
+_KINDS = {kind.name: kind for kind in kinds.KINDS}
+
+
+@dataclass
+class GardenInputs:
+    config: GardenerConfig | None = None
+    objects: dict[tuple[str, str], GardenObject] = field(default_factory=dict)
+
+    def add(self, kind: Kind, document: Document) -> list[FieldError]:
+        """Gives warnings. A malformed object fails only the Shoots that depend on it."""
+        if document.api_version != kind.api_version:
+            message = f'"{document.api_version}" is not served by Gardener'
+            raise FieldError("apiVersion", message, f"a {kind.name} is {kind.api_version}")
+        if not document.name:
+            raise FieldError("metadata.name", "is missing")
+        warnings = []
+        try:
+            obj = kind.parse(document.data)
+        except FieldError as error:
+            assert kind.salvage is not None
+            warnings.append(error)
+            obj = kind.salvage(document.data, error)
+        assert isinstance(obj, GardenObject)
+        if isinstance(obj, RegionConfig) and not obj.profiles:
+            warnings.append(FieldError("metadata.namespace", 'must be "garden" for it to be used'))
+        self.objects[kind.name, str(obj)] = obj
+        return warnings
+
+
+@dataclass(frozen=True)
+class ShootOutcome:
+    shoot: Shoot
+    seed: str | None
+    message: str
+
+
+@dataclass(frozen=True)
+class ShootSimulation:
+    engine: ShootEngine
+    outcomes: list[ShootOutcome]  # For the Shoots that had no seed, in the input's order.
+
+    @property
+    def has_garden(self) -> bool:
+        return bool(self.engine.shoots or self.engine.garden.fleet.seeds)
+
+
+def gardener_kind(document: Document) -> Kind | None:
+    if document.api_version.partition("/")[0] == kinds.GROUP:
+        return _KINDS.get(document.kind)
+    is_map = (document.api_version, document.kind) == ("v1", kinds.REGION_CONFIG.name)
+    return kinds.REGION_CONFIG if is_map and is_region_config(document.data) else None
+
+
+def simulate_shoots(inputs: GardenInputs, now: float) -> ShootSimulation:
+    engine, decided = _prepare(inputs), {}
+    # One pass is enough: an assignment never helps another Shoot.
+    while (decision := engine.decide(now)) is not None:
+        if isinstance(decision, Assign):
+            outcome = ShootOutcome(decision.shoot, decision.seed, "")
+        else:
+            outcome = ShootOutcome(decision.shoot, None, decision.message)
+        decided[str(decision.shoot)] = outcome
+    outcomes = [
+        decided.get(key) or ShootOutcome(shoot, None, shoot.obstacle)
+        for key, shoot in engine.shoots.items()
+        if shoot.seed_name is None
+    ]
+    engine.garden.refresh()
+    return ShootSimulation(engine, outcomes)
+
+
+def find_and_explain(
+    inputs: GardenInputs, namespace: str, name: str, is_live: bool
+) -> ShootExplanation:
+    engine, key = _prepare(inputs), f"{namespace}/{name}"
+    if key in engine.shoots:
+        return explain_shoot(engine, engine.shoots[key])
+    shoots = engine.shoots.values()
+    elsewhere = [f"try -n {shoot.namespace}" for shoot in shoots if shoot.name == name]
+    beside = [shoot.name for shoot in shoots if shoot.namespace == namespace]
+    hint = elsewhere[0] if elsewhere else did_you_mean(name, beside[:5000])
+    message = "is not on the cluster" if is_live else "is not in the input"
+    raise InputError(Problem(f"shoot {key}", message, hint))
+
+
+def _prepare(inputs: GardenInputs) -> ShootEngine:
+    engine = ShootEngine(inputs.config.strategy if inputs.config else Strategy.SAME_REGION)
+    for obj in inputs.objects.values():
+        engine.update(obj)
+    return engine

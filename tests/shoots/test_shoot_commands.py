@@ -1,0 +1,166 @@
+"""simulate, explain and manifests for Shoots, and Gardener's configuration."""
+
+import json
+
+import pytest
+import yaml
+
+from berth.api.documents import read_documents
+from berth.config.gardener import load_gardener_config
+from berth.config.scheduler import Election
+from testbed.garden import NAMESPACE, gardener_config, profile, region_config, seed, shoot
+from testbed.objects import manifest, node, pod, scheduler_config
+from tests.helpers import run_cli
+
+FULL = "seed does not have available capacity for shoots"
+FLEET = (
+    gardener_config("MinimalDistance"),
+    profile(),
+    seed("full", capacity=0),
+    seed("busy", "eu-west-2"),
+    seed("idle", "eu-west-3", capacity=5),
+    seed("far", "us-east-1"),
+    seed("gcp", provider="gcp"),
+    shoot("resident", "eu-west-2", seedName="busy"),
+    shoot("s"),
+    shoot("lost", provider="azure"),
+)
+
+
+def run(*arguments, objects=FLEET):
+    return run_cli(*arguments, stdin=yaml.safe_dump_all(objects))
+
+
+def explain(name, *more, **options):
+    return run("explain", f"shoot/{name}", "-n", NAMESPACE, "-f", "-", *more, **options)
+
+
+def config_of(**fields):
+    document = next(read_documents("c.json", json.dumps(gardener_config() | fields).encode()))
+    return load_gardener_config(document)
+
+
+def test_simulate_lists_shoots_beside_pods():
+    objects = *FLEET, scheduler_config(), node("n1"), pod("p")
+    result = run("simulate", "-", "-o", "json", objects=objects)
+
+    message = 'none out of the 5 seeds has a matching provider for "azure"'
+    assert json.loads(result.stdout)["shoots"] == [
+        {"namespace": NAMESPACE, "name": "s", "seed": "idle", "message": ""},
+        {"namespace": NAMESPACE, "name": "lost", "seed": None, "message": message},
+    ]
+    assert json.loads(result.stdout)["pods"][0]["node"] == "n1"
+    assert result.stderr == ""
+
+
+def test_simulate_for_a_person():
+    few = run("simulate", "-").stdout
+    assert "Placed 1 of 2 unassigned Shoots among 5 seeds, by MinimalDistance." in few
+    assert f"{NAMESPACE}/lost" in few and "pod" not in few
+
+    many = profile(), seed("a", capacity=60), *(shoot(f"s{i}") for i in range(70))
+    assert "60 of 60" in run("simulate", "-", objects=many).stdout
+
+
+def test_explain_gives_every_seeds_verdict_and_distance():
+    found = json.loads(explain("s", "-o", "json").stdout)
+
+    assert (found["seed"], found["best"], found["message"]) == ("idle", ["idle"], "")
+    assert [(e["name"], e.get("filter"), e["distance"], e["shoots"]) for e in found["seeds"]] == [
+        ("busy", None, 2, 1),
+        ("far", "Strategy", 6, 0),
+        ("full", "Capacity", 0, 0),
+        ("gcp", "Provider", 2, 0),
+        ("idle", None, 2, 0),
+    ]
+    rows = explain("s").stdout.splitlines()[-5:]
+    assert rows[0].split() == ["idle", "aws", "eu-west-3", "0", "of", "5", "2", "chosen"]
+    assert rows[2].endswith(FULL)
+
+
+def test_explain_shows_what_the_message_hides():
+    found = explain("s", objects=FLEET[1:]).stdout
+    assert "no matching seed candidate found" in found and FULL in found
+
+
+def test_an_assigned_shoot_is_judged_without_its_own_slot():
+    objects = profile(), seed("a", capacity=1), shoot("s", seedName="a")
+    assert "already on a. If it were scheduled afresh:" in explain("s", objects=objects).stdout
+    assert json.loads(explain("s", "-o", "json", objects=objects).stdout)["best"] == ["a"]
+
+
+def test_explain_helps_to_find_the_shoot():
+    result = run("explain", "shoot/s", "-f", "-")
+    assert (result.exit_code, f"try -n {NAMESPACE}" in result.stderr) == (2, True)
+
+
+WARNINGS = {
+    "a bad CIDR": (seed("x", networks={"pods": "10/8"}), 'Seed x: spec.networks.pods\n  "10/8"'),
+    "a misspelt field": (shoot("x", seedSelecter={}), 'did you mean "seedSelector"?'),
+    "a misplaced ConfigMap": (
+        region_config({}) | {"metadata": region_config({})["metadata"] | {"namespace": "x"}},
+        'must be "garden"',
+    ),
+    "another ConfigMap": (manifest("v1", "ConfigMap", "x", data={"a": 1}), "skipped 1 object"),
+    "a misspelt setting": (
+        gardener_config() | {"schedulers": {"shoot": {"strategy": "MinimalDistance"}}},
+        'did you mean "candidateDeterminationStrategy"?',
+    ),
+}
+
+
+@pytest.mark.parametrize(("obj", "words"), WARNINGS.values(), ids=WARNINGS)
+def test_warnings(obj, words):
+    result = run("simulate", "-", objects=(*FLEET[1:], obj))
+    assert (result.exit_code, words in result.stderr) == (0, True)
+
+
+ERRORS = {
+    "strategy": (gardener_config("Nearest"), "candidateDeterminationStrategy"),
+    "syncs": (gardener_config(syncs=-1), "schedulers.shoot.concurrentSyncs"),
+    "level": (gardener_config(logLevel="warn"), "logLevel"),
+    "format": (gardener_config(logFormat="xml"), "logFormat"),
+    "port": (gardener_config(server={"metrics": {"port": 70000}}), "server.metrics.port"),
+    "timing": (gardener_config(leaderElection={"leaseDuration": "1s"}), "leaseDuration"),
+    "version": (shoot("x") | {"apiVersion": "core.gardener.cloud/v1alpha1"}, "apiVersion"),
+    "name": (shoot(""), "metadata.name"),
+}
+
+
+@pytest.mark.parametrize(("obj", "field"), ERRORS.values(), ids=ERRORS)
+def test_errors(obj, field):
+    result = run("simulate", "-", objects=[obj])
+    assert (result.exit_code, field in result.stderr) == (2, True)
+
+
+def test_the_configurations_defaults():
+    config = config_of(server={"metrics": {"port": 0}})
+
+    assert (config.strategy, config.concurrent_syncs, config.warnings) == ("SameRegion", 5, ())
+    assert config.election == Election("garden", "gardener-scheduler-leader-election", 15, 10, 2)
+    assert (config.health_address, config.metrics_address) == (("", 10251), ("", 19251))
+    assert config_of(clientConnection={"qps": 7}).rate_limit == (7, 100)
+
+
+def test_the_configuration_of_2021():
+    config = config_of(
+        server={"http": {"bindAddress": "127.0.0.1", "port": 1234}},
+        leaderElection={"lockObjectName": "lock", "lockObjectNamespace": "ns"},
+        schedulers={"shoot": {"retrySyncPeriod": "15s", "concurrentSyncs": 9}},
+        featureGates={"CachedRuntimeClients": True},
+    )
+
+    assert (config.health_address, config.concurrent_syncs) == (("127.0.0.1", 1234), 9)
+    assert (config.election.namespace, config.election.name) == ("ns", "lock")
+    assert [each.where for each in config.warnings] == [
+        "c.json: schedulers.shoot.retrySyncPeriod",
+        "c.json: featureGates.CachedRuntimeClients",
+    ]
+
+
+def test_manifests():
+    printed = yaml.safe_load_all(run_cli("manifests", "--crds", "--controllers=shoots").stdout)
+    assert {each["spec"]["group"] for each in printed} == {"core.gardener.cloud"}
+    assert "shoots.core.gardener.cloud" in run_cli("manifests", "--crds").stdout
+    assert run_cli("manifests").exit_code == 2
+    assert run_cli("manifests", "--crds", "--controllers=pods").exit_code == 2
