@@ -13,7 +13,6 @@ from berth.api.errors import InputError
 from berth.cluster.explanation import explain_pod
 from berth.kube.reflector import Identity
 from berth.live.feed import Feed
-from berth.offline import device_claims
 from berth.offline.simulation import prepare
 from berth.pods.plugins.devices import board
 from testbed.api import path_of
@@ -95,7 +94,7 @@ def test_a_dump_is_read_by_names_though_it_holds_uids():
     assert "was not created for pod default/q" in found["q"].message
 
 
-@pytest.mark.parametrize(("users", "expected"), [(1, None)])
+@pytest.mark.parametrize(("users", "expected"), [(0, "b"), (1, None)])
 def test_a_claim_in_the_way_is_deallocated_unless_it_is_used(users, expected):
     held = allocated(claim("c"), "a", "d0", users=users)
 
@@ -104,16 +103,15 @@ def test_a_claim_in_the_way_is_deallocated_unless_it_is_used(users, expected):
     }
 
 
-def test_a_pod_that_leaves_frees_its_devices():
-    prepared = prepare(load(*gpu_nodes(a=1), claim_template("t"), replicas(2, template="t")))
-    engine = prepared.engine
-    first, second = engine.decide(0), engine.decide(0)
-    assert engine.decide(0) is None
+@pytest.mark.parametrize(
+    ("cpu", "expected"), [(4, {"p": "a", "q": "a"}), (0, {"p": "a", "q": None})]
+)
+def test_a_preempted_pod_frees_its_device_but_none_is_preempted_for_one(cpu, expected):
+    old = claiming("old", "held", cpu=1, nodeName="a", priority=0)
+    held = allocated(claim("held"), "a", "d0")
+    urgent = pod("p", cpu, priority=1), claiming("q", template="t", priority=2)
 
-    engine.remove(first.pod)
-    device_claims.vacate(engine, first.pod)
-
-    assert (last := engine.decide(0)).pod == second.pod and last.node == "a"
+    assert placements(*gpu_nodes(a=1), claim_template("t"), held, old, *urgent) == expected
 
 
 def test_another_pods_claim_wakes_no_pod():

@@ -32,11 +32,14 @@ async def _write_claims(reservation: DeviceReservation, bind: Bind, means: Means
 
 async def _write_claim(use: Use, inventory: Inventory, means: Means) -> None:
     writer, known = _writer(means.client), [use.claim]
+    lock = writer.lock(use.claim)
+    # Another pod is about to change the claim, or no write of this pod's would check it.
+    must_read = lock.locked() or use.claim.is_reserved_for(use.pod)
     try:
-        async with writer.lock(use.claim):
+        async with lock:
             if not means.engine.is_assumed(use.pod.uid):
                 raise ClaimError(f"pod {use.pod} no longer waits")
-            if use.claim.is_reserved_for(use.pod):  # With nothing to write, nothing would check it.
+            if must_read:
                 known.append(await writer.read(means.client, use.claim))
             await writer.amend(means.client, known, partial(_next_step, use))
     except ClaimError:
