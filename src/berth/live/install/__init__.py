@@ -1,0 +1,1 @@
+"""The objects that run berth in a cluster."""
