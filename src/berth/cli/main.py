@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from berth import __version__
+from berth.cli.config import config
 from berth.cli.demo import demo
 from berth.cli.explain import explain
 from berth.cli.manifests import manifests
@@ -27,7 +28,7 @@ def version() -> None:
     click.echo(f"berth {__version__} (follows kube-scheduler 1.34)")
 
 
-for command in demo, simulate, explain, snapshot, run, manifests:
+for command in demo, simulate, explain, snapshot, run, config, manifests:
     berth.add_command(command)
 
 
