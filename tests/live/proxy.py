@@ -1,11 +1,16 @@
 """A loopback proxy in front of the real API server, which can spoil chosen requests."""
 
+import json
 import select
 import socket
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+# The API server answers a watch from too old a version with 200, and then this event.
+_GONE = {"kind": "Status", "code": 410, "reason": "Expired", "message": "too old resource version"}
+EXPIRED = json.dumps({"type": "ERROR", "object": _GONE}).encode() + b"\n"
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -22,8 +27,7 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header("Content-Length", "0")
             self.end_headers()
             return
-        upstream = server.api.connect()
-        with suppress(OSError):
+        with closing(server.api.connect()) as upstream, suppress(OSError):
             upstream.request(self.command, self.path, body, dict(self.headers))
             response = upstream.getresponse()
             if fault == "lose the reply":
@@ -32,6 +36,13 @@ class Handler(BaseHTTPRequestHandler):
             self.send_response(response.status)
             self.send_header("Transfer-Encoding", "chunked")
             self.end_headers()
+            if fault == "expire":
+                self.wfile.write(b"%x\r\n%s\r\n0\r\n\r\n" % (len(EXPIRED), EXPIRED))
+                return
+            if fault == "go silent":
+                self.rfile.read(1)  # Until the client hangs up.
+                self.close_connection = True
+                return
             while piece := response.read1():
                 if fault == "cut in mid-line":
                     self.wfile.write(b"%x\r\n%s" % (len(piece), piece[:50]))
@@ -39,7 +50,6 @@ class Handler(BaseHTTPRequestHandler):
                     return
                 self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))
             self.wfile.write(b"0\r\n\r\n")
-        upstream.close()
 
     do_GET = do_POST = do_PATCH = do_PUT = do_DELETE = forward
 
@@ -62,6 +72,16 @@ class Server(ThreadingHTTPServer):
 
     def handle_error(self, *_):
         pass  # The scheduler under test is killed with its connections open.
+
+
+def spoil(part, *faults):
+    """Spoils the first requests whose path holds `part`, one fault each."""
+    left = list(faults)
+    return lambda _, path: left.pop(0) if part in path and left else None
+
+
+def through(server, **connection):
+    return {"clientConnection": {"kubeconfig": server.kubeconfig, **connection}}
 
 
 @contextmanager

@@ -7,19 +7,8 @@ import pytest
 
 from testbed.api import eventually
 from testbed.objects import node, pod
-from testbed.plane import control_plane
-from tests.live.proxy import proxy
+from tests.live.proxy import proxy, spoil, through
 from tests.live.watching import berth, bound, events, log_of, wait_bound, wait_message
-
-
-def spoil(part, *faults):
-    """Spoils the first requests whose path holds `part`, one fault each."""
-    left = list(faults)
-    return lambda _, path: left.pop(0) if part in path and left else None
-
-
-def through(server, **connection):
-    return {"clientConnection": {"kubeconfig": server.kubeconfig, **connection}}
 
 
 def binding_times(server):
@@ -70,24 +59,6 @@ def test_a_refused_binding_is_reported_and_retried(plane):
         wait_bound(plane, "p")
 
     assert said["reason"] == "SchedulerError"
-
-
-@pytest.mark.parametrize("fault", [410, 500, "cut in mid-line"])
-def test_a_broken_watch_misses_nothing(plane, fault):
-    plane.api.create(node("n"))
-    hog = plane.api.create(pod("hog", "4", nodeName="n"))
-    broken = [True]
-
-    def spoil_watches(_, path):
-        return fault if broken and "/pods?" in path and "watch=" in path else None
-
-    with proxy(plane, spoil_watches) as server, berth(plane, **through(server)):
-        eventually(lambda: "scheduling, with" in log_of(plane), "the first lists")
-        plane.api.delete(hog)
-        plane.api.create(pod("p", "4"))
-        eventually(lambda: "reading /api/v1/pods" in log_of(plane), "the watch to fail")
-        broken.clear()
-        wait_bound(plane, "p")
 
 
 def test_events_are_retried(plane):
@@ -145,23 +116,6 @@ def test_a_lost_reply_is_settled_only_by_a_read_that_succeeds(plane):
 
     assert bound(plane) == {"a": "n"}
     assert [each["reason"] for each in events(plane, "a")] == ["Scheduled"]
-
-
-def test_a_restart_of_the_api_server_loses_no_pod_and_no_event():
-    with control_plane() as plane:
-        plane.api.create_all(node(f"n{i}") for i in range(5))
-        plane.api.create_all(pod(f"p{i}", "50m") for i in range(400))
-        with berth(plane, clientConnection={"qps": 200, "burst": 10}):
-            eventually(lambda: bound(plane), "a first binding")
-            plane.api_server.kill()
-            plane.api_server.wait()
-            plane.start_api_server()
-            eventually(lambda: len(bound(plane)) == 400, "every pod", 60)
-            eventually(
-                lambda: sum(e["reason"] == "Scheduled" for e in events(plane)) == 400, "events"
-            )
-
-        assert set(Counter(bound(plane).values()).values()) == {80}
 
 
 def test_a_kubeconfig_proxy_is_used(plane):

@@ -46,6 +46,16 @@ def test_a_node_that_becomes_unreadable_gets_no_pods():
     assert decisions_after(node("n"), novel, pod("p"))["p"].message.startswith("no nodes available")
 
 
+def test_only_a_kind_that_can_be_done_without_counts_as_synced_when_it_is_not_served():
+    engine = live_engine(configure(None), seed=0)
+    feeds = {kind.name: Feed(kind, engine, lambda: None) for kind in engine.kinds}
+
+    for name in "Pod", "Node", "ResourceSlice":
+        feeds[name].unserved()
+
+    assert [name for name, feed in feeds.items() if feed.synced] == ["ResourceSlice"]
+
+
 def test_a_pod_made_again_under_its_name_replaces_the_old_one():
     again = pod("p", "4", metadata={"uid": "second"})
 

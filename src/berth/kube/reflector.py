@@ -9,14 +9,13 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from berth.kube.client import Client, NoReply, Refused, retry_delay
+from berth.kube.listing import read_page, selecting
 from berth.kube.nesting import shallow
 
 log = logging.getLogger(__name__)
 
-_PAGE = 500
-_LIST_TIMEOUT = 90.0
 # Short watches are cheap, and the end of one is how a silent connection is noticed.
-_WATCH_SECONDS = 20
+_WATCH_SECONDS = 15
 _WATCH_GRACE = 5.0
 
 
@@ -35,6 +34,9 @@ class Listener(Protocol):
     def listed(self, uids: set[str]) -> None:
         """A list is complete: any other object is gone."""
 
+    def unserved(self) -> bool:
+        """The server has no such API. Returns whether that can be borne."""
+
 
 class _Object(Struct, gc=False):
     metadata: Identity = field(default_factory=Identity)
@@ -50,16 +52,6 @@ class _Failure(Struct):
     message: str = ""
 
 
-class _ListMetadata(Struct, rename="camel"):
-    resource_version: str
-    next_page: str = field(default="", name="continue")
-
-
-class _Page(Struct):
-    metadata: _ListMetadata
-    items: list[Raw] | None = None
-
-
 _decode_object = msgspec.json.Decoder(_Object).decode
 
 
@@ -73,8 +65,7 @@ class Reflector:
         label_selector: str = "",
     ) -> None:
         self._client, self._path, self._listener = client, path, listener
-        selectors = {"fieldSelector": field_selector, "labelSelector": label_selector}
-        self._query = {name: text for name, text in selectors.items() if text}
+        self._query = selecting(field_selector, label_selector)
         self._version = ""
         self._partial = b""
 
@@ -87,30 +78,30 @@ class Reflector:
                     await self._list()
                 await self._watch()
             except (NoReply, Refused, msgspec.DecodeError) as error:
-                # Too old for the server, or too new: either way only a list can go on from here.
-                if isinstance(error, Refused) and error.status in (410, 504):
-                    self._version = ""
-                log.warning("reading %s: %s", self._path, error)
+                self._failed(error)
             failures = 0 if clock() - started > _WATCH_GRACE else failures + 1
             if failures:
                 await asyncio.sleep(retry_delay(failures))
 
+    def _failed(self, error: Exception) -> None:
+        status = error.status if isinstance(error, Refused) else 0
+        # The version is too old for the server, or too new: only a list can go on from here.
+        if status in (404, 410, 504):
+            self._version = ""
+        if status != 404 or not self._listener.unserved():
+            log.warning("reading %s: %s", self._path, error)
+
     async def _list(self) -> None:
         uids: set[str] = set()
-        query = self._query | {"limit": str(_PAGE)}
+        next_page = ""
         while True:
-            path = f"{self._path}?{urlencode(query)}"
-            response = await self._client.request("GET", path, timeout=_LIST_TIMEOUT)
-            if not response.ok:
-                raise Refused(response.status, response.message)
-            page = msgspec.json.decode(shallow(response.body), type=_Page)
+            page = await read_page(self._client, self._path, self._query, next_page)
             for item in page.items or ():
                 identity = _decode_object(item).metadata
                 uids.add(identity.uid)
                 self._listener.changed(identity, item)
-            if not page.metadata.next_page:
+            if not (next_page := page.metadata.next_page):
                 break
-            query["continue"] = page.metadata.next_page
         self._listener.listed(uids)
         self._version = page.metadata.resource_version
 

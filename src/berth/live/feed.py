@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from msgspec import Raw
 
 from berth.api.errors import FieldError
-from berth.api.kinds import Kind, Object
+from berth.api.kinds import NAMESPACE, NODE, POD, Kind, Object
 from berth.kube.reflector import Identity
 
 log = logging.getLogger(__name__)
@@ -19,10 +19,18 @@ class Sink(Protocol):
     def remove(self, obj: Any) -> None: ...
 
 
+@runtime_checkable
+class Adaptable(Protocol):
+    """A sink that can do without some of its kinds."""
+
+    def set_served(self, kind: Kind, is_served: bool) -> None: ...
+
+
 class Feed:
     def __init__(self, kind: Kind, engine: Sink, on_change: Callable[[], None]) -> None:
         self._kind, self._engine, self._on_change = kind, engine, on_change
         self.synced = False
+        self._doing_without: Adaptable | None = None
         # By namespace/name, so that an object made again under its name replaces the old one.
         self._known: dict[str, tuple[str, Object]] = {}
         self._faults: dict[str, str] = {}
@@ -47,11 +55,26 @@ class Feed:
             self._remove(key)
 
     def listed(self, uids: set[str]) -> None:
+        if self._doing_without is not None:
+            log.info("the API server has begun to serve %s", self._kind.path)
+            self._doing_without.set_served(self._kind, True)
+            self._doing_without = None
         for key in [key for key, (uid, _) in self._known.items() if uid not in uids]:
             self._remove(key)
         self._faults = {uid: fault for uid, fault in self._faults.items() if uid in uids}
         self.synced = True
         self._on_change()
+
+    def unserved(self) -> bool:
+        # Whatever lacks nodes, pods or namespaces is no API server.
+        if not isinstance(self._engine, Adaptable) or self._kind in (NAMESPACE, NODE, POD):
+            return False
+        if self._doing_without is None:
+            log.warning("the API server does not serve %s: going on without", self._kind.path)
+            self.listed(set())
+            self._engine.set_served(self._kind, False)
+            self._doing_without = self._engine
+        return True
 
     def _remove(self, key: str) -> None:
         self._engine.remove(self._known.pop(key)[1])

@@ -1,0 +1,142 @@
+"""Whether memory stays flat under churn, and whether hopeless pods slow the others."""
+
+import multiprocessing
+import time
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+
+import msgspec
+import psutil
+
+from berth.cluster.wiring import configure, live_engine
+from berth.kube.reflector import Identity
+from berth.live.feed import Feed
+from berth.pods.engine import Bind
+from testbed import objects
+from testbed.objects import HOSTNAME, ZONE, Manifest
+
+_NODES = 500
+_CHURNED = 100_000
+_RUNNING = 2_000
+_PARKED = 5_000
+_TIMED = 30_000
+_PODS_A_SECOND = 1_000  # The pace of the engine's clock, by which parked pods are tried again.
+_PODS_A_NAMESPACE = 4
+
+
+class _Cluster:
+    """Plays the API server's part: objects reach the engine as a watch would bring them."""
+
+    def __init__(self) -> None:
+        self.engine = live_engine(configure(None), seed=0)
+        self._feeds = {k.name: Feed(k, self.engine, lambda: None) for k in self.engine.kinds}
+        self._now = 0.0
+        self.failures = 0
+        for number in range(_NODES):
+            self.put(_node(number))
+
+    def put(self, obj: Manifest) -> None:
+        identity = _identity(obj)
+        obj["metadata"]["uid"] = identity.uid
+        self._feeds[obj["kind"]].changed(identity, msgspec.Raw(msgspec.json.encode(obj)))
+
+    def delete(self, obj: Manifest) -> None:
+        self._feeds[obj["kind"]].deleted(_identity(obj))
+
+    def schedule(self, pod: Manifest) -> bool:
+        """Adds the pod and decides all that is due. Returns whether the pod was bound."""
+        self.put(pod)
+        self._now += 1 / _PODS_A_SECOND
+        while (decision := self.engine.decide(self._now)) is not None:
+            if not isinstance(decision, Bind):
+                self.failures += 1
+                continue
+            assert decision.pod.name == pod["metadata"]["name"]
+            pod["spec"]["nodeName"] = decision.node
+            self.put(pod)
+        return "nodeName" in pod["spec"]
+
+
+def _identity(obj: Manifest) -> Identity:
+    name = obj["metadata"]["name"]
+    return Identity(name, obj["metadata"].get("namespace", ""), f"{obj['kind']}-{name}")
+
+
+def _node(number: int) -> Manifest:
+    labels = {"batch": f"b{number}"}
+    return objects.node(f"n{number}", "64", "256Gi", f"z{number % 5}", labels)
+
+
+def _novel(number: int) -> list[Manifest]:
+    """A pod like no earlier one, after the objects that come with it. One in ten fits nowhere."""
+    name, namespace = f"p{number}", f"team-{number // _PODS_A_NAMESPACE}"
+    own = {f"key-{number}": name}
+    constraints = (
+        {"affinity": objects.apart(objects.term(HOSTNAME, **own))},
+        {"topologySpreadConstraints": [objects.spread(ZONE, **own)]},
+        {"tolerations": [{"key": name, "operator": "Exists"}], "priority": -number},
+    )
+    spec = constraints[number % 3] | ({} if number % 10 else {"nodeSelector": own})
+    main = objects.container(f"{1 + number % 997}m", 2**20 + number, image=f"example.com/{name}")
+    found = [
+        objects.manifest("v1", "Service", name, namespace, spec={"selector": own}),
+        objects.pod(name, namespace=namespace, labels=own, containers=[main], **spec),
+    ]
+    if number % _PODS_A_NAMESPACE == 0:
+        found.insert(0, objects.manifest("v1", "Namespace", namespace, metadata={"labels": own}))
+    return found
+
+
+def _churn(pods: int) -> list[tuple[int, int]]:
+    """Pods so far and resident bytes, at each fifth of the way. Nodes are replaced too."""
+    cluster, alive, samples = _Cluster(), deque[list[Manifest]](), []
+    for number in range(1, pods + 1):
+        alive.append(novel := _novel(number))
+        for obj in novel[:-1]:
+            cluster.put(obj)
+        assert cluster.schedule(novel[-1]) == bool(number % 10)
+        if len(alive) > _RUNNING:
+            for obj in reversed(alive.popleft()):
+                cluster.delete(obj)
+        if number % 100 == 0:
+            cluster.delete(_node(number // 100 - 1))
+            cluster.put(_node(number // 100 - 1 + _NODES))
+        if number % (pods // 5) == 0:
+            samples.append((number, psutil.Process().memory_info().rss))
+    return samples
+
+
+def _rate(pods: int, parked: int) -> tuple[float, int]:
+    """Pods bound in a CPU second, and failed attempts. Each pod that leaves wakes the parked."""
+    cluster, alive = _Cluster(), deque[Manifest]()
+    for number in range(parked):
+        hopeless = objects.pod(f"big{number}", 65 + number % 50, labels={"app": f"a{number % 50}"})
+        assert not cluster.schedule(hopeless)
+    cluster.failures, started = 0, time.process_time()
+    for number in range(pods):
+        alive.append(objects.pod(f"p{number}", "100m", "128Mi", labels={"app": "web"}))
+        assert cluster.schedule(alive[-1])
+        if len(alive) > _RUNNING:
+            cluster.delete(alive.popleft())
+    return pods / (time.process_time() - started), cluster.failures
+
+
+def report_endurance(scale: float = 1.0) -> Iterator[tuple[str, str, str]]:
+    # Each in a fresh process, where no memory freed earlier can hide a leak.
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
+        samples = pool.submit(_churn, int(_CHURNED * scale)).result()
+        yield (
+            f"RSS after {', '.join(f'{pods:,}' for pods, _ in samples)} pods of ever-new shapes",
+            ", ".join(f"{size / 2**20:.0f}" for _, size in samples) + " MiB",
+            "flat",
+        )
+        pods = int(_TIMED * scale)
+        alone, _ = pool.submit(_rate, pods, 0).result()
+        beside, retries = pool.submit(_rate, pods, _PARKED).result()
+        yield (
+            f"pods/s as others leave, without and with {_PARKED:,} unschedulable pods",
+            f"{alone:,.0f} and {beside:,.0f} ({beside / alone:.2f}x; {retries:,} retries)",
+            "no slower",
+        )
