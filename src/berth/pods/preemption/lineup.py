@@ -47,6 +47,11 @@ class Lineup:
         self._kin_ids: dict[Hashable, int] = {}
         self._samples: list[Pod] = []
         self._weights: BoundedCache[Hashable, Integers] = BoundedCache(_MOST_WEIGHTS)
+        # A total is good for the rows that have not been lined up again since it was summed.
+        self._editions = np.zeros(size, dtype=np.int64)
+        self._totals: BoundedCache[Hashable, tuple[Integers, Integers]] = BoundedCache(
+            _MOST_WEIGHTS
+        )
 
     @property
     def is_spent(self) -> bool:
@@ -71,6 +76,17 @@ class Lineup:
             known = self._weights.put(key, np.concatenate([known, more]))
         return known
 
+    def totals(self, weight: Weight) -> Integers:
+        """By row. The result must not be changed."""
+        key = weight, self._state.catalog.namespaces_version
+        totals, editions = self._totals.get(key) or self._totals.put(
+            key, (np.zeros_like(self._editions), np.zeros_like(self._editions))
+        )
+        if len(rows := (editions != self._editions).nonzero()[0]):
+            totals[rows] = self.weights(weight).take(self.kin.take(rows, axis=1)).sum(axis=0)
+            editions[rows] = self._editions[rows]
+        return totals
+
     def _line_up(self, row: Row) -> None:
         lower = (pod for pod in row.pods.values() if pod.shape.priority < self._below)
         pods, index = sorted(lower, key=by_importance), row.index
@@ -83,6 +99,7 @@ class Lineup:
         if count > len(self.kin):
             self._widen(count)
         self.pods[index], self.counts[index], self.stale[index] = pods, count, False
+        self._editions[index] += 1
         self.kin[:, index] = [*map(self._kin_of, pods), *[0] * (len(self.kin) - count)]
         self.priority[:count, index] = [pod.shape.priority for pod in pods]
         self.started[:count, index] = list(map(start_of, pods))

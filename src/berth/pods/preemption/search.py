@@ -18,37 +18,54 @@ _NO_VICTIMS = "No preemption victims found for incoming pod"
 _NOT_HELPFUL = "Preemption is not helpful for scheduling"
 
 
-class _Eviction(Shift):
-    """At first every lined-up pod is off its node."""
+class _AllOff(Shift):
+    """Every lined-up pod is off its node. A hopeless pod gets no further, so this is cheap."""
 
     def __init__(self, lineup: Lineup, rows: Indexes, arriving: Shift) -> None:
-        self._lineup, self._rows, self.arriving = lineup, rows, arriving
-        self._kin = lineup.kin[: lineup.counts[rows].max()].take(rows, axis=1)
-        self.is_off: Mask = self._kin > 0
-        self._weighed: dict[Weight, tuple[Integers, Integers]] = {}
+        self._lineup, self._rows, self._arriving = lineup, rows, arriving
+        self._totals: dict[Weight, Integers] = {}
 
     def added(self, weight: Weight) -> Values:
-        return self.arriving.added(weight)
+        return self._arriving.added(weight)
 
     def removed(self, weight: Weight) -> Values:
-        if weight not in self._weighed:
-            by_slot = self._lineup.weights(weight).take(self._kin)
-            self._weighed[weight] = by_slot, (by_slot * self.is_off).sum(axis=0)
-        return self._weighed[weight][1]
+        if weight not in self._totals:
+            self._totals[weight] = self._weigh(weight)
+        return self._totals[weight]
 
     def moved(self, position: int) -> tuple[Sequence[Pod], Sequence[Pod]]:
-        pods, slots = self._lineup.pods[self._rows[position]], self.is_off[:, position].nonzero()[0]
-        return self.arriving.moved(position)[0], [pods[slot] for slot in slots.tolist()]
+        return self._arriving.moved(position)[0], self._lineup.pods[self._rows[position]]
 
-    def reprieve(self, slot: int, fails: Callable[[Shift], Mask]) -> None:
-        """Puts back this slot's pod on each node where the preemptor then still fits."""
-        present = self.is_off[slot].copy()
-        self.is_off[slot] = False
-        for by_slot, total in self._weighed.values():
-            total -= by_slot[slot]
-        self.is_off[slot] = must_go = present & fails(self)
-        for by_slot, total in self._weighed.values():
-            total += by_slot[slot] * must_go
+    def _weigh(self, weight: Weight) -> Integers:
+        return self._lineup.totals(weight).take(self._rows)
+
+
+class _Reprieves(_AllOff):
+    def __init__(self, lineup: Lineup, rows: Indexes, arriving: Shift) -> None:
+        super().__init__(lineup, rows, arriving)
+        self._kin = lineup.kin[: lineup.counts[rows].max()].take(rows, axis=1)
+        self.is_off: Mask = self._kin > 0
+
+    def moved(self, position: int) -> tuple[Sequence[Pod], Sequence[Pod]]:
+        arriving, pods = super().moved(position)
+        return arriving, [pods[slot] for slot in self.is_off[:, position].nonzero()[0].tolist()]
+
+    def run(self, fails: Callable[[Shift], Mask]) -> Mask:
+        """Puts each pod back in turn, and takes it off again if the preemptor no longer fits."""
+        for slot, kin in enumerate(self._kin):
+            self.is_off[slot] = False
+            self._add(kin, -1)
+            self.is_off[slot] = must_go = fails(self) & (kin > 0)
+            self._add(kin * must_go, 1)
+        return self.is_off
+
+    def _add(self, kin: Values, sign: int) -> None:
+        for weight, total in self._totals.items():
+            total += sign * self._lineup.weights(weight).take(kin)
+
+    def _weigh(self, weight: Weight) -> Integers:
+        totals: Integers = self._lineup.weights(weight).take(self._kin * self.is_off).sum(axis=0)
+        return totals
 
 
 def find_victims(
@@ -68,28 +85,26 @@ def find_victims(
         return reasons
 
     judge, hopeful = what_if(rows), np.ones(len(rows), dtype=bool)
-    eviction, nominated = _Eviction(lineup, rows, Shift()), Nominated(pod, state, rows)
+    nominated = Nominated(pod, state, rows)
     # The pod must fit both with the nominated pods and, for affinity's sake, without them.
-    for eviction.arriving in (nominated, Shift()) if state.nominations.pods else (nominated,):
-        for rejection in first_failures(judge.verdicts(eviction), hopeful):
+    for arriving in (nominated, Shift()) if state.nominations.pods else (nominated,):
+        for rejection in first_failures(judge.verdicts(_AllOff(lineup, rows, arriving)), hopeful):
             reasons[rejection.reason.text] += rejection.size
             hopeful = hopeful & ~rejection.nodes
     reasons[_NO_VICTIMS] -= len(rows) - int(np.count_nonzero(hopeful))
     if not hopeful.any():
         return reasons
-    eviction.arriving = nominated
     if not hopeful.all():
         rows = rows[hopeful]
-        judge, eviction = what_if(rows), _Eviction(lineup, rows, Nominated(pod, state, rows))
+        judge, nominated = what_if(rows), Nominated(pod, state, rows)
 
-    for slot in range(len(eviction.is_off)):
-        eviction.reprieve(slot, judge.fails)
+    is_victim = _Reprieves(lineup, rows, nominated).run(judge.fails)
     # A node that only an extender rejected needs no victim, and so gains nothing from one.
-    needs_victims = eviction.is_off.any(axis=0)
-    if not needs_victims.any():
+    if not (needs_victims := is_victim.any(axis=0)).any():
         return reasons
-    is_victim = eviction.is_off.compress(needs_victims, axis=1)
-    return _candidates(lineup, rows[needs_victims], is_victim, state)
+    return _candidates(
+        lineup, rows[needs_victims], is_victim.compress(needs_victims, axis=1), state
+    )
 
 
 def _candidates(lineup: Lineup, rows: Indexes, is_victim: Mask, state: ClusterState) -> Candidates:
