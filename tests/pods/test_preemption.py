@@ -1,10 +1,12 @@
 """What follows the choice of victims, which tests/differential compares with kube-scheduler."""
 
+import json
+
 import pytest
 from msgspec.structs import replace
 
 from testbed.objects import manifest, node, pod
-from tests.helpers import outcomes, parse
+from tests.helpers import outcomes, parse, run_cli
 from tests.pods.test_engine import decisions, engine_with
 
 
@@ -94,3 +96,18 @@ def test_offline_a_preemptor_goes_before_later_pods_and_leaves_them_the_rest():
 
     assert {name: each.node for name, each in result.items()} == {"p": "a", "q": "a", "r": None}
     assert [str(each) for each in result["p"].preempted] == ["default/x"]
+
+
+def test_the_commands_name_the_victims():
+    protected = low("x", labels={"app": "db"})
+    cluster = json.dumps([node("a"), protected, budget(minAvailable=1), pod("p", 4, priority=5)])
+
+    def run(*arguments):
+        return " ".join(run_cli(*arguments, stdin=cluster).stdout.split())
+
+    assert "default/x, for default/p" in run("simulate", "-")
+    assert json.loads(run("simulate", "-", "-o", "json"))["pods"][0]["preempted"] == ["default/x"]
+    assert "it would preempt default/x on a" in run("explain", "p", "-f", "-")
+    assert json.loads(run("explain", "p", "-f", "-", "-o", "json"))["preemptions"] == [
+        {"node": "a", "victims": ["default/x"], "budgetViolations": 1}
+    ]

@@ -46,6 +46,11 @@ def _as_data(explanation: Explanation) -> dict[str, Any]:
         "best": explanation.best,
         "message": explanation.message,
         "profile": explanation.profile,
+        "preemptions": [
+            {"node": node, "victims": list(map(str, victims)), "budgetViolations": violations}
+            for node, victims, violations in explanation.preemptions
+        ],
+        "unverified": explanation.is_unverified,
         "nodes": [{"name": name, **verdicts[name]} for name in explanation.nodes],
     }
 
@@ -54,7 +59,9 @@ def _show_verdict(page: Page, explanation: Explanation) -> None:
     pod, best = explanation.pod, explanation.best
     if pod.node_name:
         page.line(f"Pod {pod} is already on {pod.node_name}. If it were scheduled afresh:")
-    if not best:
+    if explanation.preemptions:
+        _show_preemption(page, explanation)
+    elif not best:
         page.line(f"Pod {pod} cannot be scheduled.", "bold red")
         page.line(explanation.message, "dim")
     else:
@@ -64,8 +71,24 @@ def _show_verdict(page: Page, explanation: Explanation) -> None:
         else:
             choice = f"the best is {best[0]}" if len(best) == 1 else f"{some(best)} tie for best"
         page.line(f"Pod {pod} {fits}; {choice}.", "bold green")
+    if explanation.is_unverified:
+        page.line("Unverified: an extender has a say in this pod, and was not asked.", "yellow")
     if explanation.profile is not None:
         page.line(f"Profile: {explanation.profile}", "dim")
+
+
+def _show_preemption(page: Page, explanation: Explanation) -> None:
+    (node, victims, violations), *others = explanation.preemptions
+    names = some(list(map(str, victims)), 5)
+    page.line(
+        f"Pod {explanation.pod} fits nowhere now; it would preempt {names} on {node}.",
+        "bold yellow",
+    )
+    if violations:
+        page.line(f"A PodDisruptionBudget protects {violations} of them, but no node breaks fewer.")
+    if others:
+        page.line(f"{some([each.node for each in others])} would do as well.")
+    page.line(explanation.message, "dim")
 
 
 def _show_scores(page: Page, explanation: Explanation) -> None:

@@ -58,6 +58,8 @@ class Simulation:
 
 def prepare(inputs: Inputs, seed: int = 0) -> Prepared:
     engine = offline_engine(inputs.config, seed)
+    for kind in inputs.unread:
+        engine.set_served(kind, False)
     for obj in inputs.objects.values():
         engine.update(obj)
 
