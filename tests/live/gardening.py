@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 import yaml
 
 from testbed.api import ApiError, eventually, path_of
-from testbed.garden import NAMESPACE, VERSION, gardener_config, profile
+from testbed.garden import NAMESPACE, VERSION, gardener_config
 from testbed.objects import manifest
 from testbed.plane import BERTH, free_port, process
 from tests.helpers import run_cli
@@ -55,11 +55,11 @@ class Garden:
             manifest(f"{RBAC}/v1", "ClusterRoleBinding", "shoots", subjects=subjects, roleRef=role)
         )
 
-    def install(self):
+    def install(self, *plurals):
         for each in definitions():
-            self.api.create(each)
-        eventually(lambda: len(self.served()) == 10, "the CRDs")
-        self.api.create(profile())
+            if each["spec"]["names"]["plural"] in plurals:
+                self.api.create(each)
+        eventually(lambda: set(self.served()) >= set(plurals), "the CRDs")
 
     def served(self):
         with suppress(ApiError):

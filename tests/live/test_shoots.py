@@ -9,7 +9,7 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 
 from testbed.api import eventually
-from testbed.garden import NAMESPACE, gardener_config, region_config, seed, shoot
+from testbed.garden import NAMESPACE, gardener_config, profile, region_config, seed, shoot
 from testbed.objects import manifest
 from testbed.plane import control_plane
 from tests.helpers import run_cli
@@ -23,15 +23,19 @@ LEASE = "/apis/coordination.k8s.io/v1/namespaces/garden/leases/gardener-schedule
 
 @pytest.fixture(scope="module")
 def own_garden():
-    """On a control plane of its own, which spares deleting a thousand Shoots and the CRDs."""
+    """On a control plane of its own, which spares deleting a thousand Shoots and the CRDs.
+
+    berth is started before there are any, and first runs without the optional ones.
+    """
     with control_plane() as plane:
         garden = Garden(plane)
         garden.grant()
         with garden.berth():
             eventually(lambda: "berth manifests --crds" in garden.log(), "a hint")
-            garden.install()
-            garden.create(seed("a"), shoot("early"))
+            garden.install("shoots", "seeds", "cloudprofiles")
+            garden.create(profile(), seed("a"), shoot("early"))
             garden.wait_assigned("early")
+        garden.install("projects", "namespacedcloudprofiles")
         yield garden
 
 

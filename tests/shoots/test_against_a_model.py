@@ -1,5 +1,6 @@
 """The indexed engine against Gardener's rules written out seed by seed, on random gardens."""
 
+import json
 import random
 from collections import Counter
 from functools import cache
@@ -7,6 +8,8 @@ from ipaddress import ip_network
 
 import pytest
 
+from berth.api.gardener.kinds import KINDS
+from berth.offline.pruning import prune
 from testbed.garden import profile, region_config, seed, shoot
 from tests.shoots.placing import explanation, outcomes
 
@@ -179,3 +182,22 @@ def test_random_gardens(strategy):
             placed[expected is not None] += 1
 
     assert min(placed[True], placed[False]) > 100
+
+
+def test_a_snapshot_keeps_all_that_decides():
+    draw, kinds = random.Random(0), {kind.name: kind for kind in KINDS}
+    objects = [
+        profile(providerTypes=["*"]),
+        region_config({region: str(table) for region, table in TABLE.items()}),
+        *(random_seed(draw, f"seed-{i}") for i in range(20)),
+        seed("backed-up", backup={"credentialsRef": {"name": "private"}}),
+        *(random_shoot(draw, f"s{i:03}") for i in range(200)),
+        shoot("migrating", seedName="seed-1", status={"seedName": "seed-2"}),
+        shoot("hosted", workers=[{"controlPlane": {"backup": "private"}}]),
+        shoot("malformed", networking="calico"),
+    ]
+    pruned = [prune(kinds[each["kind"]], json.dumps(each).encode()) for each in objects]
+
+    before = outcomes(*objects, strategy="MinimalDistance")
+    assert outcomes(*map(json.loads, pruned), strategy="MinimalDistance") == before
+    assert b"private" not in b"".join(pruned)

@@ -37,9 +37,10 @@ SHOOTS = Scope(gardener.KINDS, gardener.REQUIRED)
 
 def everything(cluster: Survey) -> Scope:
     """Gardener's kinds only where it runs. Its operators may have no rights to pods and nodes."""
-    if (refused := cluster.refusal(gardener.SHOOT)) is not None and refused.status == 404:
+    lacks_pods, refused = any(map(cluster.refusal, PODS.required)), cluster.refusal(gardener.SHOOT)
+    if refused is not None and refused.status == 404:
         return PODS
-    return Scope(PODS.kinds + SHOOTS.kinds, PODS.required if refused else ())
+    return Scope(PODS.kinds + SHOOTS.kinds, () if lacks_pods and not refused else PODS.required)
 
 
 def read_cluster(

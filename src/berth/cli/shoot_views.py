@@ -36,7 +36,7 @@ def show_simulation(page: Page, result: ShootSimulation) -> None:
         total = plural(len(result.outcomes), "unassigned Shoot")
         page.line(f"Placed {len(placed):,} of {total} among {seeds}, by {strategy}.", "bold")
     else:
-        page.line(f"No Shoot waits for any of the {seeds}.", "bold")
+        page.line(f"No Shoot is unassigned in this garden of {seeds}.", "bold")
     if len(placed) > _MOST_ROWS:
         added = Counter(each.seed for each in placed)
         busiest = sorted(garden.fleet.seeds, key=lambda seed: -added[seed.name])

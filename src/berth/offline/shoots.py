@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
 from berth.api.documents import Document
 from berth.api.errors import FieldError, InputError, Problem, did_you_mean
 from berth.api.gardener import kinds
@@ -42,8 +44,7 @@ class GardenInputs:
         return warnings
 
 
-@dataclass(frozen=True)
-class ShootOutcome:
+class ShootOutcome(Struct, frozen=True, gc=False):
     shoot: Shoot
     seed: str | None
     message: str

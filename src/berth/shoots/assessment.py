@@ -1,6 +1,6 @@
 """One attempt to find a Shoot a seed. It records enough to give every seed's verdict."""
 
-from dataclasses import dataclass, field
+from msgspec import Struct
 
 from berth.api.gardener.profiles import RegionConfig
 from berth.api.gardener.shoot import Shoot
@@ -13,13 +13,12 @@ from berth.shoots.garden import Garden, Unplaceable
 from berth.shoots.wording import quoted
 
 
-@dataclass(slots=True)
-class Assessment:
+class Assessment(Struct, gc=False):
     seed: str | None = None
     message: str = ""
     case: Case | None = None  # None if the attempt ended before any seed was looked at.
-    filtered: list[tuple[Filter, SeedSet]] = field(default_factory=list)
-    ineligible: Ineligible = field(default_factory=Ineligible)
+    filtered: list[tuple[Filter, SeedSet]] = []
+    ineligible: Ineligible = Ineligible()
     candidates: SeedSet = 0  # Those that passed every filter.
     finalists: SeedSet = 0  # Those that the strategy then kept.
     best: SeedSet = 0  # The emptiest of them.

@@ -1,7 +1,8 @@
 """The last filter: networks, taints and capacity. Its message gives each seed's first failure."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from berth.api.gardener.parts import Taint
 from berth.api.gardener.seed import Seed
@@ -11,7 +12,7 @@ from berth.shoots.fleet import Fleet, SeedSet, per_fleet
 from berth.shoots.wording import bracketed
 
 
-class Ineligible(NamedTuple):
+class Ineligible(Struct, frozen=True, gc=False):
     """No seed is in two of these sets."""
 
     clashing: SeedSet = 0

@@ -1,7 +1,8 @@
 """Takes object changes and a time, and gives each waiting Shoot a seed or a reason."""
 
 from collections import Counter
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from berth.api.gardener.parts import GardenObject
 from berth.api.gardener.shoot import Shoot
@@ -11,16 +12,14 @@ from berth.shoots.garden import Garden
 from berth.shoots.queue import Queue, backoff
 
 
-@dataclass(frozen=True, slots=True)
-class Assign:
+class Assign(Struct, frozen=True, gc=False):
     """It counts against the seed until the Shoot is seen assigned or gone, or is refused."""
 
     shoot: Shoot
     seed: str
 
 
-@dataclass(frozen=True, slots=True)
-class Wait:
+class Wait(Struct, frozen=True):
     shoot: Shoot
     message: str
     error: Exception | None = None  # A fault of berth's own.

@@ -1,7 +1,9 @@
 """Gardener's seed filters, in its order and its words. Each answers for every seed at once."""
 
 from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from typing import Protocol
+
+from msgspec import Struct
 
 from berth.api.gardener.parts import SeedSelector
 from berth.api.gardener.profiles import Profile
@@ -11,7 +13,7 @@ from berth.shoots.fleet import Fleet, SeedSet
 from berth.shoots.wording import bracketed, quoted
 
 
-class Case(NamedTuple):
+class Case(Struct, frozen=True, gc=False):
     """One Shoot, with what it refers to."""
 
     fleet: Fleet

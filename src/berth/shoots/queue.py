@@ -6,6 +6,8 @@ from collections.abc import Iterable
 
 from berth.api.gardener.shoot import Shoot
 
+_Place = tuple[float, str, str, str]  # Creation time, namespace, name and key.
+
 _FIRST_DELAY, _LONGEST_DELAY = 0.005, 1000.0
 
 
@@ -17,9 +19,9 @@ class Queue:
     """The heaps may hold stale entries; the dicts say which count."""
 
     def __init__(self) -> None:
-        self._places: dict[str, tuple[float, str, str]] = {}
+        self._places: dict[str, _Place] = {}
         self._ready: set[str] = set()
-        self._by_age: list[tuple[tuple[float, str, str], str]] = []
+        self._by_age: list[_Place] = []
         self._due: dict[str, float] = {}
         self._by_time: list[tuple[float, str]] = []
 
@@ -28,7 +30,7 @@ class Queue:
 
     def add(self, shoot: Shoot) -> None:
         key = str(shoot)
-        self._places[key] = shoot.created, shoot.namespace, shoot.name
+        self._places[key] = shoot.created, shoot.namespace, shoot.name, key
         self._make_ready(key)
 
     def discard(self, key: str) -> None:
@@ -53,8 +55,8 @@ class Queue:
             if self._due.get(key) == time:
                 self._make_ready(key)
         while self._by_age:
-            place, key = heapq.heappop(self._by_age)
-            if key in self._ready and self._places[key] == place:
+            place = heapq.heappop(self._by_age)
+            if (key := place[-1]) in self._ready and self._places[key] == place:
                 self._ready.remove(key)
                 return key
         return None
@@ -65,4 +67,4 @@ class Queue:
     def _make_ready(self, key: str) -> None:
         self._due.pop(key, None)
         self._ready.add(key)
-        heapq.heappush(self._by_age, (self._places[key], key))
+        heapq.heappush(self._by_age, self._places[key])

@@ -1,15 +1,15 @@
 """Address ranges."""
 
-import ipaddress
 import re
 from functools import lru_cache
-from typing import NamedTuple
+from socket import AF_INET, AF_INET6, inet_pton
 
-# ipaddress alone would also take a bare address, a netmask or a zone.
-_CIDR = re.compile(r"[0-9a-fA-F:.]{2,45}/[0-9]{1,3}")
+from msgspec import Struct
+
+_CIDR = re.compile(r"([0-9a-fA-F:.]{2,45})/([0-9]{1,3})")
 
 
-class Range(NamedTuple):
+class Range(Struct, frozen=True, gc=False):
     cidr: str
     family: str  # IPv4 or IPv6.
     first: int
@@ -22,14 +22,14 @@ class Range(NamedTuple):
 @lru_cache(maxsize=4096)
 def parse_range(cidr: str) -> Range | None:
     """Host bits are masked. None if it is no CIDR."""
-    if not _CIDR.fullmatch(cidr):
+    if (match := _CIDR.fullmatch(cidr)) is None:
         return None
-    text, _, length = cidr.partition("/")
+    family, code = ("IPv6", AF_INET6) if ":" in cidr else ("IPv4", AF_INET)
     try:
-        address = ipaddress.IPv6Address(text) if ":" in text else ipaddress.IPv4Address(text)
-    except ValueError:
+        packed = inet_pton(code, match[1])  # Several times as fast as ipaddress.
+    except OSError:
         return None
-    if int(length) > address.max_prefixlen:
+    if (host_bits := 8 * len(packed) - int(match[2])) < 0:
         return None
-    hosts = (1 << address.max_prefixlen - int(length)) - 1
-    return Range(cidr, f"IPv{address.version}", int(address) & ~hosts, int(address) | hosts)
+    address, hosts = int.from_bytes(packed), (1 << host_bits) - 1
+    return Range(cidr, family, address & ~hosts, address | hosts)

@@ -44,6 +44,9 @@ class WireSeedSelector(LabelSelector):
     provider_types: tuple[str, ...] = ()
 
 
+_EMPTY = WireSeedSelector()
+
+
 class SeedSelector(Struct, frozen=True, gc=False):
     labels: Selector = Selector()
     text: str = ""  # As Kubernetes prints it.
@@ -51,7 +54,7 @@ class SeedSelector(Struct, frozen=True, gc=False):
 
 
 def parse_seed_selector(wire: WireSeedSelector | None, at: str) -> SeedSelector:
-    if wire is None or (labels := parse_selector(wire, at)) is None:
+    if wire is None or wire == _EMPTY or (labels := parse_selector(wire, at)) is None:
         return SeedSelector()
     terms = [(key, f"{key}={value}") for key, value in wire.match_labels.items()]
     for each in wire.match_expressions:
