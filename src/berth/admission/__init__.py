@@ -1,0 +1,1 @@
+"""Admits Workloads by quota and flavor, as Kueue does."""

@@ -1,0 +1,154 @@
+"""One cycle over a tree of queues: an offer for each head, then each offer in its turn."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from berth.admission.entry import Entry, Footprint, Verdict
+from berth.admission.fair import fair_order
+from berth.admission.flavors import Bidding
+from berth.admission.hierarchy import Hierarchy, Queue
+from berth.admission.offer import Mode, Offer, Victim
+from berth.admission.quota import Slot, Usage
+from berth.admission.room import Room
+from berth.admission.victims import shift
+from berth.config.admission import AdmissionConfig
+
+_AWAITS = "WaitingForPreemptedWorkloads"
+_OVERLAP = "Workload has overlapping preemption targets with another workload"
+_OVERTAKEN = Verdict("WaitingForQuota", "Workload no longer fits after processing another workload")
+_UNREADY = Verdict(
+    "WaitingForPodsReady", "waiting for all admitted workloads to be in PodsReady condition"
+)
+
+
+class Turn(NamedTuple):
+    """What came of an offer. With no verdict, its quota is to be reserved."""
+
+    offer: Offer
+    verdict: Verdict | None = None
+    is_hopeless: bool = False  # Until something changes.
+    victims: tuple[Victim, ...] = ()
+
+    @property
+    def awaits_preemption(self) -> bool:
+        return self.verdict is not None and self.verdict.reason == _AWAITS
+
+
+class _Overlay:
+    """Usage that counts only for the length of a cycle."""
+
+    def __init__(self, room: Room) -> None:
+        self._room = room
+        self._usage: defaultdict[Queue, dict[Slot, int]] = defaultdict(dict)
+        self._footprint: Footprint = ()
+
+    def note(self, queue: Queue, usage: Usage, footprint: Footprint) -> None:
+        total = self._usage[queue]
+        for slot, amount in usage.items():
+            total[slot] = total.get(slot, 0) + amount
+        self._footprint += footprint
+
+    def add(self, sign: int) -> None:
+        for queue, usage in self._usage.items():
+            queue.add(usage, sign)
+        self._room.ground.add(self._footprint, sign)
+
+    @contextmanager
+    def lifted(self) -> Iterator[None]:
+        self.add(-1)
+        try:
+            yield
+        finally:
+            self.add(1)
+
+
+class Cycle:
+    def __init__(
+        self,
+        config: AdmissionConfig,
+        hierarchy: Hierarchy,
+        room: Room,
+        is_blocked: Callable[[], bool],
+    ) -> None:
+        self._config, self._hierarchy, self._room = config, hierarchy, room
+        self._is_blocked = is_blocked
+        self._promised = _Overlay(room)  # What is kept for heads that have to wait.
+        self._leaving = _Overlay(room)
+        self._victims: set[str] = set()
+
+    def run(self, heads: list[tuple[Entry, Queue]]) -> Iterator[Turn]:
+        """The caller acts on each turn before it asks for the next."""
+        offers = [self._bidding(entry, queue).best(entry.memory) for entry, queue in heads]
+        try:
+            for offer in self._in_order(offers):
+                yield self._turn(offer)
+        finally:
+            self._promised.add(-1)
+
+    def _bidding(self, entry: Entry, queue: Queue) -> Bidding:
+        return Bidding(self._config, self._hierarchy, self._room, entry, queue, self._victims)
+
+    def _in_order(self, offers: list[Offer]) -> Iterable[Offer]:
+        if self._config.fair_strategies and len(offers) > 1:
+            return fair_order(offers, offers[0].queue.tree.root)
+        return sorted(offers, key=lambda o: (o.level, -o.entry.priority, o.entry.queued_at, o.entry.uid))
+
+    def _turn(self, offer: Offer) -> Turn:
+        if any(each.entry.uid in self._victims for each in offer.victims):
+            with self._leaving.lifted():
+                offer = self._bidding(offer.entry, offer.queue).best(like=offer)
+            if offer.mode is Mode.FIT:
+                self._promise(offer.queue, offer.usage, offer.footprint)
+                message = f"{_OVERLAP}, but will fit after these preemptions complete"
+                return Turn(offer, Verdict(_AWAITS, message))
+        if not offer.is_viable:
+            may_reclaim = offer.queue.spec.preemption.reclaim_within_cohort == "Any"
+            if offer.mode is not Mode.NO_FIT and not may_reclaim:
+                self._promise(offer.queue, _within_reach(offer), ())
+            return Turn(offer, Verdict(offer.reason, offer.message), is_hopeless=not offer.memory)
+        if not self._still_fits(offer):
+            return Turn(offer, _OVERTAKEN)
+        if offer.victims:
+            return self._preempt(offer)
+        return Turn(offer, _UNREADY if self._is_blocked() else None)
+
+    def _still_fits(self, offer: Offer) -> bool:
+        own = [each.entry for each in offer.victims]
+        with self._leaving.lifted():
+            shift(own, self._room, -1)
+            fits = offer.queue.fits(offer.usage) and not (own and self._room.place(offer))
+            shift(own, self._room, 1)
+        if own or not fits:
+            return fits
+        if self._victims:
+            # What victims hold is not free until they have left, whatever was promised of it.
+            with self._promised.lifted():
+                fits = offer.queue.fits(offer.usage)
+        return fits and not (offer.footprint and self._room.place(offer))
+
+    def _preempt(self, offer: Offer) -> Turn:
+        self._promise(offer.queue, offer.usage, offer.footprint)
+        for entry, _ in offer.victims:
+            assert entry.charge is not None
+            self._victims.add(entry.uid)
+            self._leaving.note(entry.charge.queue, entry.charge.usage, entry.charge.footprint)
+        message = f"{offer.message}. Pending the preemption of {len(offer.victims)} workload(s)"
+        return Turn(offer, Verdict(_AWAITS, message), victims=tuple(offer.victims))
+
+    def _promise(self, queue: Queue, usage: Usage, footprint: Footprint) -> None:
+        self._promised.note(queue, usage, footprint)
+        queue.add(usage)
+        self._room.ground.add(footprint)
+
+
+def _within_reach(offer: Offer) -> Usage:
+    """What a blocked head keeps from the heads after it, since it could not take it back."""
+    kept = {}
+    for slot, amount in offer.usage.items():
+        quota = offer.queue.quotas[slot]
+        extra = quota.borrowing_limit if offer.level else 0
+        room = amount if extra is None else quota.nominal + extra - offer.queue.usage[slot]
+        kept[slot] = max(0, min(amount, room))
+    return kept

@@ -1,0 +1,186 @@
+"""What a Workload asks for, once its templates are adjusted as Kueue adjusts them."""
+
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from berth.api.constraints import NodeChoice, Value
+from berth.api.errors import FieldError
+from berth.api.kueue import names
+from berth.api.kueue.workload import PodSet, Workload, template_shape
+from berth.api.limit_ranges import apply_limit_ranges
+from berth.api.pod_spec import PodSpec
+from berth.api.policies import LimitRange, RuntimeClass
+from berth.api.quantity import NANO, parse_quantities, to_amount
+from berth.api.requests import Amounts, containers_of, pod_requests
+from berth.api.shape import Shape
+from berth.api.taints import Toleration
+from berth.config.admission import AdmissionConfig
+
+# Labels and annotations that ask for what berth does not implement.
+UNIMPLEMENTED = tuple(
+    f"{names.GROUP}/{each}"
+    for each in ("admission-gated-by", "elastic-job", "prebuilt-workload-name")
+)
+
+
+class Want(Value, frozen=True):
+    """One pod set."""
+
+    each: Amounts  # What one pod counts against quota.
+    room: Amounts  # What one pod takes on a node.
+    tolerations: tuple[Toleration, ...]
+    node_choice: NodeChoice
+    name: str = ""
+    count: int = 0  # Less the pods that are reclaimable.
+    min_count: int = 0
+    topology: str = ""  # "required", "preferred", "unconstrained" or none.
+    level: str = ""
+
+
+class Demand(Value, frozen=True):
+    """Workloads of equal demand and priority fare alike."""
+
+    namespace: str
+    wants: tuple[Want, ...] = ()
+    fault: str = ""
+
+
+class Appraiser:
+    def __init__(self, config: AdmissionConfig) -> None:
+        self._config = config
+        self._runtimes: dict[str, RuntimeClass] = {}
+        self._ranges: dict[str, dict[str, LimitRange]] = {}
+        self._of_shape = lru_cache(maxsize=1 << 12)(self._appraise)
+        self._of_template = lru_cache(maxsize=1 << 10)(
+            lambda template, scope: self._of_shape(template_shape(template, scope), scope)
+        )
+
+    def learn(self, policy: RuntimeClass | LimitRange, exists: bool) -> None:
+        name = policy.metadata.name
+        if isinstance(policy, RuntimeClass):
+            self._runtimes[name] = policy
+            if not exists:
+                del self._runtimes[name]
+        else:
+            ranges = self._ranges.setdefault(policy.metadata.scope, {})
+            ranges[name] = policy
+            if not exists:
+                del ranges[name]
+        self._of_shape.cache_clear()
+        self._of_template.cache_clear()
+
+    def demand(self, workload: Workload) -> Demand:
+        scope, fault = workload.metadata.scope, _fault(workload)
+        reclaimable = {each.name: each.count for each in workload.status.reclaimable_pods}
+        wants = []
+        for index, pod_set in enumerate(workload.spec.pod_sets):
+            try:
+                want, refusal = self._of_template(bytes(pod_set.template), scope)
+            except FieldError as error:
+                return Demand(scope, fault=str(error.under(f"spec.podSets[{index}].template")))
+            if refusal := refusal or _pod_set_fault(pod_set):
+                fault = fault or f"pod set {pod_set.name}: {refusal}"
+            count = max(0, pod_set.count - reclaimable.get(pod_set.name, 0))
+            least = min(pod_set.min_count or count, count)
+            topology, level = _topology(pod_set)
+            wants.append(
+                replace(
+                    want,
+                    name=pod_set.name,
+                    count=count,
+                    min_count=least,
+                    topology=topology,
+                    level=level,
+                )
+            )
+        return Demand(scope, tuple(wants), fault)
+
+    def _appraise(self, shape: Shape, namespace: str) -> tuple[Want, str]:
+        spec, refusal = shape.spec(), ""
+        if not spec.overhead and (runtime := self._runtimes.get(spec.runtime_class_name)):
+            spec.overhead = runtime.overhead.pod_fixed
+        if ranges := list(self._ranges.get(namespace, {}).values()):
+            _default_requests(spec, ranges)
+            if broken := ", ".join(dict.fromkeys(apply_limit_ranges(spec, ranges))):
+                refusal = f"resources didn't satisfy LimitRange constraints: {broken}"
+        if above := _above_limits(spec):
+            refusal = f"resources validation failed: {above}: requests must not exceed its limits"
+        if spec.resource_claims:
+            refusal = "berth does not implement quota for resourceClaims"
+        room = pod_requests(spec).plain
+        # A request of zero still selects a flavor.
+        named = {name: 0 for each, _, _ in containers_of(spec) for name in each.resources.requests}
+        each = self._transformed(named | dict(room))
+        return Want(each, room, shape.tolerations, shape.node_choice), refusal
+
+    def _transformed(self, amounts: dict[str, int]) -> Amounts:
+        config = self._config
+        nanos = {
+            name: amount * (NANO // 1000 if name == "cpu" else NANO)
+            for name, amount in amounts.items()
+            if not name.startswith(config.excluded_prefixes)
+        }
+        kept, made = dict(nanos), dict[str, int]()
+        for name in nanos.keys() & config.transformations.keys():
+            rule = config.transformations[name]
+            scaled = nanos[name] * nanos.get(rule.multiply_by, NANO) // NANO
+            for output, factor in rule.outputs.items():
+                made[output] = made.get(output, 0) + scaled * factor // NANO
+            if not rule.retains:
+                del kept[name]
+        for name, amount in made.items():
+            kept[name] = kept.get(name, 0) + max(0, amount)
+        return tuple((name, to_amount(name, kept[name])) for name in sorted(kept))
+
+
+def _default_requests(spec: PodSpec, ranges: list[LimitRange]) -> None:
+    """Unlike the API server, Kueue takes a range's default before the container's own limit."""
+    for container, _, _ in containers_of(spec):
+        for limit in (each for one in ranges for each in one.spec.limits):
+            if limit.type == "Container":
+                container.resources.requests = limit.default_request | container.resources.requests
+
+
+def _above_limits(spec: PodSpec) -> str:
+    for container, _, at in containers_of(spec):
+        limits = parse_quantities(container.resources.limits, at)
+        for name, nanos in parse_quantities(container.resources.requests, at).items():
+            if nanos > limits.get(name, nanos):
+                return f"{at}: {name}"
+    return ""
+
+
+def _topology(pod_set: PodSet) -> tuple[str, str]:
+    request = pod_set.topology_request
+    if request is None:
+        return "", ""
+    if request.required or request.preferred:
+        return "required" if request.required else "preferred", request.required or request.preferred
+    return "unconstrained" if request.unconstrained else "", ""
+
+
+def _pod_set_fault(pod_set: PodSet) -> str:
+    if (pod_set.min_count or 0) > pod_set.count:
+        return "minCount should be positive and less or equal to count"
+    if (request := pod_set.topology_request) and (
+        request.pod_set_group_name
+        or request.pod_set_slice_required_topology
+        or request.podset_slice_required_topology_constraints
+    ):
+        return "berth does not implement slices or groups in a topologyRequest"
+    return ""
+
+
+def _fault(workload: Workload) -> str:
+    spec = workload.spec
+    if workload.unreadable:
+        return workload.unreadable
+    if spec.preemption_gates:
+        return "berth does not implement spec.preemptionGates"
+    for key in UNIMPLEMENTED if workload.metadata.annotations else ():
+        if key in workload.metadata.annotations:
+            return f"berth does not implement {key}"
+    if not spec.pod_sets or len({each.name for each in spec.pod_sets}) < len(spec.pod_sets):
+        return "spec.podSets must have at least one pod set, each with a name of its own"
+    return ""

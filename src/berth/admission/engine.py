@@ -1,0 +1,377 @@
+"""The admission engine: objects and a time in, the next version of each Workload out.
+
+Quota counts from the moment it is reserved, and is free again only once the stored Workload says
+so. So no limit is exceeded, whichever writes are lost.
+"""
+
+import heapq
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+
+from berth.admission.charges import charge_of, held_admission, queue_time
+from berth.admission.cycle import Cycle, Turn
+from berth.admission.demand import Appraiser
+from berth.admission.draft import Draft
+from berth.admission.entry import Charge, Entry, Preemption, Report, Verdict
+from berth.admission.flavors import Bidding
+from berth.admission.hierarchy import Hierarchy, Queue, Tree
+from berth.admission.lifecycle import DEACTIVATED, Lifecycle
+from berth.admission.offer import Offer
+from berth.admission.room import Room
+from berth.admission.victims import preemption_message
+from berth.api.groupings import NAMESPACE_NAME, Namespace
+from berth.api.kueue import names
+from berth.api.kueue.common import Resource, canonical
+from berth.api.kueue.queues import Topology
+from berth.api.kueue.workload import PodSetRequest, Workload
+from berth.api.node import Node
+from berth.api.pod import Pod
+from berth.api.policies import LimitRange, RuntimeClass
+from berth.config.admission import AdmissionConfig
+
+Known = Resource | Namespace | Node | Pod | LimitRange | RuntimeClass
+
+# Parked Workloads are woken when their tree has come to rest, or else after this long.
+_WAKE_EVERY = 1.0
+_UNEVALUATED = Verdict("PendingEvaluation", "Workload is pending evaluation in the scheduling queue")
+
+
+class AdmissionEngine:
+    def __init__(self, config: AdmissionConfig, timeless: bool = False) -> None:
+        """`timeless` is for offline: no timer evicts, and an evicted job is gone at once."""
+        self.config = config
+        self.hierarchy = Hierarchy()
+        self.room = Room(self.hierarchy)
+        self.entries: dict[str, Entry] = {}
+        self.by_local_queue: defaultdict[tuple[str, str], dict[str, Entry]] = defaultdict(dict)
+        # For the driver to empty: Workloads that may need a new version, and where counts changed.
+        self.due: dict[str, None] = {}
+        self.recounted: set[Queue | tuple[str, str]] = set()
+        self._appraiser = Appraiser(config)
+        self._lifecycle = Lifecycle(config, self.hierarchy, self.room, timeless)
+        self._namespaces: dict[str, dict[str, str]] = {}
+        self._routes: dict[tuple[str, str], object] = {}
+        self._stirred: dict[Tree, None] = {}
+        self._unready: set[str] = set()
+        self._on_nodes: set[str] = set()
+        self._set_aside: dict[str, Verdict] = {}
+        self._timers: list[tuple[float, str]] = []
+        self._is_linked = self._is_appraised = True
+
+    def update(self, obj: Known, exists: bool = True) -> None:
+        """The object was added or changed, or is gone. A Pod is one that takes room on a node."""
+        if isinstance(obj, Workload):
+            (self._update_workload if exists else self._remove_workload)(obj)
+        elif isinstance(obj, Resource):
+            self._is_linked &= not self.hierarchy.store(obj, exists)
+        elif isinstance(obj, Namespace):
+            if exists:
+                self._namespaces[obj.name] = obj.labels
+            else:
+                self._namespaces.pop(obj.name, None)
+            self._wake(self.hierarchy.trees)
+        elif isinstance(obj, Node):
+            if self.room.ground.set_node(obj, exists):
+                self.due.update(dict.fromkeys(self._on_nodes))
+                self._wake_for_nodes()
+        elif isinstance(obj, Pod):
+            if self.room.ground.set_tenant(obj, exists):
+                self._wake_for_nodes()
+        else:
+            self._appraiser.learn(obj, exists)
+            self._is_appraised = False
+
+    def hear(self, uid: str, report: Report) -> None:
+        if (entry := self.entries.get(uid)) is not None and entry.report != report:
+            entry.report, self.due[uid] = report, None
+
+    def set_aside(self, uid: str, verdict: Verdict | None) -> None:
+        """Keeps a Workload out of its queue, and takes back a reservation that was not stored."""
+        if (entry := self.entries.get(uid)) is not None:
+            self._set_aside.pop(uid, None)
+            if verdict is not None:
+                self._set_aside[uid], entry.reserving = verdict, None
+            self._file(entry)
+
+    def labels_of(self, namespace: str) -> dict[str, str]:
+        return self._namespaces.get(namespace) or {NAMESPACE_NAME: namespace}
+
+    def refresh(self, now: float) -> float:
+        """Catches up with the time and with changed queues. Gives when the next timer is due."""
+        if not self._is_appraised:
+            self._is_appraised = True
+            for entry in self.entries.values():
+                entry.demand = self._appraiser.demand(entry.workload)
+                self._file(entry)
+        if not self._is_linked:
+            self._relink()
+        while self._timers and self._timers[0][0] <= now:
+            _, uid = heapq.heappop(self._timers)
+            if uid in self.entries:
+                self.entries[uid].due_at, self.due[uid] = None, None
+        return self._timers[0][0] if self._timers else math.inf
+
+    def cycle(self, now: float) -> list[Turn] | None:
+        """Tries the heads of one tree. None means that every tree is at rest."""
+        self.refresh(now)
+        while self._stirred:
+            tree = next(iter(self._stirred))
+            del self._stirred[tree]
+            if heads := self._heads(tree, now):
+                self._stirred[tree] = None
+                turns = []
+                for turn in Cycle(self.config, self.hierarchy, self.room, self._is_blocked).run(heads):
+                    self._act(turn, now)
+                    turns.append(turn)
+                return turns
+            tree.has_rested = True
+            if tree.is_woken:
+                self._stirred[tree] = None
+        return None
+
+    def draft(self, uid: str, now: float) -> Workload | None:
+        """What the Workload should become. Hand it to `update` once it is stored."""
+        self.refresh(now)
+        entry = self.entries.get(uid)
+        if entry is None or entry.workload.is_finished:
+            return None
+        draft = Draft(entry.workload, now)
+        if (admission := entry.reserving) is not None:
+            draft.reserve(admission, self.hierarchy.queue(admission.cluster_queue).checks_for(admission))
+        elif (preemption := entry.preemption) is not None:
+            draft.evict("Preempted", preemption.message)
+            draft.set("Preempted", True, preemption.reason, preemption.message)
+        else:
+            self._lifecycle.advance(draft, entry)
+            if entry.workload.status.reservation is None and not entry.report.finished:
+                self._say_why(draft, entry)
+        if draft.due_at < (entry.due_at or math.inf):
+            entry.due_at = draft.due_at
+            heapq.heappush(self._timers, (draft.due_at, uid))
+        return draft.result()
+
+    def verdict(self, entry: Entry) -> Verdict | None:
+        """Why a Workload has no quota. None if its turn has not come."""
+        if entry.waits_in is None:
+            return self._obstacle(entry) or self.hierarchy.route(*entry.local_queue)[1]
+        return self.hierarchy.route(*entry.local_queue)[1] or entry.waits_in.line.verdict(entry)
+
+    def refusal(self, entry: Entry, queue: Queue) -> Verdict | None:
+        labels = self.labels_of(entry.demand.namespace)
+        if queue.namespaces is None or not queue.namespaces.matches(labels):
+            return Verdict("Misconfigured", "workload namespace doesn't match ClusterQueue selector")
+        return Verdict("Misconfigured", entry.demand.fault) if entry.demand.fault else None
+
+    def assess(self, entry: Entry, queue: Queue) -> Offer:
+        """The offer that the Workload would get as the queue's head. Nothing changes."""
+        return Bidding(self.config, self.hierarchy, self.room, entry, queue).best()
+
+    def _heads(self, tree: Tree, now: float) -> list[tuple[Entry, Queue]]:
+        if tree.is_woken and (tree.has_rested or now >= tree.woken_at + _WAKE_EVERY):
+            tree.is_woken, tree.has_rested, tree.woken_at = False, False, now
+            tree.tried.clear()
+            for queue in tree.queues:
+                queue.line.wake()
+        heads = []
+        for queue in tree.queues:
+            while queue.standing.is_active and (head := queue.line.head()) is not None:
+                if (refusal := self.refusal(head, queue)) is None:
+                    heads.append((head, queue))
+                    break
+                self.due.update(dict.fromkeys(queue.line.judge(head, refusal, parks=True)))
+        state = tuple((head.uid, head.memory) for head, _ in heads)
+        if state in tree.tried:
+            return []
+        tree.tried.add(state)
+        return heads
+
+    def _act(self, turn: Turn, now: float) -> None:
+        entry, queue = turn.offer.entry, turn.offer.queue
+        entry.memory = () if turn.awaits_preemption else turn.offer.memory
+        if turn.verdict is None:
+            entry.reserving, entry.reserved_at = turn.offer.admission(), int(now)
+            self._file(entry)
+            return
+        is_strict = queue.spec.queueing_strategy == "StrictFIFO"
+        told = queue.line.judge(entry, turn.verdict, parks=turn.is_hopeless and not is_strict)
+        self.due.update(dict.fromkeys(told))
+        if turn.awaits_preemption and not is_strict:
+            queue.line.sticky = entry
+        job_uid = entry.workload.metadata.labels.get(names.JOB_UID, "")
+        for victim in turn.victims:
+            if not victim.entry.is_evicted:
+                message = preemption_message(entry, job_uid, queue, victim)
+                victim.entry.preemption = Preemption(victim.reason, message, entry.workload, queue.name)
+                self._file(victim.entry)
+
+    def _say_why(self, draft: Draft, entry: Entry) -> None:
+        status, verdict = draft.status, self.verdict(entry)
+        if verdict is None:
+            # Its turn has not come, but what was said of it before may no longer be so.
+            said = status.condition("QuotaReserved", "False")
+            is_stale = said is not None and said.reason in ("Suspended", "Deactivated")
+            if not (is_stale or status.condition("QuotaReserved") or status.condition("Admitted")):
+                return
+        draft.unreserve(verdict or _UNEVALUATED)
+        status.resource_requests = tuple(
+            PodSetRequest(want.name, {n: canonical(n, size * want.count) for n, size in want.each})
+            for want in entry.demand.wants
+        )
+
+    def _is_blocked(self) -> bool:
+        return bool(self._unready)
+
+    def _update_workload(self, workload: Workload) -> None:
+        entry = self.entries.get(workload.metadata.uid)
+        if entry is None:
+            entry = Entry(workload, self._appraiser.demand(workload))
+            self.entries[entry.uid] = entry
+        else:
+            old, was_in = entry.workload, entry.local_queue
+            entry.workload = workload
+            if _terms(old) != _terms(workload):
+                # A write is guarded by the version that it was made from, so none can still land.
+                entry.demand, entry.reserving = self._appraiser.demand(workload), None
+                entry.memory = ()
+                self._leave_local_queue(entry, was_in)
+            if workload.status.reservation or workload.is_finished or workload.is_deleted:
+                entry.reserving = None
+        self.by_local_queue[entry.local_queue][entry.uid] = entry
+        self._file(entry)
+
+    def _remove_workload(self, workload: Workload) -> None:
+        if (entry := self.entries.pop(workload.metadata.uid, None)) is not None:
+            self._set_charge(entry, None)
+            self._set_line(entry, None)
+            self._set_ready(entry, True)
+            self._set_aside.pop(entry.uid, None)
+            self._leave_local_queue(entry, entry.local_queue)
+
+    def _leave_local_queue(self, entry: Entry, key: tuple[str, str]) -> None:
+        del self.by_local_queue[key][entry.uid]
+        if not self.by_local_queue[key]:
+            del self.by_local_queue[key]
+        self.recounted.add(key)
+
+    def _file(self, entry: Entry) -> None:
+        """Brings all that derives from a Workload into line with it."""
+        workload, rule = entry.workload, self.config.pods_ready
+        status, stored = workload.status, held_admission(workload)
+        admission = stored or entry.reserving
+        is_evicted = stored is not None and status.condition("Evicted") is not None
+        if admission is None or is_evicted:
+            entry.preemption = None
+        if stored is not None and (reserved := status.condition("QuotaReserved")):
+            entry.reserved_at = reserved.since
+        before = entry.is_evicted, entry.is_admitted, entry.priority
+        entry.is_evicted = is_evicted or entry.preemption is not None
+        entry.is_admitted = stored is not None and workload.is_admitted
+        entry.priority, entry.queued_at = workload.spec.priority or 0, queue_time(workload, rule)
+        self.due[entry.uid] = None
+
+        self._set_charge(entry, admission and charge_of(entry, admission, self.hierarchy))
+        is_waiting = admission is None and self._obstacle(entry) is None
+        self._set_line(entry, self.hierarchy.route(*entry.local_queue)[0] if is_waiting else None)
+        if entry.charge and before != (entry.is_evicted, entry.is_admitted, entry.priority):
+            self._stir(entry, entry.charge.queue)
+            if entry.priority < before[2]:
+                self._wake((entry.charge.queue.tree,))
+        if rule is not None and rule.blocks_admission:
+            is_starting = entry.is_admitted or entry.reserving is not None
+            self._set_ready(entry, not is_starting or status.condition("PodsReady") is not None)
+
+    def _obstacle(self, entry: Entry) -> Verdict | None:
+        """Why a Workload with no quota stays out of every queue."""
+        workload, status = entry.workload, entry.workload.status
+        if not workload.spec.active or status.condition("DeactivationTarget"):
+            return DEACTIVATED
+        if workload.is_finished or workload.is_deleted or status.reservation:
+            return Verdict("PendingEvaluation", "The workload is on its way out")
+        if held := status.condition("Requeued", "False"):
+            is_stopped = held.reason.endswith("Stopped")
+            return Verdict("Suspended" if is_stopped else "PendingEvaluation", held.message)
+        if status.requeue_state and status.requeue_state.requeue_at:
+            return Verdict("PendingEvaluation", "The workload is waiting out its backoff")
+        if any(each.state in ("Retry", "Rejected") for each in status.admission_checks):
+            return Verdict("PendingEvaluation", "The workload has failed admission checks")
+        return self._set_aside.get(entry.uid)
+
+    def _set_charge(self, entry: Entry, charge: Charge | None) -> None:
+        if (old := entry.charge) == charge:
+            return
+        if old is not None:
+            old.queue.add(old.usage, -1)
+            self.room.add(entry, -1)
+            del old.queue.holders[entry.uid]
+            self._on_nodes.discard(entry.uid)
+            self._stir(entry, old.queue)
+            self._wake((old.queue.tree,))
+            if old.footprint:
+                self._wake_for_nodes()
+        entry.charge, entry.stranded_at = charge, None
+        if charge is not None:
+            charge.queue.add(charge.usage)
+            self.room.add(entry, 1)
+            charge.queue.holders[entry.uid] = entry
+            if charge.footprint:
+                self._on_nodes.add(entry.uid)
+            self._stir(entry, charge.queue)
+
+    def _set_line(self, entry: Entry, queue: Queue | None) -> None:
+        old = entry.waits_in
+        if old is queue and (old is None or old.line.holds_as_is(entry)):
+            return
+        if old is not None:
+            old.line.remove(entry)
+            self._stir(entry, old)
+        entry.waits_in, entry.memory = queue, ()
+        if queue is not None:
+            queue.line.add(entry)
+            self._stir(entry, queue)
+
+    def _set_ready(self, entry: Entry, is_ready: bool) -> None:
+        if not is_ready:
+            self._unready.add(entry.uid)
+        elif entry.uid in self._unready:
+            self._unready.remove(entry.uid)
+            self._wake(self.hierarchy.trees)
+
+    def _stir(self, entry: Entry, queue: Queue) -> None:
+        queue.tree.tried.clear()
+        self._stirred[queue.tree] = None
+        self.recounted.update((queue, entry.local_queue))
+
+    def _wake(self, trees: Iterable[Tree]) -> None:
+        for tree in trees:
+            tree.is_woken, self._stirred[tree] = True, None
+
+    def _wake_for_nodes(self) -> None:
+        if self.hierarchy.all(Topology):
+            self._wake(self.hierarchy.trees)
+
+    def _relink(self) -> None:
+        hierarchy, self._is_linked = self.hierarchy, True
+        specs = {name: queue.spec for name, queue in hierarchy.queues.items()}
+        hierarchy.link()
+        self._stirred = dict.fromkeys(hierarchy.trees)
+        changed = [each for name, each in hierarchy.queues.items() if specs.get(name) != each.spec]
+        affected = {uid: each for queue in changed for uid, each in queue.holders.items()}
+        affected |= {uid: self.entries[uid] for uid in self._on_nodes}
+        old_routes, self._routes = self._routes, {}
+        for key, entries in self.by_local_queue.items():
+            local = hierarchy.local_queues.get("/".join(key))
+            route = self._routes[key] = hierarchy.route(*key), local and local.spec
+            if old_routes.get(key) != route:
+                affected |= entries
+        for entry in affected.values():
+            self._file(entry)
+        for queue in changed:
+            for entry in queue.line.in_order():
+                entry.memory = ()
+
+
+def _terms(workload: Workload) -> object:
+    """What a Workload's demand and its queue derive from."""
+    notes = workload.metadata.annotations
+    return workload.spec, workload.status.reclaimable_pods, workload.unreadable, notes

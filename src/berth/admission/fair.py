@@ -1,0 +1,141 @@
+"""Fair sharing: the lowest share is served first, and the highest gives way."""
+
+from collections.abc import Iterator
+from typing import TypeAlias
+
+from berth.admission.entry import Entry
+from berth.admission.hierarchy import Queue
+from berth.admission.offer import Offer, Victim
+from berth.admission.quota import Branch, Share
+from berth.admission.victims import FAIR_SHARING, IN_QUEUE, RECLAMATION, Search, eviction_order
+from berth.config.admission import FINAL_SHARE
+
+_Lines: TypeAlias = dict[Branch, list[Entry]]  # Each queue's candidates, the next one last.
+_Rank: TypeAlias = tuple[bool, Share, int, float]
+
+
+def fair_order(offers: list[Offer], root: Branch) -> Iterator[Offer]:
+    """A tournament up the tree, held again after each offer has had its turn."""
+    # Only its own offer changes a queue's usage in a cycle, so its rank holds throughout.
+    left: dict[Branch, tuple[_Rank, Offer]] = {
+        each.queue: (_rank(each, each.queue), each) for each in offers
+    }
+
+    def winner(branch: Branch) -> tuple[_Rank, Offer] | None:
+        entrants = (winner(each) if each.children else left.get(each) for each in branch.children)
+        best = min(filter(None, entrants), key=lambda each: each[0], default=None)
+        return best and (_rank(best[1], branch), best[1])
+
+    while found := winner(root) if root.children else left.get(root):
+        del left[found[1].queue]
+        yield found[1]
+
+
+def _rank(offer: Offer, branch: Branch) -> _Rank:
+    offer.queue.add(offer.usage)
+    borrows = any(amount and branch.borrowed(slot) for slot, amount in offer.usage.items())
+    share = branch.share()
+    offer.queue.add(offer.usage, -1)
+    return borrows, share, -offer.entry.priority, offer.entry.queued_at
+
+
+def fair_victims(search: Search, strategies: tuple[str, ...]) -> list[Victim]:
+    lines: _Lines = {}
+    for queue in search.queue.tree.queues:
+        is_open = queue is search.queue or queue.borrows(search.short)
+        if is_open and (entries := list(search.candidates(queue))):
+            lines[queue] = sorted(entries, key=lambda each: eviction_order(each, 0), reverse=True)
+    if not lines:
+        return []
+    search.queue.add(search.usage)  # Shares are compared as if the preemptor were in.
+    set_aside: _Lines = {}
+    found = _first_pass(search, lines, strategies[0], set_aside)
+    found = found or (len(strategies) > 1 and _second_pass(search, set_aside))
+    search.queue.add(search.usage, -1)
+    if found:
+        search.spare_needless()
+    victims = search.restore()
+    return victims if found else []
+
+
+def _first_pass(search: Search, lines: _Lines, strategy: str, set_aside: _Lines) -> bool:
+    is_within_nominal = not search.queue.borrows(search.short)
+    for queue in _richest(search, lines):
+        line = lines[queue]
+        if queue is search.queue or is_within_nominal:
+            if _take(search, line.pop(), IN_QUEUE if queue is search.queue else RECLAMATION):
+                return True
+            continue
+        ours, theirs = _sides(search.queue, queue)
+        share, initial = ours.share(), theirs.share()
+        while line:
+            entry = line.pop()
+            if share <= _without(entry, theirs) if strategy == FINAL_SHARE else share < initial:
+                if _take(search, entry, FAIR_SHARING):
+                    return True
+                break
+            set_aside.setdefault(queue, []).insert(0, entry)
+    return False
+
+
+def _second_pass(search: Search, lines: _Lines) -> bool:
+    for queue in _richest(search, lines):
+        ours, theirs = _sides(search.queue, queue)
+        entry = lines.pop(queue)[-1]
+        if ours.share() < theirs.share() and _take(search, entry, FAIR_SHARING):
+            return True
+    return False
+
+
+def _take(search: Search, entry: Entry, reason: str) -> bool:
+    """Gives whether the preemptor then fits."""
+    search.take(entry, reason)
+    search.queue.add(search.usage, -1)
+    fits = search.fits()
+    search.queue.add(search.usage)
+    return fits
+
+
+def _without(entry: Entry, branch: Branch) -> Share:
+    assert entry.charge is not None
+    entry.charge.queue.add(entry.charge.usage, -1)
+    share = branch.share()
+    entry.charge.queue.add(entry.charge.usage)
+    return share
+
+
+def _sides(ours: Queue, theirs: Branch) -> tuple[Branch, Branch]:
+    """The two children of the common ancestor."""
+    by_parent = {each.parent: each for each in ours.path()}
+    return next((by_parent[each.parent], each) for each in theirs.path() if each.parent in by_parent)
+
+
+def _richest(search: Search, lines: _Lines) -> Iterator[Branch]:
+    """Yields the queue to take from next, until no queue has anything to give."""
+    own_path = set(search.queue.path())
+    shares: dict[Branch, Share] = {}
+
+    def descend(branch: Branch) -> Branch | None:
+        if not branch.children:
+            return branch if lines.get(branch) else None
+        open_ = [
+            each
+            for each in branch.children
+            if (each.children or lines.get(each)) and (each in own_path or each.borrows(each.subtree))
+        ]
+        while open_:
+            shares.update((each, each.share()) for each in open_ if each not in shares)
+            top = max(shares[each] for each in open_)
+            best = min((each for each in open_ if shares[each] == top), key=tie_break)
+            if found := descend(best):
+                return found
+            open_.remove(best)
+        return None
+
+    def tie_break(branch: Branch) -> tuple[object, ...]:
+        return () if branch.children else eviction_order(lines[branch][-1], branch is search.queue)
+
+    while queue := descend(search.queue.tree.root):
+        yield queue
+        for branch in queue.path():
+            shares.pop(branch, None)

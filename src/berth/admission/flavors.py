@@ -1,0 +1,236 @@
+"""Chooses flavors for a Workload, and the victims and the size that go with them."""
+
+from bisect import bisect_left
+from collections.abc import Container, Mapping
+
+from berth.admission.classic import classic_victims
+from berth.admission.demand import Want
+from berth.admission.entry import Entry, Memory
+from berth.admission.fair import fair_victims
+from berth.admission.hierarchy import Hierarchy, Queue
+from berth.admission.offer import Attempt, Mode, Offer, Part, Shortfall, Victim
+from berth.admission.quota import Slot
+from berth.admission.room import Room
+from berth.admission.victims import IN_QUEUE, Search, shift
+from berth.api.constraints import NodeChoice
+from berth.api.kueue.common import canonical
+from berth.api.kueue.queues import Fungibility
+from berth.api.requests import PODS
+from berth.api.taints import BLOCKING, untolerated
+from berth.config.admission import AdmissionConfig
+
+_MILDEST_FIRST = ("WaitingForQuota", "ExceedsMaxQuota", "NoMatchingFlavor")
+
+
+class Bidding:
+    """Makes offers for one Workload in one queue. It leaves the tree as it found it."""
+
+    def __init__(
+        self,
+        config: AdmissionConfig,
+        hierarchy: Hierarchy,
+        room: Room,
+        entry: Entry,
+        queue: Queue,
+        gone: Container[str] = (),
+    ) -> None:
+        self._config, self._hierarchy, self._room = config, hierarchy, room
+        self._entry, self._queue, self._gone = entry, queue, gone
+        self._starts: Mapping[tuple[int, int], int] = {}
+        self._pinned: list[Part] = []
+        self._searched: dict[tuple[Slot, int], list[Victim]] = {}
+
+    def best(self, memory: Memory = (), like: Offer | None = None) -> Offer:
+        """The whole Workload, or else the most of it that can get in. `like` fixes the flavors."""
+        self._starts, self._pinned = dict(memory), like.parts if like else []
+        whole = self._offer(0, 1)
+        slack = sum(want.count - want.min_count for want in self._entry.demand.wants)
+        if whole.is_viable or not slack:
+            return whole
+        cut = bisect_left(range(slack + 1), True, key=lambda k: self._offer(k, slack).is_viable)
+        return self._offer(cut, slack) if cut <= slack else whole
+
+    def _offer(self, cut: int, slack: int) -> Offer:
+        offer = Offer(self._entry, self._queue)
+        for want in self._entry.demand.wants:
+            self._add_part(offer, want, want.count - (want.count - want.min_count) * cut // slack)
+            if offer.mode is Mode.NO_FIT:
+                return offer
+        needs_nodes = bool(self._room.concerns(offer))
+        if needs_nodes:
+            self._find_room(offer)
+        if Mode.NO_FIT < offer.mode < Mode.FIT:
+            offer.victims = self._victims(offer.usage, offer.short, offer if needs_nodes else None)
+        return offer
+
+    def _add_part(self, offer: Offer, want: Want, count: int) -> None:
+        group_of = self._queue.group_of
+        part = Part(want, count, {name: amount * count for name, amount in want.each})
+        offer.parts.append(part)
+        if PODS in group_of:
+            part.requests[PODS] = count
+        by_group: dict[int, dict[str, int]] = {}
+        for name, amount in part.requests.items():
+            if name in group_of:
+                by_group.setdefault(group_of[name], {})[name] = amount
+            elif amount and not self._config.ignores_undeclared:
+                part.messages.append(f"resource {name} unavailable in ClusterQueue")
+                offer.mode, offer.reason = Mode.NO_FIT, "NoMatchingFlavor"
+                return
+        taken: dict[Slot, int] = {}
+        for group, requests in sorted(by_group.items()):
+            first = len(part.attempts)
+            chosen = self._scan(offer, part, group, requests)
+            tried = part.attempts[first:]
+            if chosen is None:
+                part.messages = [message for each in tried for message in each.messages]
+                reasons = (each.reason for each in tried)
+                offer.reason = min(reasons, key=_MILDEST_FIRST.index, default="NoMatchingFlavor")
+                offer.mode = Mode.NO_FIT
+                return
+            if chosen.mode is not Mode.FIT:
+                part.messages += (message for each in tried for message in each.messages)
+            part.flavors |= dict.fromkeys(requests, chosen.flavor)
+            taken |= {(chosen.flavor, name): amount for name, amount in requests.items()}
+            offer.short.update((chosen.flavor, each.resource) for each in chosen.shortfalls)
+            offer.mode = min(offer.mode, chosen.mode)
+            offer.level = max(offer.level, chosen.highest_level)
+        for slot, amount in taken.items():
+            offer.usage[slot] = offer.usage.get(slot, 0) + amount
+
+    def _scan(self, offer: Offer, part: Part, group: int, requests: dict[str, int]) -> Attempt | None:
+        spec, key = self._queue.spec, (len(offer.parts) - 1, group)
+        flavors, search, best = spec.resource_groups[group].flavors, spec.flavor_fungibility, None
+        for index in range(self._starts.get(key, 0), len(flavors)):
+            name = flavors[index].name
+            if self._pinned and name not in self._pinned[key[0]].flavors.values():
+                continue
+            attempt = self._attempt(offer, part.want, name, requests)
+            part.attempts.append(attempt)
+            if _is_good_enough(attempt, search):
+                if index + 1 < len(flavors):
+                    offer.memory += ((key, index + 1),)
+                return attempt
+            if attempt.mode is not Mode.NO_FIT and (
+                best is None
+                or _merit(attempt.mode, attempt.level, search) > _merit(best.mode, best.level, search)
+            ):
+                best = attempt
+        return best
+
+    def _attempt(self, offer: Offer, want: Want, flavor: str, requests: dict[str, int]) -> Attempt:
+        if mismatch := self._mismatch(want, flavor, requests):
+            return Attempt(flavor, Mode.NO_FIT, reason="NoMatchingFlavor", messages=[mismatch])
+        attempt, search = Attempt(flavor), self._queue.spec.flavor_fungibility
+        for name, amount in requests.items():
+            mode, level = self._judge(attempt, name, offer.usage.get((flavor, name), 0), amount)
+            attempt.highest_level = max(attempt.highest_level, level)
+            if _merit(mode, level, search) < _merit(attempt.mode, attempt.level, search):
+                attempt.mode, attempt.level = mode, level
+        return attempt
+
+    def _judge(self, attempt: Attempt, name: str, earlier: int, asked: int) -> tuple[Mode, int]:
+        queue, slot, amount = self._queue, (attempt.flavor, name), earlier + asked
+        available = max(0, queue.available(slot))
+        level, may_reclaim = queue.borrow_level(slot, amount)
+        if amount <= available:
+            return Mode.FIT, level
+        most, what = queue.potential(slot), f"quota for {name} in flavor {attempt.flavor}"
+        attempt.shortfalls.append(Shortfall(name, amount, available, most))
+        if amount > most:
+            attempt.reason = "ExceedsMaxQuota"
+            attempt.messages.append(
+                f"insufficient {what}, previously considered podsets requests"
+                f" ({canonical(name, earlier)}) + current podset request ({canonical(name, asked)})"
+                f" > maximum capacity ({canonical(name, most)})"
+            )
+            return Mode.NO_FIT, 0
+        attempt.reason = attempt.reason or "WaitingForQuota"
+        missing = canonical(name, amount - available)
+        attempt.messages.append(f"insufficient unused {what}, {missing} more needed")
+        if amount > queue.subtree[slot] and not may_reclaim and not self._may_preempt_to_borrow():
+            return Mode.NO_FIT, level
+        victims = self._victims({slot: amount}, {slot})
+        if not victims:
+            return Mode.NO_CANDIDATES, level
+        shift((each.entry for each in victims), self._room, -1)
+        level, _ = queue.borrow_level(slot, amount)
+        shift((each.entry for each in victims), self._room, 1)
+        is_own = any(each.reason == IN_QUEUE for each in victims)
+        return Mode.PREEMPT if is_own else Mode.RECLAIM, level
+
+    def _may_preempt_to_borrow(self) -> bool:
+        policy = self._queue.spec.preemption
+        return policy.borrow_within_cohort.policy != "Never" or (
+            bool(self._config.fair_strategies) and policy.reclaim_within_cohort != "Never"
+        )
+
+    def _victims(
+        self, usage: dict[Slot, int], short: set[Slot], on_nodes: Offer | None = None
+    ) -> list[Victim]:
+        # For a request of one resource, the search that judged the flavor is the final one too.
+        key = next(iter(usage.items())) if len(usage) == 1 and on_nodes is None else None
+        if key in self._searched:
+            return self._searched[key]
+
+        def has_room() -> bool:
+            return on_nodes is None or self._room.place(on_nodes) is None
+
+        search = Search(self._entry, self._queue, usage, short, self._room, has_room, self._gone)
+        strategies = self._config.fair_strategies
+        victims = fair_victims(search, strategies) if strategies else classic_victims(search)
+        if key is not None:
+            self._searched[key] = victims
+        return victims
+
+    def _find_room(self, offer: Offer) -> None:
+        room = self._room
+        if offer.mode is Mode.FIT:
+            if (failure := room.place(offer)) is None:
+                return
+            failure[0].messages.append(failure[1])
+            offer.mode = Mode.PREEMPT
+        if failure := room.place(offer, empty=True):
+            failure[0].messages = failure[0].messages or [failure[1]]
+            offer.mode, offer.reason = Mode.NO_FIT, "TopologyPlacementFailed"
+        for part in room.concerns(offer):
+            offer.short.update((flavor, name) for name, flavor in part.flavors.items())
+
+    def _mismatch(self, want: Want, name: str, requests: Container[str]) -> str:
+        spec, levels = self._hierarchy.flavors[name].spec, self._hierarchy.levels(name)
+        if want.topology and not levels and any(each in requests for each, _ in want.room):
+            return f'Flavor "{name}" does not support TopologyAwareScheduling'
+        if want.level and levels and want.level not in levels:
+            return f'Flavor "{name}" does not contain the requested level'
+        if levels and not want.topology and not self._queue.has_only_topologies:
+            return f'Flavor "{name}" supports only TopologyAwareScheduling'
+        for taint in untolerated(spec.node_taints, want.tolerations + spec.tolerations, BLOCKING):
+            printed = f"{{{taint.key} {taint.value} {taint.effect} <nil>}}"  # As Go prints it.
+            return f"untolerated taint {printed} in flavor {name}"
+        if want.node_choice and not _allows(want.node_choice, spec.node_labels):
+            return f"flavor {name} doesn't match node affinity"
+        return ""
+
+
+def _allows(choice: NodeChoice, labels: Mapping[str, str]) -> bool:
+    """Only the keys that the flavor defines are judged."""
+    alternatives = [term.labels for term in choice.terms] if choice.terms else [()]
+    return any(
+        all(each.accepts(labels[each.key]) for each in requirements if each.key in labels)
+        for requirements in (choice.selector.requirements + term for term in alternatives)
+    )
+
+
+def _is_good_enough(attempt: Attempt, search: Fungibility) -> bool:
+    if attempt.mode <= Mode.NO_CANDIDATES:
+        return False
+    if attempt.mode is not Mode.FIT and search.when_can_preempt == "TryNextFlavor":
+        return False
+    return attempt.level == 0 or search.when_can_borrow == "MayStopSearch"
+
+
+def _merit(mode: Mode, level: int, search: Fungibility) -> tuple[int, int, int]:
+    tier = min(mode, Mode.PREEMPT)
+    if search.preference == "PreemptionOverBorrowing":
+        return tier, -level, mode
+    return tier, mode, -level

@@ -1,0 +1,125 @@
+"""The Workloads that wait in one ClusterQueue.
+
+Those of equal demand and priority form a class, which is parked and woken as one. So a wake-up
+costs as much as there are classes, however long the line is.
+"""
+
+import heapq
+from bisect import bisect_left, insort
+from itertools import count
+from typing import TypeAlias
+
+from berth.admission.demand import Demand
+from berth.admission.entry import Entry, Verdict
+
+_Place: TypeAlias = tuple[int, float, str]
+
+
+class _Class:
+    __slots__ = ("is_parked", "key", "places", "verdict")
+
+    def __init__(self, key: tuple[Demand, int]) -> None:
+        self.key = key
+        self.places: list[_Place] = []
+        self.is_parked = False
+        self.verdict: Verdict | None = None
+
+
+class Line:
+    def __init__(self) -> None:
+        self.sticky: Entry | None = None  # It has preempted, and so goes first.
+        self._members: dict[str, tuple[Entry, _Place, _Class]] = {}
+        self._classes: dict[tuple[Demand, int], _Class] = {}
+        self._parked: dict[_Class, None] = {}
+        # Each class's first place. Those that have gone stale are dropped as they surface.
+        self._fronts: list[tuple[_Place, int, _Class]] = []
+        self._serial = count()
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    @property
+    def parked(self) -> int:
+        return sum(len(each.places) for each in self._parked)
+
+    def holds_as_is(self, entry: Entry) -> bool:
+        _, place, class_ = self._members[entry.uid]
+        return place == _place(entry) and class_.key[0] == entry.demand
+
+    def add(self, entry: Entry) -> None:
+        key, place = (entry.demand, entry.priority), _place(entry)
+        class_ = self._classes.get(key) or self._classes.setdefault(key, _Class(key))
+        self._members[entry.uid] = entry, place, class_
+        insort(class_.places, place)
+        if class_.places[0] is place:  # An older one may preempt where the rest could not.
+            self._offer(class_)
+
+    def remove(self, entry: Entry) -> None:
+        _, place, class_ = self._members.pop(entry.uid)
+        index = bisect_left(class_.places, place)
+        del class_.places[index]
+        if self.sticky is entry:
+            self.sticky = None
+        if not class_.places:
+            del self._classes[class_.key]
+            self._parked.pop(class_, None)
+        elif index == 0 and not class_.is_parked:
+            self._offer(class_)
+
+    def head(self) -> Entry | None:
+        if self.sticky is not None and not self._members[self.sticky.uid][2].is_parked:
+            return self.sticky
+        while self._fronts:
+            place, _, class_ = self._fronts[0]
+            if not class_.is_parked and class_.places and class_.places[0] is place:
+                return self._members[place[2]][0]
+            heapq.heappop(self._fronts)
+        return None
+
+    def judge(self, entry: Entry, verdict: Verdict, parks: bool) -> list[str]:
+        """Gives the uids of the Workloads for which this is news."""
+        class_ = self._members[entry.uid][2]
+        old, class_.verdict = class_.verdict, verdict
+        was_parked, class_.is_parked = class_.is_parked, parks
+        if parks and not was_parked:
+            self._parked[class_] = None
+        # The numbers in a message change all the time, which only the head is told.
+        if verdict.reason in _SHARED and (old is None or old.reason != verdict.reason):
+            return [place[2] for place in class_.places]
+        return [entry.uid]
+
+    def verdict(self, entry: Entry) -> Verdict | None:
+        _, place, class_ = self._members[entry.uid]
+        verdict, is_first = class_.verdict, class_.places[0] is place or self.sticky is entry
+        return verdict if verdict and (is_first or verdict.reason in _SHARED) else None
+
+    def wake(self) -> None:
+        for class_ in list(self._parked):
+            self._offer(class_)
+
+    def in_order(self) -> list[Entry]:
+        members = sorted(self._members.values(), key=lambda m: (m[0] is not self.sticky, m[1]))
+        return [entry for entry, _, _ in members]
+
+    def _offer(self, class_: _Class) -> None:
+        class_.is_parked = False
+        self._parked.pop(class_, None)
+        if len(self._fronts) > 2 * len(self._classes) + 16:
+            awake = (each for each in self._classes.values() if not each.is_parked)
+            self._fronts = sorted((each.places[0], next(self._serial), each) for each in awake)
+        else:
+            heapq.heappush(self._fronts, (class_.places[0], next(self._serial), class_))
+
+
+# Verdicts that hold for a whole class, and not just for the one that was tried.
+_SHARED = (
+    "WaitingForQuota",
+    "ExceedsMaxQuota",
+    "NoMatchingFlavor",
+    "TopologyPlacementFailed",
+    "Misconfigured",
+)
+
+
+def _place(entry: Entry) -> _Place:
+    return -entry.priority, entry.queued_at, entry.uid

@@ -1,0 +1,98 @@
+"""What a ClusterQueue can offer a Workload: a flavor for each resource, and at what price."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+from berth.admission.demand import Want
+from berth.admission.entry import Entry, Footprint, Memory
+from berth.admission.hierarchy import Queue
+from berth.admission.quota import Slot
+from berth.api.kueue.common import canonical
+from berth.api.kueue.workload import Admission, PodSetAssignment, TopologyAssignment
+
+
+class Mode(IntEnum):
+    NO_FIT = 0
+    NO_CANDIDATES = 1
+    PREEMPT = 2
+    RECLAIM = 3
+    FIT = 4
+
+
+class Shortfall(NamedTuple):
+    resource: str
+    needed: int
+    available: int
+    most: int  # What there would be if nothing ran.
+
+
+@dataclass(slots=True)
+class Attempt:
+    """One flavor, tried for one pod set. It is as good as its worst resource."""
+
+    flavor: str
+    mode: Mode = Mode.FIT
+    level: int = 0
+    highest_level: int = 0
+    reason: str = ""  # Why its mode is NO_FIT.
+    messages: list[str] = field(default_factory=list)
+    shortfalls: list[Shortfall] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Part:
+    """The offer for one pod set."""
+
+    want: Want
+    count: int
+    requests: dict[str, int]
+    flavors: dict[str, str] = field(default_factory=dict)
+    messages: list[str] = field(default_factory=list)
+    attempts: list[Attempt] = field(default_factory=list)
+    domains: TopologyAssignment | None = None
+
+
+class Victim(NamedTuple):
+    entry: Entry
+    reason: str
+
+
+@dataclass(slots=True)
+class Offer:
+    entry: Entry
+    queue: Queue
+    parts: list[Part] = field(default_factory=list)
+    mode: Mode = Mode.FIT
+    level: int = 0
+    reason: str = "WaitingForQuota"
+    usage: dict[Slot, int] = field(default_factory=dict)
+    short: set[Slot] = field(default_factory=set)  # Where others must make way.
+    footprint: Footprint = ()
+    victims: list[Victim] = field(default_factory=list)
+    memory: Memory = ()
+
+    @property
+    def is_viable(self) -> bool:
+        return self.mode is Mode.FIT or bool(self.victims)
+
+    @property
+    def message(self) -> str:
+        return "; ".join(
+            f"couldn't assign flavors to pod set {part.want.name}: {', '.join(sorted(part.messages))}"
+            for part in self.parts
+            if part.messages
+        )
+
+    def admission(self) -> Admission:
+        assignments = tuple(
+            PodSetAssignment(
+                part.want.name,
+                part.count,
+                part.flavors,
+                {name: canonical(name, part.requests[name]) for name in part.flavors},
+                part.domains,
+            )
+            for part in self.parts
+        )
+        return Admission(self.queue.name, assignments)

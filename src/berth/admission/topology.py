@@ -1,0 +1,197 @@
+"""Finds room for a pod set in the domains of a topology, such as blocks, racks and hosts."""
+
+from collections import Counter, defaultdict
+from copy import copy
+from dataclasses import dataclass, field
+
+from berth.admission.demand import Want
+from berth.admission.entry import Footprint, Leaf
+from berth.api.constraints import NodeChoice
+from berth.api.kueue.queues import ResourceFlavor
+from berth.api.kueue.workload import Domains, TopologyAssignment
+from berth.api.node import Node
+from berth.api.pod import Pod
+from berth.api.requests import PODS, Amounts
+from berth.api.selectors import HOSTNAME
+from berth.api.taints import BLOCKING, untolerated
+
+
+@dataclass(slots=True)
+class _Domain:
+    values: tuple[str, ...]
+    pods: int = 0  # How many fit.
+    children: list["_Domain"] = field(default_factory=list)
+
+
+class Ground:
+    """The nodes, and what is on them or promised to them."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[str, Node] = {}
+        self._hostnames: Counter[str] = Counter()  # Those of the nodes that are ready.
+        self._tenants: dict[str, Pod] = {}
+        self._used: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._promised: defaultdict[Leaf, Counter[str]] = defaultdict(Counter)
+        self._leaves: dict[object, dict[tuple[str, ...], list[Node]]] = {}
+
+    def set_node(self, node: Node, exists: bool) -> bool:
+        """Gives whether anything that is read here changed."""
+        old = self._nodes.pop(node.name, None)
+        if old is not None:
+            self._hostnames[old.labels.get(HOSTNAME, "")] -= old.ready
+        if exists:
+            self._nodes[node.name] = node
+            self._hostnames[node.labels.get(HOSTNAME, "")] += node.ready
+        if exists and old is not None and _essence(old) == _essence(node):
+            return False
+        self._leaves.clear()
+        return True
+
+    def set_tenant(self, pod: Pod, exists: bool) -> bool:
+        """A tenant is a bound pod with no topology assignment. Gives whether room was freed."""
+        old = self._tenants.pop(pod.uid, None)
+        if old is not None:
+            self._used[old.node_name].subtract(dict(old.usage))
+        if exists := exists and bool(pod.node_name) and not pod.finished:
+            self._tenants[pod.uid] = pod
+            self._used[pod.node_name].update(dict(pod.usage))
+        return old is not None and (not exists or old.usage != pod.usage)
+
+    def add(self, footprint: Footprint, sign: int = 1) -> None:
+        for leaf, size, count in footprint:
+            promised = self._promised[leaf]
+            for name, amount in (*size, (PODS, 1)):
+                promised[name] += sign * count * amount
+
+    def emptied(self) -> "Ground":
+        """The same nodes and tenants, with nothing promised."""
+        view = copy(self)
+        view._promised = defaultdict(Counter)
+        return view
+
+    def lost_hosts(self, footprint: Footprint) -> list[str]:
+        return [leaf[0] for leaf, _, _ in footprint if len(leaf) == 1 and not self._hostnames[leaf[0]]]
+
+    def place(
+        self, want: Want, count: int, flavor: ResourceFlavor, levels: tuple[str, ...]
+    ) -> TopologyAssignment | str:
+        """The domains for `count` pods, or why there are none."""
+        tiers = self._tiers(want, flavor, levels)
+        depth = levels.index(want.level) if want.level else len(levels) - 1
+        if not tiers[depth]:
+            return f"no topology domains at level: {levels[depth]}"
+        while want.topology == "preferred" and depth and _most(tiers[depth]) < count:
+            depth -= 1
+        domains = tiers[depth]
+        room = _most(domains) if want.topology == "required" else sum(d.pods for d in domains)
+        if room < count:
+            topology = f'topology "{flavor.spec.topology_name}"'
+            if room:
+                return f"{topology} allows to fit only {room} out of {count} pod(s)"
+            return f"{topology} doesn't allow to fit any of {count} pod(s)"
+        chosen = _spread(domains, count, least_free_first=not want.level)
+        while chosen[0][0].children:
+            below = [child for domain, _ in chosen for child in domain.children]
+            chosen = _spread(below, count, least_free_first=False)
+        found: Domains = sorted((domain.values, pods) for domain, pods in chosen)
+        if levels[-1] == HOSTNAME:
+            return TopologyAssignment.of(levels[-1:], [(path[-1:], pods) for path, pods in found])
+        return TopologyAssignment.of(levels, found)
+
+    def _tiers(
+        self, want: Want, flavor: ResourceFlavor, levels: tuple[str, ...]
+    ) -> list[list[_Domain]]:
+        """The domains of each level, widest first."""
+        by_host, size = levels[-1] == HOSTNAME, (*want.room, (PODS, 1))
+        tolerations, tier = want.tolerations + flavor.spec.tolerations, []
+        for values, nodes in self._leaves_of(flavor, levels).items():
+            # Only a host is known to have the same taints and labels throughout.
+            is_barred = by_host and (
+                untolerated(nodes[0].taints, tolerations, BLOCKING)
+                or not _accepts(want.node_choice, nodes[0])
+            )
+            promised = self._promised.get(_leaf(flavor.name, levels, values))
+            tier.append(_Domain(values, 0 if is_barred else self._fitting(size, nodes, promised)))
+        tiers = [tier]
+        for _ in levels[1:]:
+            parents: dict[tuple[str, ...], _Domain] = {}
+            for child in tiers[0]:
+                key = child.values[:-1]
+                parent = parents.get(key) or parents.setdefault(key, _Domain(key))
+                parent.pods += child.pods
+                parent.children.append(child)
+            tiers.insert(0, list(parents.values()))
+        return tiers
+
+    def _fitting(self, size: Amounts, nodes: list[Node], promised: Counter[str] | None) -> int:
+        counts = []
+        for name, amount in size:
+            free = -promised[name] if promised else 0
+            for node in nodes:
+                used = self._used.get(node.name)
+                free += node.allocatable[name] - (used[name] if used else 0)
+            counts.append(free // amount)
+        return max(0, min(counts))
+
+    def _leaves_of(
+        self, flavor: ResourceFlavor, levels: tuple[str, ...]
+    ) -> dict[tuple[str, ...], list[Node]]:
+        wanted = flavor.spec.node_labels.items()
+        key = frozenset(wanted), levels
+        if key not in self._leaves:
+            leaves = self._leaves[key] = {}
+            for node in self._nodes.values():
+                labels = node.labels
+                is_member = wanted <= labels.items() and all(each in labels for each in levels)
+                if is_member and node.ready and not node.unschedulable:
+                    leaves.setdefault(tuple(labels[each] for each in levels), []).append(node)
+        return self._leaves[key]
+
+
+def footprint_of(assignment: TopologyAssignment, flavor: str, size: Amounts) -> Footprint:
+    return tuple(
+        (_leaf(flavor, assignment.levels, values), size, count)
+        for values, count in assignment.domains()
+    )
+
+
+def _leaf(flavor: str, levels: tuple[str, ...], values: tuple[str, ...]) -> Leaf:
+    return values[-1:] if levels[-1:] == (HOSTNAME,) else (flavor, *values)
+
+
+def _essence(node: Node) -> object:
+    return node.labels, node.allocatable, node.taints, node.unschedulable, node.ready
+
+
+def _accepts(choice: NodeChoice, node: Node) -> bool:
+    return choice.selector.matches(node.labels) and (
+        choice.terms is None
+        or any(
+            (term.labels or term.names)
+            and all(each.accepts(node.labels.get(each.key)) for each in term.labels)
+            and all(each.accepts(node.name) for each in term.names)
+            for term in choice.terms
+        )
+    )
+
+
+def _most(domains: list[_Domain]) -> int:
+    return max(each.pods for each in domains)
+
+
+def _spread(domains: list[_Domain], count: int, least_free_first: bool) -> list[tuple[_Domain, int]]:
+    """The tightest domain that holds them all. Failing that, several, filled in turn."""
+    is_ascending = least_free_first and _most(domains) < count
+    order = sorted(
+        (each for each in domains if each.pods),
+        key=lambda each: (each.pods if is_ascending else -each.pods, each.values),
+    )
+    chosen = []
+    for index, domain in enumerate(order):
+        if domain.pods >= count:
+            enough = (each for each in order[index:] if each.pods >= count)
+            chosen.append((min(enough, key=lambda each: each.pods), count))
+            break
+        chosen.append((domain, domain.pods))
+        count -= domain.pods
+    return chosen

@@ -1,0 +1,107 @@
+"""What the two ways of choosing victims share."""
+
+from collections.abc import Callable, Container, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from berth.admission.entry import Entry
+from berth.admission.hierarchy import Queue
+from berth.admission.offer import Victim
+from berth.admission.quota import Slot, Usage
+from berth.admission.room import Room
+
+IN_QUEUE = "InClusterQueue"
+RECLAMATION = "InCohortReclamation"
+WHILE_BORROWING = "InCohortReclaimWhileBorrowing"
+FAIR_SHARING = "InCohortFairSharing"
+
+_CAUSES = {
+    IN_QUEUE: "prioritization in the ClusterQueue",
+    RECLAMATION: "reclamation within the cohort",
+    WHILE_BORROWING: "reclamation within the cohort while borrowing",
+    FAIR_SHARING: "Fair Sharing within the cohort",
+}
+
+
+@dataclass(slots=True)
+class Search:
+    """Victims are taken out of the real tree, and `restore` puts them back."""
+
+    preemptor: Entry
+    queue: Queue
+    usage: Usage
+    short: set[Slot]
+    room: Room
+    has_room: Callable[[], bool]
+    gone: Container[str]  # Workloads that are already lifted out.
+    victims: list[Victim] = field(default_factory=list)
+
+    def candidates(self, queue: Queue) -> Iterator[Entry]:
+        policies, mine = self.queue.spec.preemption, self.preemptor
+        policy = (
+            policies.within_cluster_queue if queue is self.queue else policies.reclaim_within_cohort
+        )
+        if policy == "Never" or not queue.standing.is_active:
+            return
+        takes_newer = policy == "LowerOrNewerEqualPriority"
+        for entry in queue.holders.values():
+            if (
+                policy == "Any"
+                or entry.priority < mine.priority
+                or (
+                    takes_newer
+                    and entry.priority == mine.priority
+                    and entry.queued_at > mine.queued_at
+                )
+            ) and entry.uid not in self.gone:
+                assert entry.charge is not None
+                if not self.short.isdisjoint(entry.charge.usage):
+                    yield entry
+
+    def fits(self, may_borrow: bool = True) -> bool:
+        queue = self.queue
+        if not may_borrow and any(queue.borrowed(*each) for each in self.usage.items()):
+            return False
+        return queue.fits(self.usage) and self.has_room()
+
+    def take(self, entry: Entry, reason: str) -> None:
+        shift((entry,), self.room, -1)
+        self.victims.append(Victim(entry, reason))
+
+    def spare_needless(self, may_borrow: bool = True) -> None:
+        """The last victim made the request fit, so only those before it may be needless."""
+        for index in reversed(range(len(self.victims) - 1)):
+            entry = self.victims[index].entry
+            shift((entry,), self.room, 1)
+            if self.fits(may_borrow):
+                del self.victims[index]
+            else:
+                shift((entry,), self.room, -1)
+
+    def restore(self) -> list[Victim]:
+        victims, self.victims = self.victims, []
+        shift((each.entry for each in victims), self.room, 1)
+        return victims
+
+
+def shift(entries: Iterable[Entry], room: Room, sign: int) -> None:
+    """Lifts Workloads out of their quota and off their nodes, or puts them back."""
+    for entry in entries:
+        assert entry.charge is not None
+        entry.charge.queue.add(entry.charge.usage, sign)
+        room.add(entry, sign)
+
+
+def eviction_order(entry: Entry, rank: int) -> tuple[bool, int, int, float, str]:
+    return not entry.is_evicted, rank, entry.priority, -entry.reserved_at, entry.uid
+
+
+def preemption_message(preemptor: Entry, job_uid: str, queue: Queue, victim: Victim) -> str:
+    assert victim.entry.charge is not None
+    ours, theirs = (
+        "".join(f"/{each.name}" for each in reversed(list(leaf.path())))
+        for leaf in (queue, victim.entry.charge.queue)
+    )
+    return (
+        f"Preempted to accommodate a workload (UID: {preemptor.uid}, JobUID: {job_uid or 'UNKNOWN'})"
+        f" due to {_CAUSES[victim.reason]}; preemptor path: {ours}; preemptee path: {theirs}"
+    )

@@ -1,0 +1,37 @@
+"""The labels, annotations, gates and finalizers that Kueue defines."""
+
+GROUP = "kueue.x-k8s.io"
+VERSION = f"{GROUP}/v1beta2"
+
+QUEUE = f"{GROUP}/queue-name"
+PRIORITY_CLASS = f"{GROUP}/priority-class"
+MAX_SECONDS = f"{GROUP}/max-exec-time-seconds"
+JOB_UID = f"{GROUP}/job-uid"
+IN_USE = f"{GROUP}/resource-in-use"
+
+MIN_PARALLELISM = f"{GROUP}/job-min-parallelism"
+COMPLETIONS_FOLLOW = f"{GROUP}/job-completions-equal-parallelism"
+STOPPING = f"{GROUP}/stopping"
+
+MANAGED = f"{GROUP}/managed"
+ADMISSION_GATE = f"{GROUP}/admission"
+POD_GROUP = f"{GROUP}/pod-group-name"
+POD_GROUP_SIZE = f"{GROUP}/pod-group-total-count"
+IS_GROUP = f"{GROUP}/is-group-workload"
+ROLE_HASH = f"{GROUP}/role-hash"
+RETRIABLE = f"{GROUP}/retriable-in-group"
+
+# What the pods of a job that was started carry.
+POD_SET = f"{GROUP}/podset"
+LOCAL_QUEUE = f"{GROUP}/local-queue-name"
+CLUSTER_QUEUE = f"{GROUP}/cluster-queue-name"
+WORKLOAD = f"{GROUP}/workload"
+
+TOPOLOGY_GATE = f"{GROUP}/topology"
+REQUIRED_TOPOLOGY = f"{GROUP}/podset-required-topology"
+PREFERRED_TOPOLOGY = f"{GROUP}/podset-preferred-topology"
+ANY_TOPOLOGY = f"{GROUP}/podset-unconstrained-topology"
+
+# berth's own. A pod that was made without a gate cannot be given a nodeSelector, so its flavor's
+# labels are kept here, as a JSON object, for the pod engine.
+NODE_SELECTOR = "berth/node-selector"

@@ -1,0 +1,224 @@
+"""A Workload. Its templates stay JSON until they are needed."""
+
+from typing import Annotated, Any, ClassVar, Literal, TypeAlias
+
+from msgspec import Meta, Raw, field
+
+from berth.api.decoding import decode
+from berth.api.errors import FieldError
+from berth.api.kueue.common import Conditioned, Resource
+from berth.api.kueue.queues import Int32
+from berth.api.pod_spec import PodSpec
+from berth.api.quantity import Quantity
+from berth.api.shape import Shape, shape_of
+from berth.api.taints import Toleration
+from berth.api.wire import Frozen, Timestamp, Whole, Wire
+
+Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**31 - 1)]
+Positive: TypeAlias = Annotated[int, Meta(ge=1, le=2**31 - 1)]
+
+
+class TopologyRequest(Whole):
+    required: str = ""
+    preferred: str = ""
+    unconstrained: bool = False
+    pod_index_label: str = ""
+    sub_group_index_label: str = ""
+    sub_group_count: Count | None = None
+    # The rest are read only to be refused.
+    pod_set_group_name: str = ""
+    pod_set_slice_required_topology: str = ""
+    pod_set_slice_size: Positive | None = None
+    podset_slice_required_topology_constraints: tuple[dict[str, Any], ...] = ()
+
+
+class PodSet(Whole):
+    template: Raw
+    name: str = "main"
+    count: Count = 1
+    min_count: Positive | None = None
+    topology_request: TopologyRequest | None = None
+
+
+class PriorityClassRef(Whole):
+    group: str
+    kind: str
+    name: str
+
+
+class WorkloadSpec(Whole):
+    queue_name: str = ""
+    pod_sets: Annotated[tuple[PodSet, ...], Meta(max_length=18)] = ()
+    priority: Int32 | None = None
+    priority_class_ref: PriorityClassRef | None = None
+    active: bool = True
+    maximum_execution_time_seconds: Positive | None = None
+    preemption_gates: tuple[dict[str, str], ...] = ()  # Read only to be refused.
+
+
+class Roots(Wire):
+    roots: tuple[str, ...]
+    prefix: str = ""
+    suffix: str = ""
+
+
+class LevelValues(Wire):
+    universal: str | None = None
+    individual: Roots | None = None
+
+
+class PodCounts(Wire):
+    universal: Positive | None = None
+    individual: tuple[Count, ...] = ()
+
+
+class Slice(Wire):
+    domain_count: Annotated[int, Meta(ge=1, le=100_000)]
+    values_per_level: tuple[LevelValues, ...]
+    pod_counts: PodCounts
+
+
+Domains: TypeAlias = list[tuple[tuple[str, ...], int]]  # Each one's label values, and its pods.
+
+
+class TopologyAssignment(Wire):
+    levels: tuple[str, ...]
+    slices: tuple[Slice, ...]
+
+    @classmethod
+    def of(cls, levels: tuple[str, ...], domains: Domains) -> "TopologyAssignment":
+        columns = zip(*(values for values, _ in domains), strict=True)
+        per_level = tuple(
+            LevelValues(column[0]) if len(set(column)) == 1 else LevelValues(None, Roots(column))
+            for column in columns
+        )
+        counts = tuple(count for _, count in domains)
+        pods = PodCounts(counts[0]) if len(set(counts)) == 1 else PodCounts(None, counts)
+        return cls(levels, (Slice(len(domains), per_level, pods),))
+
+    def domains(self) -> Domains:
+        found: Domains = []
+        for part in self.slices:
+            columns = [
+                [f"{each.prefix}{root}{each.suffix}" for root in each.roots]
+                if (each := level.individual)
+                else [level.universal or ""] * part.domain_count
+                for level in part.values_per_level
+            ]
+            pods = part.pod_counts
+            counts = pods.individual or (pods.universal or 0,) * part.domain_count
+            found += zip(zip(*columns, strict=False), counts, strict=False)
+        return found
+
+
+class PodSetAssignment(Wire, omit_defaults=False):
+    name: str = "main"
+    count: Count | None = None
+    flavors: dict[str, str] = {}
+    resource_usage: dict[str, Quantity] = {}
+    topology_assignment: TopologyAssignment | None = None
+
+
+class Admission(Wire):
+    cluster_queue: str
+    pod_set_assignments: tuple[PodSetAssignment, ...]
+
+
+class PodSetUpdate(Wire):
+    name: str
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class CheckState(Wire, omit_defaults=False):
+    name: str
+    state: Literal["Pending", "Ready", "Retry", "Rejected"]
+    message: str = ""
+    last_transition_time: Timestamp | None = None
+    pod_set_updates: tuple[PodSetUpdate, ...] = ()
+    requeue_after_seconds: Count | None = None
+    retry_count: Count | None = None
+
+
+class ReclaimablePods(Frozen, frozen=True):
+    name: str
+    count: Count
+
+
+class RequeueState(Wire):
+    count: Count | None = None
+    requeue_at: Timestamp | None = None
+
+
+class PodSetRequest(Wire):
+    name: str
+    resources: dict[str, Quantity] = {}
+
+
+class Evictions(Wire):
+    reason: str
+    underlying_cause: str
+    count: Count
+
+
+class SchedulingStats(Wire):
+    evictions: tuple[Evictions, ...] = ()
+
+
+class WorkloadStatus(Conditioned):
+    admission: Admission | None = None
+    admission_checks: tuple[CheckState, ...] = ()
+    reclaimable_pods: tuple[ReclaimablePods, ...] = ()
+    requeue_state: RequeueState | None = None
+    resource_requests: tuple[PodSetRequest, ...] = ()
+    accumulated_past_execution_time_seconds: int | None = None
+    scheduling_stats: SchedulingStats | None = None
+
+    @property
+    def reservation(self) -> Admission | None:
+        return None if self.condition("QuotaReserved", "False") else self.admission
+
+
+class Workload(Resource):
+    namespaced: ClassVar[bool] = True
+
+    spec: WorkloadSpec = field(default_factory=WorkloadSpec)
+    status: WorkloadStatus = field(default_factory=WorkloadStatus)
+
+    @property
+    def is_finished(self) -> bool:
+        return self.status.condition("Finished") is not None
+
+    @property
+    def is_admitted(self) -> bool:
+        return bool(self.status.reservation and self.status.condition("Admitted"))
+
+    @property
+    def may_run(self) -> bool:
+        is_over = self.is_finished or self.is_deleted or self.status.condition("Evicted")
+        return self.is_admitted and self.spec.active and not is_over
+
+
+class _Template(Wire):
+    spec: PodSpec = field(default_factory=PodSpec)
+
+
+def template_shape(template: Raw | bytes, namespace: str) -> Shape:
+    """Raises a FieldError whose field is relative to the template."""
+    spec = decode(template, _Template).spec
+    try:
+        return shape_of(spec, namespace)
+    except FieldError as error:
+        raise error.under("spec") from None
+
+
+def pod_set_shapes(workload: Workload) -> list[Shape]:
+    shapes = []
+    for index, pod_set in enumerate(workload.spec.pod_sets):
+        try:
+            shapes.append(template_shape(pod_set.template, workload.metadata.scope))
+        except FieldError as error:
+            raise error.under(f"spec.podSets[{index}].template") from None
+    return shapes
