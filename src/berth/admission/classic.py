@@ -65,7 +65,9 @@ def _candidates(search: Search) -> Iterator[_Candidate]:
                 yield from _foreign(search, (sibling,), has_claim)
 
 
-def _foreign(search: Search, borrowers: tuple[Branch, ...], has_claim: bool) -> Iterator[_Candidate]:
+def _foreign(
+    search: Search, borrowers: tuple[Branch, ...], has_claim: bool
+) -> Iterator[_Candidate]:
     branch = borrowers[-1]
     for child in branch.children:
         if child.borrows(search.short):
@@ -76,7 +78,10 @@ def _foreign(search: Search, borrowers: tuple[Branch, ...], has_claim: bool) -> 
     highest = search.preemptor.priority - 1
     if rule.max_priority_threshold is not None:
         highest = min(highest, rule.max_priority_threshold)
-    may_borrow, rank = rule.policy != "Never" and not has_claim, _OUTRANKED if has_claim else _FOREIGN
+    may_borrow, rank = (
+        rule.policy != "Never" and not has_claim,
+        _OUTRANKED if has_claim else _FOREIGN,
+    )
     for entry in search.candidates(branch):
         reason = WHILE_BORROWING if may_borrow and entry.priority <= highest else RECLAMATION
         yield _Candidate(eviction_order(entry, rank), entry, reason, borrowers)

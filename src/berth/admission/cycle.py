@@ -93,7 +93,9 @@ class Cycle:
     def _in_order(self, offers: list[Offer]) -> Iterable[Offer]:
         if self._config.fair_strategies and len(offers) > 1:
             return fair_order(offers, offers[0].queue.tree.root)
-        return sorted(offers, key=lambda o: (o.level, -o.entry.priority, o.entry.queued_at, o.entry.uid))
+        return sorted(
+            offers, key=lambda o: (o.level, -o.entry.priority, o.entry.queued_at, o.entry.uid)
+        )
 
     def _turn(self, offer: Offer) -> Turn:
         if any(each.entry.uid in self._victims for each in offer.victims):

@@ -156,7 +156,10 @@ def _topology(pod_set: PodSet) -> tuple[str, str]:
     if request is None:
         return "", ""
     if request.required or request.preferred:
-        return "required" if request.required else "preferred", request.required or request.preferred
+        return (
+            "required" if request.required else "preferred",
+            request.required or request.preferred,
+        )
     return "unconstrained" if request.unconstrained else "", ""
 
 

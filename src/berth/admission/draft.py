@@ -35,7 +35,7 @@ def set_condition(
 ) -> None:
     word, (reason, message) = str(holds), why
     old = status.condition(type_, word)
-    since = old and old.last_transition_time or moment(now)
+    since = (old and old.last_transition_time) or moment(now)
     new = Condition(type_, word, reason, message[:_LONGEST_MESSAGE], since, generation)
     if any(each.type == type_ for each in status.conditions):
         status.conditions = tuple(new if each.type == type_ else each for each in status.conditions)

@@ -34,7 +34,9 @@ Known = Resource | Namespace | Node | Pod | LimitRange | RuntimeClass
 
 # Parked Workloads are woken when their tree has come to rest, or else after this long.
 _WAKE_EVERY = 1.0
-_UNEVALUATED = Verdict("PendingEvaluation", "Workload is pending evaluation in the scheduling queue")
+_UNEVALUATED = Verdict(
+    "PendingEvaluation", "Workload is pending evaluation in the scheduling queue"
+)
 
 
 class AdmissionEngine:
@@ -121,7 +123,9 @@ class AdmissionEngine:
             if heads := self._heads(tree, now):
                 self._stirred[tree] = None
                 turns = []
-                for turn in Cycle(self.config, self.hierarchy, self.room, self._is_blocked).run(heads):
+                for turn in Cycle(self.config, self.hierarchy, self.room, self._is_blocked).run(
+                    heads
+                ):
                     self._act(turn, now)
                     turns.append(turn)
                 return turns
@@ -138,7 +142,9 @@ class AdmissionEngine:
             return None
         draft = Draft(entry.workload, now)
         if (admission := entry.reserving) is not None:
-            draft.reserve(admission, self.hierarchy.queue(admission.cluster_queue).checks_for(admission))
+            draft.reserve(
+                admission, self.hierarchy.queue(admission.cluster_queue).checks_for(admission)
+            )
         elif (preemption := entry.preemption) is not None:
             draft.evict("Preempted", preemption.message)
             draft.set("Preempted", True, preemption.reason, preemption.message)
@@ -160,7 +166,9 @@ class AdmissionEngine:
     def refusal(self, entry: Entry, queue: Queue) -> Verdict | None:
         labels = self.labels_of(entry.demand.namespace)
         if queue.namespaces is None or not queue.namespaces.matches(labels):
-            return Verdict("Misconfigured", "workload namespace doesn't match ClusterQueue selector")
+            return Verdict(
+                "Misconfigured", "workload namespace doesn't match ClusterQueue selector"
+            )
         return Verdict("Misconfigured", entry.demand.fault) if entry.demand.fault else None
 
     def assess(self, entry: Entry, queue: Queue) -> Offer:
@@ -202,7 +210,9 @@ class AdmissionEngine:
         for victim in turn.victims:
             if not victim.entry.is_evicted:
                 message = preemption_message(entry, job_uid, queue, victim)
-                victim.entry.preemption = Preemption(victim.reason, message, entry.workload, queue.name)
+                victim.entry.preemption = Preemption(
+                    victim.reason, message, entry.workload, queue.name
+                )
                 self._file(victim.entry)
 
     def _say_why(self, draft: Draft, entry: Entry) -> None:

@@ -107,7 +107,9 @@ def _without(entry: Entry, branch: Branch) -> Share:
 def _sides(ours: Queue, theirs: Branch) -> tuple[Branch, Branch]:
     """The two children of the common ancestor."""
     by_parent = {each.parent: each for each in ours.path()}
-    return next((by_parent[each.parent], each) for each in theirs.path() if each.parent in by_parent)
+    return next(
+        (by_parent[each.parent], each) for each in theirs.path() if each.parent in by_parent
+    )
 
 
 def _richest(search: Search, lines: _Lines) -> Iterator[Branch]:
@@ -121,7 +123,8 @@ def _richest(search: Search, lines: _Lines) -> Iterator[Branch]:
         open_ = [
             each
             for each in branch.children
-            if (each.children or lines.get(each)) and (each in own_path or each.borrows(each.subtree))
+            if (each.children or lines.get(each))
+            and (each in own_path or each.borrows(each.subtree))
         ]
         while open_:
             shares.update((each, each.share()) for each in open_ if each not in shares)

@@ -98,7 +98,9 @@ class Bidding:
         for slot, amount in taken.items():
             offer.usage[slot] = offer.usage.get(slot, 0) + amount
 
-    def _scan(self, offer: Offer, part: Part, group: int, requests: dict[str, int]) -> Attempt | None:
+    def _scan(
+        self, offer: Offer, part: Part, group: int, requests: dict[str, int]
+    ) -> Attempt | None:
         spec, key = self._queue.spec, (len(offer.parts) - 1, group)
         flavors, search, best = spec.resource_groups[group].flavors, spec.flavor_fungibility, None
         for index in range(self._starts.get(key, 0), len(flavors)):
@@ -113,7 +115,8 @@ class Bidding:
                 return attempt
             if attempt.mode is not Mode.NO_FIT and (
                 best is None
-                or _merit(attempt.mode, attempt.level, search) > _merit(best.mode, best.level, search)
+                or _merit(attempt.mode, attempt.level, search)
+                > _merit(best.mode, best.level, search)
             ):
                 best = attempt
         return best

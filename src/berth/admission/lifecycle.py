@@ -88,7 +88,10 @@ class Lifecycle:
         admission = entry.workload.status.reservation
         name = admission.cluster_queue if admission else local.spec.cluster_queue if local else ""
         queue = self._hierarchy.queues.get(name)
-        return local.spec.stop_policy if local else "None", queue.spec.stop_policy if queue else "None"
+        return (
+            local.spec.stop_policy if local else "None",
+            queue.spec.stop_policy if queue else "None",
+        )
 
     def _tend_reserved(self, draft: Draft, entry: Entry) -> None:
         status, admission = draft.status, draft.status.reservation
@@ -159,7 +162,9 @@ def _deactivate(draft: Draft) -> None:
 
 
 def _about_checks(checks: list[CheckState]) -> str:
-    listed = "; ".join(f'"{each.name}"' + (each.message and f" ({each.message})") for each in checks)
+    listed = "; ".join(
+        f'"{each.name}"' + (each.message and f" ({each.message})") for each in checks
+    )
     return f"AdmissionCheck{'s' if checks[1:] else ''} in {checks[0].state} state: {listed}"
 
 

@@ -40,7 +40,10 @@ class Room:
                 if len(flavors) != 1:
                     many = f"more than one TAS flavor assigned: {', '.join(flavors)}"
                     return part, many if flavors else "no TAS flavor assigned"
-                flavor, levels = self._hierarchy.flavors[flavors[0]], self._hierarchy.levels(*flavors)
+                flavor, levels = (
+                    self._hierarchy.flavors[flavors[0]],
+                    self._hierarchy.levels(*flavors),
+                )
                 found = ground.place(part.want, part.count, flavor, levels)
                 if isinstance(found, str):
                     return part, found

@@ -43,7 +43,9 @@ def status_of(
         entries = engine.by_local_queue.get((obj.metadata.scope, obj.name), {}).values()
         pending = sum(_is_pending(each) for each in entries)
         holders = [each for each in entries if each.charge]
-        status = _counts(obj.status, hierarchy.queue(obj.spec.cluster_queue), pending, holders, None)
+        status = _counts(
+            obj.status, hierarchy.queue(obj.spec.cluster_queue), pending, holders, None
+        )
         standing = _local_standing(hierarchy, obj)
     elif isinstance(obj, AdmissionCheck) and (fault := check_fault(obj)):
         status, standing = copy(obj.status), Standing("Unsupported", fault)

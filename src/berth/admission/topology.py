@@ -70,7 +70,9 @@ class Ground:
         return view
 
     def lost_hosts(self, footprint: Footprint) -> list[str]:
-        return [leaf[0] for leaf, _, _ in footprint if len(leaf) == 1 and not self._hostnames[leaf[0]]]
+        return [
+            leaf[0] for leaf, _, _ in footprint if len(leaf) == 1 and not self._hostnames[leaf[0]]
+        ]
 
     def place(
         self, want: Want, count: int, flavor: ResourceFlavor, levels: tuple[str, ...]
@@ -179,7 +181,9 @@ def _most(domains: list[_Domain]) -> int:
     return max(each.pods for each in domains)
 
 
-def _spread(domains: list[_Domain], count: int, least_free_first: bool) -> list[tuple[_Domain, int]]:
+def _spread(
+    domains: list[_Domain], count: int, least_free_first: bool
+) -> list[tuple[_Domain, int]]:
     """The tightest domain that holds them all. Failing that, several, filled in turn."""
     is_ascending = least_free_first and _most(domains) < count
     order = sorted(

@@ -184,7 +184,9 @@ def _build(written: _Written) -> AdmissionConfig:
             for index, each in enumerate(resources.transformations)
         },
         ignores_undeclared=resources.quota_check_strategy == "IgnoreUndeclared",
-        rate_limit=(connection.qps, connection.burst) if connection and connection.qps > 0 else None,
+        rate_limit=(connection.qps, connection.burst)
+        if connection and connection.qps > 0
+        else None,
     )
 
 
