@@ -17,11 +17,6 @@ from berth.api.shape import Shape
 from berth.api.taints import Toleration
 from berth.config.admission import AdmissionConfig
 
-# Labels and annotations that ask for what berth does not implement.
-UNIMPLEMENTED = tuple(
-    f"{names.GROUP}/{each}"
-    for each in ("admission-gated-by", "elastic-job", "prebuilt-workload-name")
-)
 
 
 class Want(Value, frozen=True):
@@ -181,7 +176,7 @@ def _fault(workload: Workload) -> str:
         return workload.unreadable
     if spec.preemption_gates:
         return "berth does not implement spec.preemptionGates"
-    for key in UNIMPLEMENTED if workload.metadata.annotations else ():
+    for key in names.UNIMPLEMENTED if workload.metadata.annotations else ():
         if key in workload.metadata.annotations:
             return f"berth does not implement {key}"
     if not spec.pod_sets or len({each.name for each in spec.pod_sets}) < len(spec.pod_sets):

@@ -280,7 +280,7 @@ class AdmissionEngine:
         entry.priority, entry.queued_at = workload.spec.priority or 0, queue_time(workload, rule)
         self.due[entry.uid] = None
 
-        self._set_charge(entry, admission and charge_of(entry, admission, self.hierarchy))
+        self._set_charge(entry, charge_of(entry, admission, self.hierarchy) if admission else None)
         is_waiting = admission is None and self._obstacle(entry) is None
         self._set_line(entry, self.hierarchy.route(*entry.local_queue)[0] if is_waiting else None)
         if entry.charge and before != (entry.is_evicted, entry.is_admitted, entry.priority):

@@ -79,7 +79,8 @@ class Offer:
     @property
     def message(self) -> str:
         return "; ".join(
-            f"couldn't assign flavors to pod set {part.want.name}: {', '.join(sorted(part.messages))}"
+            f"couldn't assign flavors to pod set {part.want.name}: "
+            + ", ".join(sorted(part.messages))
             for part in self.parts
             if part.messages
         )

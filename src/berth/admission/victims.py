@@ -102,6 +102,7 @@ def preemption_message(preemptor: Entry, job_uid: str, queue: Queue, victim: Vic
         for leaf in (queue, victim.entry.charge.queue)
     )
     return (
-        f"Preempted to accommodate a workload (UID: {preemptor.uid}, JobUID: {job_uid or 'UNKNOWN'})"
-        f" due to {_CAUSES[victim.reason]}; preemptor path: {ours}; preemptee path: {theirs}"
+        f"Preempted to accommodate a workload (UID: {preemptor.uid},"
+        f" JobUID: {job_uid or 'UNKNOWN'}) due to {_CAUSES[victim.reason]};"
+        f" preemptor path: {ours}; preemptee path: {theirs}"
     )

@@ -8,6 +8,7 @@ from msgspec import Struct, field
 
 from berth.api.decoding import Json, decode
 from berth.api.errors import FieldError
+from berth.api.kueue.names import NODE_SELECTOR, POD_SET
 from berth.api.pod_spec import ContainerStatus, PodResourceClaim, PodSpec
 from berth.api.requests import Amounts, pod_requests
 from berth.api.selectors import Labels, share_labels
@@ -28,6 +29,14 @@ class PodStatus(Wire):
 class WirePod(Named):
     spec: PodSpec = field(default_factory=PodSpec)
     status: PodStatus = field(default_factory=PodStatus)
+
+
+class _Annotations(Wire):
+    annotations: dict[str, str] = {}
+
+
+class _Annotated(Wire):
+    metadata: _Annotations
 
 
 class Pod(Struct, frozen=True, gc=False):
@@ -57,7 +66,19 @@ class Pod(Struct, frozen=True, gc=False):
 
 
 def parse_pod(data: Json) -> Pod:
-    return build_pod(decode(data, WirePod))
+    wire = decode(data, WirePod)
+    if not wire.spec.node_name and POD_SET in wire.metadata.labels:
+        wire.spec.node_selector |= _flavor_selector(data)
+    return build_pod(wire)
+
+
+def _flavor_selector(data: Json) -> dict[str, str]:
+    """The labels of the flavor that admitted a pod whose spec could no longer be changed."""
+    written = decode(data, _Annotated).metadata.annotations.get(NODE_SELECTOR, "{}")
+    try:
+        return decode(written.encode(), dict[str, str])
+    except FieldError as error:
+        raise error.under(f"metadata.annotations[{NODE_SELECTOR}]") from None
 
 
 def build_pod(wire: WirePod, fault: str = "") -> Pod:

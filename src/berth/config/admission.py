@@ -15,7 +15,7 @@ from berth.api.kueue.workload import Count
 from berth.api.quantity import Quantity, parse_quantities
 from berth.api.selectors import LabelSelector, Requirement, Selector, parse_selector
 from berth.api.wire import Whole, Wire
-from berth.config.checks import parse_duration
+from berth.config.durations import parse_duration
 from berth.config.scheduler import Election
 
 _GROUP = "config.kueue.x-k8s.io"

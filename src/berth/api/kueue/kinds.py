@@ -45,6 +45,7 @@ KINDS = {
         partial(decode, wire_type=type_),
         namespaced=type_.namespaced,
         salvage=partial(_salvage, type_),
+        annotations=names.ANNOTATIONS,
     )
     for name, type_ in TYPES.items()
 }

@@ -32,6 +32,28 @@ REQUIRED_TOPOLOGY = f"{GROUP}/podset-required-topology"
 PREFERRED_TOPOLOGY = f"{GROUP}/podset-preferred-topology"
 ANY_TOPOLOGY = f"{GROUP}/podset-unconstrained-topology"
 
+# These ask for what berth does not implement.
+UNIMPLEMENTED = tuple(
+    f"{GROUP}/{each}"
+    for each in (
+        "admission-gated-by",
+        "elastic-job",
+        "prebuilt-workload-name",
+        "pod-group-serving",
+        "pod-group-fast-admission",
+        "podset-group-name",
+        "podset-slice-required-topology",
+        "podset-slice-required-topology-constraints",
+    )
+)
+
 # berth's own. A pod that was made without a gate cannot be given a nodeSelector, so its flavor's
 # labels are kept here, as a JSON object, for the pod engine.
 NODE_SELECTOR = "berth/node-selector"
+
+# Every annotation that is read.
+ANNOTATIONS = (
+    *(QUEUE, MIN_PARALLELISM, COMPLETIONS_FOLLOW, STOPPING, WORKLOAD, NODE_SELECTOR),
+    *(POD_GROUP_SIZE, IS_GROUP, ROLE_HASH, RETRIABLE),
+    *(REQUIRED_TOPOLOGY, PREFERRED_TOPOLOGY, ANY_TOPOLOGY, *UNIMPLEMENTED),
+)

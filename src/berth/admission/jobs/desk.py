@@ -1,0 +1,246 @@
+"""The front door of admission: it takes every object, and knows which job each belongs to."""
+
+import math
+from collections import defaultdict
+from collections.abc import Container, Iterable
+from typing import NamedTuple, TypeAlias, TypeVar
+
+from berth.admission.engine import AdmissionEngine, Known
+from berth.admission.jobs.adapter import Job
+from berth.admission.jobs.batch import BatchJob, predates_start
+from berth.admission.jobs.objects import JobObject, Member, Parent, queue_named_by
+from berth.admission.jobs.pods import Pods, has_started, is_let_go
+from berth.admission.jobs.reconcile import Reconciler, Step
+from berth.api.groupings import Namespace
+from berth.api.kueue import names
+from berth.api.kueue.queues import LocalQueue, ResourceFlavor, WorkloadPriorityClass
+from berth.api.kueue.workload import Workload
+from berth.api.pod import Pod
+from berth.api.policies import PriorityClass
+
+K = TypeVar("K")
+T = TypeVar("T")
+Arrival: TypeAlias = Known | JobObject | Member | Parent | PriorityClass
+
+_TOPOLOGIES = (names.REQUIRED_TOPOLOGY, names.PREFERRED_TOPOLOGY, names.ANY_TOPOLOGY)
+_JOB_UID = "batch.kubernetes.io/controller-uid"
+
+
+class Key(NamedTuple):
+    kind: str  # "Job", "Pod" or "Group"; or for a pod's parent, "Deployment" or "StatefulSet".
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}"
+
+
+class Desk:
+    def __init__(self, engine: AdmissionEngine, guarded: Container[str] = ()) -> None:
+        """`guarded` names the schedulers that ask `bars` before they bind a pod."""
+        self.engine, self._guarded = engine, guarded
+        self.jobs: dict[Key, JobObject] = {}
+        self.members: dict[str, Member] = {}
+        self.due: dict[Key, None] = {}  # For the driver to empty.
+        self._reconciler = Reconciler(engine)
+        self._parents: dict[Key, str] = {}  # The queue that each names.
+        self._keys: dict[str, Key] = {}  # Of Workloads and pods, by uid.
+        self._workloads: defaultdict[Key, dict[str, Workload]] = defaultdict(dict)
+        self._pods: defaultdict[Key, dict[str, Member]] = defaultdict(dict)
+        self._children: defaultdict[Key, dict[str, Member]] = defaultdict(dict)
+
+    def update(self, obj: Arrival, exists: bool = True) -> None:
+        if isinstance(obj, Workload):
+            self._update_workload(obj, exists)
+        elif isinstance(obj, Member):
+            self._update_member(obj, exists)
+        elif isinstance(obj, JobObject):
+            key = Key("Job", obj.metadata.scope, obj.metadata.name)
+            _put(self.jobs, key, obj, exists)
+            self._refile((key,))
+        elif isinstance(obj, Parent):
+            key = Key(obj.kind, obj.metadata.scope, obj.metadata.name)
+            _put(self._parents, key, queue_named_by(obj.metadata), exists)
+            self._refile((key,))
+        elif isinstance(obj, PriorityClass):
+            _put(self._reconciler.priority_classes, obj.metadata.name, obj, exists)
+            self.due.update(dict.fromkeys(self._pods.keys() | self.jobs.keys()))
+        else:
+            self._update_other(obj, exists)
+
+    def remove(self, obj: Arrival) -> None:
+        self.update(obj, exists=False)
+
+    def step(self, key: Key, now: float, sees_all: bool = True) -> tuple[Step, float]:
+        """Also gives when to ask again. Without `sees_all`, a missing job may still exist."""
+        job = self.job(key, now)
+        own = self._own_workload(key, job)
+        step = self._reconciler.step(job, own) if job else Step()
+        for other in list(self._workloads.get(key, {}).values()) if sees_all else ():
+            if other is not own:
+                is_in_the_way = job is not None and job.workload_name == other.name
+                leaving = self._reconciler.abandon(other, is_in_the_way)
+                step.changes = leaving if is_in_the_way else step.changes + leaving
+        return step, job.again_at if job else math.inf
+
+    def job(self, key: Key, now: float) -> Job | None:
+        """None unless it exists and is queued."""
+        pods = self._pods.get(key, {}).values()
+        if key.kind == "Job":
+            queue = self._queue_of_job(key)
+            return None if queue is None else BatchJob(self.jobs[key], queue, pods, self._guarded, now)
+        if members := [each for each in pods if not is_let_go(each)]:
+            group = key.name if key.kind == "Group" else ""
+            return Pods(members, group, self._queue_of_pod(members[0].pod), now)
+        return None
+
+    def workload_of(self, key: Key) -> Workload | None:
+        return self._own_workload(key, self.job(key, 0))
+
+    def key_of(self, uid: str) -> Key | None:
+        """The job of a Workload, or of a pod."""
+        return self._keys.get(uid)
+
+    def pods_of(self, key: Key) -> list[Pod]:
+        return [each.pod for each in (self._pods.get(key, {}) | self._children.get(key, {})).values()]
+
+    def bars(self, pod: Pod) -> str:
+        """Why a pod must not be bound as things stand, if it must not."""
+        key = self.key_for(pod)
+        if key is None:
+            return ""
+        job, member = self.jobs.get(key), self.members.get(pod.uid)
+        if key.kind == "Job" and not (job and _is_child(pod, job)):
+            return f"waiting to learn whether {key} is queued"
+        workload = next((each for each in self._workloads.get(key, {}).values() if each.may_run), None)
+        if workload is not None and job is not None:
+            owners = {each.uid for each in workload.metadata.owner_references}
+            is_own = not job.metadata.uid or job.metadata.uid in owners
+            if is_own and not job.spec.suspend and not predates_start(pod, job):
+                return ""
+        elif workload is not None and member is not None and has_started(member, workload):
+            is_current = (member.pod.labels, member.pod.shape.node_choice) == (pod.labels, pod.shape.node_choice)
+            if is_current:
+                return ""
+        return f"waiting for {key} to be admitted"
+
+    def key_for(self, pod: Pod) -> Key | None:
+        """The queued job that a pod is part of. A Job that has not been seen may be queued."""
+        parent = _parent_of(pod)
+        if parent and parent.kind == "Job" and self._is_managed("batch/job", pod.namespace):
+            job = self.jobs.get(parent)
+            if job is None or not _is_child(pod, job) or self._queue_of_job(parent) is not None:
+                return parent
+        if names.MANAGED not in pod.labels and not self._queue_of_pod(pod):
+            return None
+        group = pod.labels.get(names.POD_GROUP)
+        return Key("Group" if group else "Pod", pod.namespace, group or pod.name)
+
+    def _own_workload(self, key: Key, job: Job | None) -> Workload | None:
+        return job and next(filter(job.owns, self._workloads.get(key, {}).values()), None)
+
+    def _is_managed(self, framework: str, namespace: str) -> bool:
+        config = self.engine.config
+        return framework in config.frameworks and config.namespaces.matches(self.engine.labels_of(namespace))
+
+    def _queue_of_job(self, key: Key) -> str | None:
+        job = self.jobs.get(key)
+        if job is None or not self._is_managed("batch/job", key.namespace):
+            return None
+        if name := queue_named_by(job.metadata):
+            return name
+        if default := self.engine.hierarchy.local_queues.get(f"{key.namespace}/default"):
+            made, since = job.metadata.creation_timestamp, default.metadata.creation_timestamp
+            if made is None or (since is not None and made >= since):
+                return default.name
+        return "" if self.engine.config.manages_all_jobs else None
+
+    def _queue_of_pod(self, pod: Pod) -> str:
+        if name := pod.labels.get(names.QUEUE):
+            is_managed = any(self._is_managed(each, pod.namespace) for each in ("pod", "deployment"))
+            return name if is_managed else ""
+        parent = _parent_of(pod) if self._parents and not pod.node_name else None
+        if parent in self._parents and self._is_managed("deployment", pod.namespace):
+            return self._parents[parent]
+        return ""
+
+    def _update_other(self, obj: Known, exists: bool) -> None:
+        if isinstance(obj, Pod) and (member := self.members.get(obj.uid)):
+            self._update_member(member, exists=False)
+        is_news = isinstance(obj, Namespace | ResourceFlavor | WorkloadPriorityClass) or (
+            isinstance(obj, LocalQueue)
+            and obj.name == "default"
+            and exists != (str(obj) in self.engine.hierarchy.local_queues)
+        )
+        self.engine.update(obj, exists)
+        if is_news:
+            keys = {*self.jobs, *self._pods, *self._children}
+            self._refile(key for key in sorted(keys) if not isinstance(obj, Namespace) or key.namespace == obj.name)
+
+    def _update_workload(self, workload: Workload, exists: bool) -> None:
+        self.engine.update(workload, exists)
+        self._file(self._workloads, workload.metadata.uid, workload, _key_of(workload) if exists else None)
+
+    def _update_member(self, member: Member, exists: bool) -> None:
+        pod = member.pod
+        if (old := self.members.get(pod.uid)) and (parent := _parent_of(old.pod)):
+            _drop(self._children, parent, pod.uid)
+        _put(self.members, pod.uid, member, exists)
+        if exists and (parent := _parent_of(pod)):
+            self._children[parent][pod.uid] = member
+        self._file(self._pods, pod.uid, member, self.key_for(pod) if exists else None)
+        notes = member.metadata.annotations
+        is_assigned = names.POD_SET in pod.labels and any(key in notes for key in _TOPOLOGIES)
+        self.engine.update(pod, exists and not is_assigned)
+
+    def _refile(self, keys: Iterable[Key]) -> None:
+        for key in keys:
+            self.due[key] = None
+            for member in list(self._children.get(key, {}).values()):
+                self._file(self._pods, member.pod.uid, member, self.key_for(member.pod))
+
+    def _file(self, index: defaultdict[Key, dict[str, T]], uid: str, obj: T, key: Key | None) -> None:
+        if (old := self._keys.pop(uid, None)) is not None:
+            _drop(index, old, uid)
+            self.due[old] = None
+        if key is not None:
+            index[key][uid], self._keys[uid], self.due[key] = obj, key, None
+
+
+def _put(known: dict[K, T], key: K, value: T, exists: bool) -> None:
+    known[key] = value
+    if not exists:
+        del known[key]
+
+
+def _drop(index: dict[Key, dict[str, T]], key: Key, uid: str) -> None:
+    del index[key][uid]
+    if not index[key]:
+        del index[key]
+
+
+def _is_child(pod: Pod, job: JobObject) -> bool:
+    """A Job that was made again under its name is not the parent of the old one's pods."""
+    return not job.metadata.uid or pod.labels.get(_JOB_UID, job.metadata.uid) == job.metadata.uid
+
+
+def _parent_of(pod: Pod) -> Key | None:
+    owner = pod.owner
+    if owner is None or owner.api_version not in ("batch/v1", "apps/v1"):
+        return None
+    if owner.kind == "ReplicaSet":  # A Deployment names its sets NAME-HASH.
+        return Key("Deployment", pod.namespace, owner.name.rpartition("-")[0])
+    return Key(owner.kind, pod.namespace, owner.name)
+
+
+def _key_of(workload: Workload) -> Key | None:
+    meta = workload.metadata
+    if meta.annotations.get(names.IS_GROUP) == "true":
+        return Key("Group", meta.scope, meta.name)
+    for owner in meta.owner_references:
+        if (owner.api_version, owner.kind) in (("batch/v1", "Job"), ("v1", "Pod")):
+            return Key(owner.kind, meta.scope, owner.name)
+    is_orphan = names.JOB_UID in meta.labels or workload.is_deleted or workload.is_finished
+    if is_orphan and names.IN_USE in meta.finalizers and not meta.owner_references:
+        return Key("Workload", meta.scope, meta.name)  # No job has this key.
+    return None

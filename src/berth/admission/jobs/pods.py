@@ -1,0 +1,279 @@
+"""A plain pod, or a group of them. A pod cannot be suspended, so to stop it is to delete it."""
+
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+import msgspec
+
+from berth.admission.draft import moment
+from berth.admission.entry import Report
+from berth.admission.jobs import adapter
+from berth.admission.jobs.adapter import Change, Notice, Subject
+from berth.admission.jobs.injection import Injection, merge, seats, ungate
+from berth.admission.jobs.objects import MEMBER, Member, queue_named_by, tree_of
+from berth.api.errors import FieldError
+from berth.api.kueue import names
+from berth.api.kueue.kinds import WORKLOAD
+from berth.api.kueue.workload import ReclaimablePods, Workload
+from berth.api.merging import Tree, as_tree, difference
+from berth.api.pod_spec import Container
+
+_TARGET = "TerminationTarget"
+_MOST_ROLES = 18
+
+
+class Pods:
+    def __init__(self, members: Collection[Member], group: str, queue_name: str, now: float) -> None:
+        """`group` is empty for a pod on its own."""
+        self._members = sorted(members, key=_age)
+        self._group, self._now = group, now
+        self._runnable = [m for m in self._members if not m.pod.terminating and not _has_failed(m)]
+        self.subject = _subject((self._runnable or self._members)[0])
+        self.queue_name = queue_name
+        self.workload_name = group or adapter.workload_name(self.subject)
+        ends = (m.metadata.deletion_timestamp for m in members if self._is_active(m))
+        self.again_at = min((end.timestamp() for end in ends if end), default=math.inf)
+
+    def owns(self, workload: Workload) -> bool:
+        if self._group and not workload.is_finished:
+            return True
+        return any(adapter.is_owner(_subject(each), workload) for each in self._members)
+
+    def outcome(self, workload: Workload | None) -> tuple[str, str] | None:
+        succeeded = sum(each.status.phase == "Succeeded" for each in self._members)
+        if not self._group:
+            if succeeded:
+                return "Succeeded", "Pod succeeded"
+            is_over = not self._runnable and not self._is_active(self._members[0])
+            return ("Failed", "Pod failed or was deleted") if is_over else None
+        if workload is None:
+            return None
+        total = sum(each.count for each in workload.spec.pod_sets)
+        is_final = any(m.metadata.annotations.get(names.RETRIABLE) == "false" for m in self._members)
+        is_going = any(self._is_active(m) or not (m.pod.finished or m.pod.terminating) for m in self._members)
+        if succeeded >= total or (is_final and not is_going):
+            return "Succeeded" if succeeded >= total else "Failed", f"Pods succeeded: {succeeded}/{total}."
+        return None
+
+    def describe(self) -> Tree | None:
+        self._check()
+        if len(self._runnable) < (size := self._size()):
+            return None
+        chosen = self._runnable[:size]
+        counts = Counter(map(self._role, chosen))
+        if len(counts) > _MOST_ROLES:
+            raise FieldError(names.POD_GROUP, f"pod group can't include more than {_MOST_ROLES} roles")
+        examples = {self._role(each): each for each in reversed(chosen)}
+        pod_sets = [adapter.pod_set_of(r, counts[r], _template(examples[r])) for r in sorted(counts)]
+        owners = [_subject(each).reference() for each in chosen]
+        metadata: Tree = {"ownerReferences": owners}
+        if self._group:
+            metadata["annotations"] = {names.IS_GROUP: "true"}
+        else:
+            owners[0] |= {"controller": True, "blockOwnerDeletion": True}
+        return {"metadata": metadata, "spec": {"podSets": pod_sets}}
+
+    def matches(self, workload: Workload) -> bool:
+        return True  # A pod that does not fit the Workload's roles is surplus.
+
+    def progress(self, workload: Workload) -> Report:
+        done = Counter(self._role(m) for m in self._members if m.status.phase == "Succeeded")
+        ready = done.total() + sum(bool(m.status.condition("Ready")) for m in self._runnable if not m.pod.finished)
+        sizes = {each.name: each.count for each in workload.spec.pod_sets}
+        return Report(
+            is_ready=ready >= sum(sizes.values()),
+            reclaimable=tuple(ReclaimablePods(r, min(done[r], sizes[r])) for r in sorted(done) if r in sizes),
+            has_stopped=not any(map(self._is_active, self._members)),
+        )
+
+    def tend(self, workload: Workload | None) -> list[Change]:
+        changes = [change for each in self._runnable if (change := self._adopt(each))]
+        if changes or not self._group:
+            return changes
+        if workload is not None:
+            changes = self._add_owners(workload) or list(self._delete_surplus(workload))
+        return changes or [change for each in self._spent(workload) for change in _let_go(each)]
+
+    def start(self, workload: Workload, injections: dict[str, Injection]) -> list[Change]:
+        changes = []
+        for role, injection in injections.items():
+            live = {
+                each.pod.uid: each
+                for each in self._runnable
+                if not each.pod.finished and (self._role(each) == role or not self._group)
+            }
+            standing = [m.pod for m in live.values() if not has_started(m, workload)]
+            seated = [m.pod for m in live.values() if has_started(m, workload)]
+            unplaced = ((pod, dict[str, str]()) for pod in standing)
+            for pod, domain in seats(injection.domains, seated, standing) if injection.domains else unplaced:
+                own = replace(injection, node_selector=injection.node_selector | domain)
+                changes.append(_start(live[pod.uid], own, workload))
+        return changes
+
+    def stop(self, workload: Workload | None, reason: str, message: str) -> list[Change]:
+        if workload is None:
+            return []
+        was_running = workload.is_admitted
+        return [
+            self._terminate(each, reason, message)
+            for each in self._runnable
+            if not each.pod.finished
+            and (workload.is_deleted or has_started(each, workload) or (was_running and each.pod.node_name))
+        ]
+
+    def release(self) -> list[Change]:
+        return [change for each in self._members for change in _let_go(each)]
+
+    def _check(self) -> None:
+        for each in self._runnable:
+            meta, owner = each.metadata, each.pod.owner
+            adapter.refuse_unimplemented((*meta.labels, *meta.annotations))
+            if not queue_named_by(meta) and owner and owner.kind == "StatefulSet":
+                hint = f"berth does not queue a StatefulSet as a whole: put {names.QUEUE} on its pod template"
+                raise FieldError("", hint)
+            if (queue_named_by(meta) or self.queue_name) != self.queue_name:
+                raise FieldError(names.QUEUE, "differs between the pods of the group")
+            if self._group and self._size(each) != self._size():
+                raise FieldError(names.POD_GROUP_SIZE, "differs between the pods of the group")
+
+    def _size(self, member: Member | None = None) -> int:
+        if not self._group:
+            return 1
+        notes = (member.metadata if member else self.subject.metadata).annotations
+        return adapter.positive_number(notes.get(names.POD_GROUP_SIZE, ""), names.POD_GROUP_SIZE)
+
+    def _role(self, member: Member) -> str:
+        if not self._group:
+            return "main"
+        return member.metadata.annotations.get(names.ROLE_HASH) or _role_hash(member)
+
+    def _is_active(self, member: Member) -> bool:
+        meta, pod = member.metadata, member.pod
+        if not pod.node_name or pod.finished:
+            return False
+        if meta.deletion_timestamp is None:
+            return True
+        return member.status.phase == "Running" and self._now < meta.deletion_timestamp.timestamp()
+
+    def _adopt(self, member: Member) -> Change | None:
+        """The role is noted before a start changes the fields that it is reckoned from."""
+        meta = member.metadata
+        if names.MANAGED in meta.finalizers and (not self._group or names.ROLE_HASH in meta.annotations):
+            return None
+        patch: Tree = {
+            "labels": {names.MANAGED: "true", names.QUEUE: self.queue_name},
+            "finalizers": list(dict.fromkeys((*meta.finalizers, names.MANAGED))),
+        }
+        if self._group:
+            patch["annotations"] = {names.ROLE_HASH: self._role(member)}
+        warning = f"The pod was bound before it was admitted. Create it with the scheduling gate {names.ADMISSION_GATE}"
+        notices = (Notice(_subject(member), "NotGated", warning, is_warning=True),)
+        return Change("patch", _subject(member), {"metadata": patch}, notices if member.pod.node_name else ())
+
+    def _add_owners(self, workload: Workload) -> list[Change]:
+        """The garbage collector deletes a Workload that has outlived all of its owners."""
+        known = {each.uid for each in workload.metadata.owner_references}
+        surplus = {change.subject.metadata.name for change in self._delete_surplus(workload)}
+        new = [
+            _subject(each).reference()
+            for each in self._runnable
+            if each.metadata.uid and each.metadata.uid not in known and each.metadata.name not in surplus
+        ]
+        owners = [*map(as_tree, workload.metadata.owner_references), *new]
+        patch = {"metadata": {"ownerReferences": owners}}
+        return [Change("patch", Subject(WORKLOAD, workload.metadata), patch)] if new else []
+
+    def _delete_surplus(self, workload: Workload) -> Iterator[Change]:
+        room = Counter({each.name: each.count for each in workload.spec.pod_sets})
+        for each in sorted(self._runnable, key=lambda m: not has_started(m, workload)):
+            room[self._role(each)] -= 1
+            if room[self._role(each)] < 0:
+                notice = Notice(_subject(each), "ExcessPodDeleted", "Excess pod deleted")
+                yield Change("delete", _subject(each), {}, (notice,))
+
+    def _spent(self, workload: Workload | None) -> Iterator[Member]:
+        """A pod that failed or was evicted stands for its replacement until that comes."""
+        vacant = Counter({each.name: each.count for each in workload.spec.pod_sets} if workload else {})
+        vacant.subtract(map(self._role, self._runnable))
+        for each in reversed(self._members):
+            if self._is_active(each) or not (each.pod.terminating or _has_failed(each)):
+                continue
+            was_deleted_by_hand = each.pod.terminating and not each.status.condition(_TARGET)
+            if was_deleted_by_hand or vacant[self._role(each)] <= 0:
+                yield each
+            else:
+                vacant[self._role(each)] -= 1
+
+    def _terminate(self, member: Member, reason: str, message: str) -> Change:
+        if member.status.condition(_TARGET):
+            return Change("delete", _subject(member), {}, (Notice(_subject(member), "Stopped", message),))
+        condition = {"type": _TARGET, "status": "True", "reason": reason, "message": message}
+        others = tree_of(member).get("status", {}).get("conditions", [])
+        conditions = [each for each in others if each.get("type") != _TARGET]
+        conditions.append(condition | {"lastTransitionTime": moment(self._now)})
+        return Change("patch status", _subject(member), {"status": {"conditions": conditions}})
+
+
+def is_let_go(member: Member) -> bool:
+    """Whether the pod is over, and no longer speaks for its job."""
+    is_over = member.pod.finished or member.pod.terminating
+    return is_over and names.MANAGED not in member.metadata.finalizers
+
+
+def has_started(member: Member, workload: Workload) -> bool:
+    is_marked = member.metadata.annotations.get(names.WORKLOAD) == workload.name
+    return is_marked and names.ADMISSION_GATE not in member.pod.shape.gates
+
+
+def _start(member: Member, injection: Injection, workload: Workload) -> Change:
+    old, new = tree_of(member), tree_of(member)
+    if not member.pod.shape.gates and injection.node_selector:
+        # Only a gated pod's nodeSelector can be changed.
+        merge(dict(old["spec"].get("nodeSelector", {})), injection.node_selector, "nodeSelector")
+        kept = {names.NODE_SELECTOR: msgspec.json.encode(injection.node_selector).decode()}
+        injection = replace(injection, node_selector={}, annotations=injection.annotations | kept)
+    injection.apply(new)
+    ungate(new["spec"], names.ADMISSION_GATE, names.TOPOLOGY_GATE)
+    assert workload.status.admission is not None
+    message = f"Admitted by clusterQueue {workload.status.admission.cluster_queue}"
+    subject = _subject(member)
+    return Change("patch", subject, difference(old, new), (Notice(subject, "Started", message),))
+
+
+def _let_go(member: Member) -> list[Change]:
+    return adapter.without_finalizer(_subject(member), names.MANAGED)
+
+
+def _subject(member: Member) -> Subject:
+    return Subject(MEMBER, member.metadata)
+
+
+def _age(member: Member) -> tuple[float, str]:
+    return member.pod.created.timestamp() if member.pod.created else math.inf, member.pod.name
+
+
+def _has_failed(member: Member) -> bool:
+    return member.status.phase == "Failed"
+
+
+def _template(member: Member) -> Tree:
+    notes = member.metadata.annotations
+    keys = names.REQUIRED_TOPOLOGY, names.PREFERRED_TOPOLOGY, names.ANY_TOPOLOGY
+    template = {"spec": tree_of(member)["spec"]}
+    if kept := {key: notes[key] for key in keys if key in notes}:
+        template["metadata"] = {"annotations": kept}
+    return template
+
+
+def _role_hash(member: Member) -> str:
+    """Pods that ask for the same, in the same places, have the same role."""
+    spec = member.pod.shape.spec()
+    spec.containers, spec.init_containers = (
+        tuple(Container(resources=each.resources, ports=each.ports) for each in containers)
+        for containers in (spec.containers, spec.init_containers)
+    )
+    spec.scheduling_gates = spec.volumes = ()
+    return hashlib.sha256(msgspec.json.encode(spec, order="sorted")).hexdigest()[:8]

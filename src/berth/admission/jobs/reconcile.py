@@ -1,0 +1,159 @@
+"""The next step for one job and its Workload. It depends only on what is stored."""
+
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from berth.admission.engine import AdmissionEngine
+from berth.admission.entry import Report
+from berth.admission.jobs import adapter
+from berth.admission.jobs.adapter import Change, Job, Notice, Subject
+from berth.admission.jobs.injection import Conflict, injections_of
+from berth.api.errors import FieldError
+from berth.api.kueue import names
+from berth.api.kueue.kinds import WORKLOAD
+from berth.api.kueue.queues import WorkloadPriorityClass
+from berth.api.kueue.workload import Workload
+from berth.api.merging import Tree
+from berth.api.policies import PriorityClass
+
+
+@dataclass
+class Step:
+    changes: list[Change] = field(default_factory=list)
+    refusal: Notice | None = None
+
+
+class Reconciler:
+    def __init__(self, engine: AdmissionEngine) -> None:
+        self._engine = engine
+        self.priority_classes: dict[str, PriorityClass] = {}
+
+    def step(self, job: Job, workload: Workload | None) -> Step:
+        try:
+            return Step(self._changes(job, workload))
+        except FieldError as error:
+            return Step(refusal=Notice(job.subject, "NotQueued", str(error), is_warning=True))
+
+    def abandon(self, workload: Workload, is_in_the_way: bool) -> list[Change]:
+        """For a Workload whose job is gone."""
+        subject = Subject(WORKLOAD, workload.metadata)
+        if not workload.is_finished and not workload.is_deleted:
+            self._tell(workload, Report(("OwnerNotFound", "The owner of the Workload is gone")))
+            return []
+        unwanted = [Change("delete", subject, {})] if is_in_the_way and not workload.is_deleted else []
+        return adapter.without_finalizer(subject, names.IN_USE) or unwanted
+
+    def _changes(self, job: Job, workload: Workload | None) -> list[Change]:
+        if workload is not None and workload.is_finished:
+            return job.release() or self._unprotect(job, workload)
+        if outcome := job.outcome(workload):
+            if workload is None:
+                return job.release()
+            self._tell(workload, Report(outcome))
+            return []
+        if workload is None:
+            return job.stop(None, "NoMatchingWorkload", "Missing Workload") or self._create(job)
+
+        progress = job.progress(workload)
+        stops = [] if workload.may_run else job.stop(workload, *_why_stopped(workload))
+        has_stopped = progress.has_stopped and not stops and not workload.may_run
+        self._tell(workload, replace(progress, has_stopped=has_stopped))
+        if workload.is_deleted:
+            return (job.release() + self._unprotect(job, workload)) if has_stopped else stops
+        return stops or job.tend(workload) or self._update(job, workload) or self._start(job, workload)
+
+    def _create(self, job: Job) -> list[Change]:
+        described = job.describe()
+        if (upkeep := job.tend(None)) or described is None:
+            return upkeep
+        meta, config = job.subject.metadata, self._engine.config
+        labels = {key: meta.labels[key] for key in config.copied_labels if key in meta.labels}
+        if meta.uid and names.IS_GROUP not in described["metadata"].get("annotations", ()):
+            labels[names.JOB_UID] = meta.uid
+        identity = {"name": job.workload_name, "namespace": meta.scope, "labels": labels}
+        body = {
+            "apiVersion": names.VERSION,
+            "kind": WORKLOAD.name,
+            "metadata": described["metadata"] | identity | {"finalizers": [names.IN_USE]},
+            "spec": {key: value for key, value in self._spec(job, described).items() if value is not None},
+        }
+        notice = Notice(job.subject, "CreatedWorkload", f"Created Workload: {meta.scope}/{job.workload_name}")
+        unborn = replace(meta, name=job.workload_name, uid="", resource_version="")
+        return [Change("create", Subject(WORKLOAD, unborn), body, (notice,))]
+
+    def _update(self, job: Job, workload: Workload) -> list[Change]:
+        """Quota is never kept for a job other than the one that it was reserved for."""
+        spec, subject = workload.spec, Subject(WORKLOAD, workload.metadata)
+        is_alike = job.matches(workload) and spec.maximum_execution_time_seconds == _time_limit(job)
+        if workload.status.reservation is not None:
+            notice = Notice(job.subject, "DeletedWorkload", f"Deleted not matching Workload: {workload}")
+            return [] if is_alike else [Change("delete", subject, {}, (notice,))]
+        named = job.subject.metadata.labels.get(names.PRIORITY_CLASS)
+        has_class = named is None or (spec.priority_class_ref and spec.priority_class_ref.name == named)
+        if (is_alike and has_class and spec.queue_name == job.queue_name) or not (described := job.describe()):
+            return []
+        notice = Notice(job.subject, "UpdatedWorkload", f"Updated not matching Workload for suspended job: {workload}")
+        return [Change("patch", subject, {"spec": self._spec(job, described)}, (notice,))]
+
+    def _start(self, job: Job, workload: Workload) -> list[Change]:
+        try:
+            injections = injections_of(workload, self._engine.hierarchy) if workload.may_run else None
+            return job.start(workload, injections) if injections else []
+        except Conflict as conflict:
+            self._tell(workload, Report(("FailedToStart", str(conflict))))
+            return []
+
+    def _unprotect(self, job: Job, workload: Workload) -> list[Change]:
+        subject = Subject(WORKLOAD, workload.metadata)
+        finished = workload.status.condition("Finished")
+        notice = Notice(job.subject, "FinishedWorkload", f"Workload '{workload}' is declared finished")
+        changes = adapter.without_finalizer(subject, names.IN_USE)
+        if finished and finished.reason == "OwnerNotFound":  # The job has come back to its queue.
+            return self.abandon(workload, is_in_the_way=True)
+        return [each._replace(notices=(notice,) if finished else ()) for each in changes]
+
+    def _spec(self, job: Job, described: Tree) -> Tree:
+        pod_sets = described["spec"]["podSets"]
+        return {
+            "queueName": job.queue_name or None,
+            "podSets": pod_sets,
+            "maximumExecutionTimeSeconds": _time_limit(job),
+            **self._priority(job, pod_sets[0]["template"].get("spec", {})),
+        }
+
+    def _priority(self, job: Job, pod_spec: Tree) -> Tree:
+        own = self._engine.hierarchy.all(WorkloadPriorityClass)
+        name = job.subject.metadata.labels.get(names.PRIORITY_CLASS)
+        if found := own.get(name or "default"):
+            reference = {"group": names.GROUP, "kind": "WorkloadPriorityClass", "name": found.name}
+            return {"priority": found.value, "priorityClassRef": reference}
+        if name:
+            raise FieldError("", f'WorkloadPriorityClass "{name}" not found')
+        name, value = pod_spec.get("priorityClassName"), pod_spec.get("priority")
+        defaults = (each for each in self.priority_classes.values() if each.global_default)
+        chosen = self.priority_classes.get(name) if name else min(defaults, key=lambda each: each.value, default=None)
+        if chosen is not None:
+            name, value = chosen.metadata.name, chosen.value if value is None else value
+        elif name and value is None:
+            raise FieldError("", f'PriorityClass "{name}" not found')
+        reference = {"group": "scheduling.k8s.io", "kind": "PriorityClass", "name": name}
+        return {"priority": value or 0, "priorityClassRef": reference if name else None}
+
+    def _tell(self, workload: Workload, report: Report) -> None:
+        self._engine.hear(workload.metadata.uid, report)
+
+
+def _time_limit(job: Job) -> int | None:
+    written = job.subject.metadata.labels.get(names.MAX_SECONDS)
+    return None if written is None else adapter.positive_number(written, names.MAX_SECONDS)
+
+
+def _why_stopped(workload: Workload) -> tuple[str, str]:
+    if workload.is_deleted:
+        return "WorkloadDeleted", "Workload is deleted"
+    if evicted := workload.status.condition("Evicted"):
+        return f"WorkloadEvictedDueTo{evicted.reason}", evicted.message
+    if not workload.spec.active:
+        return "WorkloadEvictedDueToDeactivated", "The workload is deactivated"
+    return "NotAdmitted", "Not admitted by cluster queue"

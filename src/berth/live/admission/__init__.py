@@ -1,0 +1,1 @@
+"""Runs admission against a cluster."""

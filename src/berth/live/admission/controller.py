@@ -1,0 +1,225 @@
+"""Feeds the admission engine from watches, and writes what it decides, the urgent first."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Container
+from contextlib import suppress
+
+from prometheus_client import CollectorRegistry
+
+from berth.admission.engine import AdmissionEngine
+from berth.admission.hierarchy import Queue
+from berth.admission.jobs.desk import Arrival, Desk, Key
+from berth.admission.jobs.objects import JOB, MEMBER, PARENTS
+from berth.api import policies
+from berth.api.kinds import NAMESPACE, NODE, Kind
+from berth.api.kueue import names
+from berth.api.kueue.common import Resource
+from berth.api.kueue.kinds import KINDS, TYPES
+from berth.api.kueue.queues import ClusterQueue
+from berth.api.kueue.workload import Workload
+from berth.api.pod import Pod
+from berth.config.admission import AdmissionConfig
+from berth.kube.client import Client
+from berth.kube.events import EventWriter
+from berth.live.admission.journal import Journal
+from berth.live.admission.ledger import Ledger
+from berth.live.admission.metrics import ROLE, Metrics
+from berth.live.admission.writers import Name, Writers
+from berth.live.event_queue import EventQueue
+from berth.live.mirror import Mirror
+from berth.live.outbox import Outbox
+from berth.pods.engine import PodEngine
+
+log = logging.getLogger(__name__)
+
+READS = (
+    *KINDS.values(),
+    *(NAMESPACE, NODE, MEMBER, JOB, *PARENTS),
+    Kind("scheduling.k8s.io/v1", "PriorityClass", policies.parse_priority_class, namespaced=False),
+    Kind("node.k8s.io/v1", "RuntimeClass", policies.parse_runtime_class, namespaced=False),
+    Kind("v1", "LimitRange", policies.parse_limit_range),
+)
+
+_SLICE = 0.01
+_IN_FLIGHT = 32
+_DRAIN_SECONDS = 10.0
+# Counts, reasons for waiting and events move no job. They are written in full once decisions have
+# paused for this long, and until then one of each sort this often.
+_LULL = 0.1
+_TRICKLE = 0.25
+
+
+class AdmissionController:
+    def __init__(
+        self,
+        config: AdmissionConfig,
+        client: Client,
+        registry: CollectorRegistry,
+        pod_engine: PodEngine | None = None,
+        profiles: Container[str] = (),
+    ) -> None:
+        self._engine, self._pod_engine = AdmissionEngine(config), pod_engine
+        self._desk = Desk(self._engine, profiles)
+        self._stirred = asyncio.Event()
+        stir = self._stirred.set
+        ledgers = {kind: Ledger(kind, self, stir, client) for kind in READS}
+        self._mirror = Mirror(client, dict(ledgers))
+        self._metrics = Metrics(registry, bool(config.fair_strategies))
+        self._events = EventQueue(EventWriter(client), stir)
+        self._journal = Journal(self._events, self._metrics)
+        self._writers = Writers(self._desk, ledgers, self._journal, stir)
+        self._decisions: Outbox[str] = Outbox(self._writers.workload, stir)
+        self._jobs: Outbox[Key] = Outbox(self._writers.job, stir)
+        self._setup: Outbox[Name] = Outbox(self._writers.setup, stir)
+        self._reasons: Outbox[str] = Outbox(self._writers.workload, stir)
+        self._trees: object = None
+        self._busy_at = self._trickled_at = 0.0
+        self._is_deciding = self._stopping = False
+        if pod_engine is not None:
+            pod_engine.doorman = self._bars
+
+    @property
+    def synced(self) -> bool:
+        return self._mirror.synced
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._stirred.set()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            reading = tasks.create_task(self._mirror.run())
+            while not self.synced and not self._stopping:
+                await self._until_stirred()
+            if not self._stopping:
+                await self._admit()
+                await self._drain()
+            reading.cancel()
+
+    def update(self, obj: Arrival, exists: bool = True) -> None:
+        if isinstance(obj, Workload):
+            entry = self._engine.entries.get(obj.metadata.uid)
+            if entry and entry.charge and obj.is_finished:
+                self._journal.finished(obj, entry.charge.queue.name)
+        elif isinstance(obj, Resource):
+            self._setup.put(Name(type(obj).__name__, str(obj)))
+        self._desk.update(obj, exists)
+        if self._is_deciding:  # At once, so that no pod of an evicted job is bound meanwhile.
+            self._hand_out_jobs()
+
+    def remove(self, obj: Arrival) -> None:
+        self.update(obj, exists=False)
+
+    def _bars(self, pod: Pod) -> str:
+        if self._is_deciding:
+            return self._desk.bars(pod)
+        parent = pod.owner.kind if pod.owner else ""
+        may_inherit = parent in ("ReplicaSet", "StatefulSet") and not all(
+            self._mirror.feeds[kind].synced for kind in PARENTS
+        )
+        if names.QUEUE in pod.labels or parent == "Job" or may_inherit:
+            return "waiting for admission to list the cluster"
+        return self._desk.bars(pod)
+
+    async def _admit(self) -> None:
+        engine, self._is_deciding = self._engine, True
+        queues = len(engine.hierarchy.all(ClusterQueue))
+        log.info("admitting, with %d ClusterQueues and %d Workloads", queues, len(engine.entries))
+        if self._pod_engine is not None:
+            self._pod_engine.reconsider(self._pod_engine.gated())
+        while not self._stopping:
+            self._stirred.clear()
+            has_more = self._decide_for_a_slice()
+            wait = min(self._pump(), engine.refresh(time.time()) - time.time())
+            if has_more or engine.due:
+                await asyncio.sleep(0)
+            else:
+                await self._until_stirred(wait)
+
+    def _decide_for_a_slice(self) -> bool:
+        """Gives whether there is more to decide."""
+        engine, end = self._engine, time.monotonic() + _SLICE
+        self._hand_out_jobs()
+        while (started := time.monotonic()) < end:
+            if engine.due:
+                self._sort_out(engine.due.popitem()[0])
+            elif (turns := engine.cycle(time.time())) is not None:
+                result = "success" if any(each.verdict is None for each in turns) else "inadmissible"
+                self._metrics.attempts.labels(result, ROLE).inc()
+                self._metrics.attempt_seconds.labels(result, ROLE).observe(time.monotonic() - started)
+                engine.recounted.update(each.offer.queue for each in turns)
+            else:
+                return False
+        return True
+
+    def _sort_out(self, uid: str) -> None:
+        if (new := self._engine.draft(uid, time.time())) is not None:
+            old = self._engine.entries[uid].workload
+            only_says_why = _standing(old) == _standing(new)
+            (self._reasons if only_says_why else self._decisions).put(uid)
+
+    def _hand_out_jobs(self) -> None:
+        due, self._desk.due = self._desk.due, {}
+        for key in due:
+            self._jobs.put(key)
+            if self._pod_engine is not None:
+                self._pod_engine.reconsider(self._desk.pods_of(key))
+
+    def _recount(self) -> None:
+        engine, hierarchy = self._engine, self._engine.hierarchy
+        recounted, engine.recounted = engine.recounted, set()
+        if self._trees is not hierarchy.trees:  # The queues were linked afresh.
+            self._trees = hierarchy.trees
+            self._metrics.keep_only(hierarchy.all(ClusterQueue))
+            recounted.update(hierarchy.queues.values())
+            for kind, type_ in TYPES.items():
+                for path in hierarchy.all(type_):
+                    self._setup.put(Name(kind, path))
+        for each in recounted:
+            if not isinstance(each, Queue):
+                self._setup.put(Name("LocalQueue", "/".join(each)))
+            elif each.name in hierarchy.all(ClusterQueue):
+                self._metrics.measure(each)
+                for branch in each.path():
+                    self._setup.put(Name("ClusterQueue" if branch is each else "Cohort", branch.name))
+
+    def _pump(self) -> float:
+        """Gives the seconds after which to pump again."""
+        now = time.monotonic()
+        self._decisions.pump(_IN_FLIGHT)
+        self._jobs.pump(_IN_FLIGHT)
+        if self._decisions:
+            self._busy_at = now
+        is_lull = now >= self._busy_at + _LULL
+        if is_lull or now >= self._trickled_at + _TRICKLE:
+            self._trickled_at = now
+            self._recount()
+            self._setup.pump(4)
+            for outbox in self._reasons, self._events:
+                outbox.pump(4 if is_lull else 1)
+        return math.inf if is_lull else _LULL
+
+    async def _drain(self) -> None:
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        outboxes = self._decisions, self._jobs, self._events
+        while any(outboxes) and (left := deadline - time.monotonic()) > 0:
+            self._stirred.clear()
+            for outbox in outboxes:
+                outbox.pump(_IN_FLIGHT)
+            await self._until_stirred(left)
+
+    async def _until_stirred(self, seconds: float = math.inf) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None if seconds == math.inf else seconds):
+                await self._stirred.wait()
+        self._stirred.clear()
+
+
+def _standing(workload: Workload) -> object:
+    """All but why it waits, and whether its pods are ready while it does."""
+    status = workload.status
+    held = {each.type for each in status.conditions if each.status == "True"}
+    return workload.spec.active, status.admission, held, status.requeue_state, status.reclaimable_pods, status.admission_checks

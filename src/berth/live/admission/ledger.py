@@ -1,0 +1,99 @@
+"""One kind's objects, known from its watch and from the replies to berth's own writes."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from urllib.parse import quote
+
+import msgspec
+from msgspec import Raw, Struct
+
+from berth.admission.jobs.adapter import Change
+from berth.api.kinds import Kind
+from berth.api.kueue.common import FullMetadata
+from berth.kube.client import JSON, Client, Refused
+from berth.kube.reflector import Identity
+from berth.live.feed import Feed, Sink
+
+_MERGE = "application/merge-patch+json"
+_REMEMBERED = 10_000
+
+
+class _Reply(Struct):
+    metadata: Identity
+
+
+class Ledger(Feed):
+    """A reply is ahead of the watch, whose older versions are then passed over."""
+
+    def __init__(self, kind: Kind, sink: Sink, on_change: Callable[[], None], client: Client) -> None:
+        super().__init__(kind, sink, on_change)
+        self._client = client
+        self._versions: dict[str, int] = {}
+        self._deleted: OrderedDict[str, None] = OrderedDict()  # A late reply must not revive one.
+
+    def changed(self, identity: Identity, data: Raw) -> None:
+        uid, version = identity.uid, int(identity.resource_version)
+        if uid not in self._deleted and version > self._versions.get(uid, 0):
+            self._versions[uid] = version
+            super().changed(identity, data)
+
+    def deleted(self, identity: Identity) -> None:
+        self._versions.pop(identity.uid, None)
+        self._deleted[identity.uid] = None
+        if len(self._deleted) > _REMEMBERED:
+            self._deleted.popitem(last=False)
+        super().deleted(identity)
+
+    def listed(self, uids: set[str]) -> None:
+        self._versions = {uid: version for uid, version in self._versions.items() if uid in uids}
+        super().listed(uids)
+
+    async def write(self, change: Change) -> bool:
+        """Gives whether the change was made. If the object had moved on, it is read afresh.
+
+        A write with no reply needs no more care: tried again, it finds its own version outdated.
+        """
+        meta = change.subject.metadata
+        guard = {"uid": meta.uid, "resourceVersion": meta.resource_version}
+        collection, path = self._paths(meta)
+        if change.verb == "create":
+            method, target, body = "POST", collection, change.body
+        elif change.verb == "delete":
+            method, target, body = "DELETE", path, {"preconditions": guard}
+        else:
+            method, target = "PATCH", path + ("/status" if change.verb == "patch status" else "")
+            body = change.body | {"metadata": change.body.get("metadata", {}) | guard}
+        reply = await self._client.request(method, target, body, _MERGE if method == "PATCH" else JSON)
+        if reply.ok:
+            if change.verb == "delete":
+                await self._read(meta)
+            else:
+                self._take(reply.body)
+            return True
+        # A patch that names another object's uid is refused as invalid.
+        if reply.status in (404, 409, 422) and await self._read(meta):
+            return False
+        raise Refused(reply.status, reply.message)
+
+    async def _read(self, meta: FullMetadata) -> bool:
+        """Gives whether the object is other than `meta` says."""
+        reply = await self._client.request("GET", self._paths(meta)[1])
+        if reply.status == 404:
+            self.deleted(Identity(meta.name, meta.namespace, meta.uid))
+            return bool(meta.uid)
+        if not reply.ok:
+            raise Refused(reply.status, reply.message)
+        identity = msgspec.json.decode(reply.body, type=_Reply).metadata
+        is_news = self._versions.get(identity.uid) != int(identity.resource_version)
+        if self._versions.get(identity.uid) == int(meta.resource_version or 0):
+            del self._versions[identity.uid]  # A restored etcd counts from further back.
+        self.changed(identity, Raw(reply.body))
+        return identity.resource_version != meta.resource_version if meta.uid else is_news
+
+    def _take(self, body: bytes) -> None:
+        self.changed(msgspec.json.decode(body, type=_Reply).metadata, Raw(body))
+
+    def _paths(self, meta: FullMetadata) -> tuple[str, str]:
+        root, _, plural = self._kind.path.rpartition("/")
+        scope = f"/namespaces/{quote(meta.scope, '')}" if self._kind.namespaced else ""
+        return f"{root}{scope}/{plural}", f"{root}{scope}/{plural}/{quote(meta.name, '')}"

@@ -1,0 +1,101 @@
+"""Kueue's metrics, under its names."""
+
+from collections.abc import Container, Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from berth.admission.hierarchy import Queue
+from berth.admission.statuses import usage_of
+
+ROLE = "leader"
+
+_WAITS = (1, *(2.5 * 2**power for power in range(13)))
+_BY_CLASS = ("cluster_queue", "priority_class", "replica_role")
+_BY_SLOT = ("cohort", "cluster_queue", "flavor", "resource")
+_GAUGES = {
+    "pending_workloads": ("Workloads with no quota.", ("cluster_queue", "status")),
+    "reserving_active_workloads": ("Workloads that hold quota.", ("cluster_queue",)),
+    "admitted_active_workloads": ("Workloads that are admitted.", ("cluster_queue",)),
+    "cluster_queue_status": ("1 for the status that a queue has.", ("cluster_queue", "status")),
+    "cluster_queue_weighted_share": ("The share under fair sharing.", ("cluster_queue", "cohort")),
+    "cluster_queue_resource_usage": ("What admitted Workloads hold.", _BY_SLOT),
+    "cluster_queue_resource_reservation": ("What all Workloads hold.", _BY_SLOT),
+    "cluster_queue_nominal_quota": ("The nominal quota.", _BY_SLOT),
+    "cluster_queue_borrowing_limit": ("The most that may be borrowed.", _BY_SLOT),
+    "cluster_queue_lending_limit": ("The most that may be lent.", _BY_SLOT),
+}
+
+_Sample = tuple[str, tuple[str, ...], float]
+
+
+class Metrics(Collector):
+    def __init__(self, registry: CollectorRegistry, is_fair: bool) -> None:
+        def counter(name: str, about: str, labels: tuple[str, ...]) -> Counter:
+            return Counter(f"kueue_{name}_total", about, labels, registry=registry)
+
+        def waits(name: str, about: str) -> Histogram:
+            return Histogram(f"kueue_{name}_seconds", about, _BY_CLASS, buckets=_WAITS, registry=registry)
+
+        by_result = "result", "replica_role"
+        self.attempts = counter("admission_attempts", "Cycles.", by_result)
+        self.attempt_seconds = Histogram(
+            "kueue_admission_attempt_duration_seconds", "A cycle's length.", by_result, registry=registry
+        )
+        self.reserved = counter("quota_reserved_workloads", "Reservations.", _BY_CLASS)
+        self.admitted = counter("admitted_workloads", "Admissions.", _BY_CLASS)
+        self.finished = counter("finished_workloads", "Workloads that finished.", _BY_CLASS)
+        self.evicted = counter("evicted_workloads", "Evictions.", ("reason", "underlying_cause", *_BY_CLASS))
+        self.preempted = counter(
+            "preempted_workloads", "Preemptions.", ("preempting_cluster_queue", "reason", "replica_role")
+        )
+        self.reservation_wait = waits("quota_reserved_wait_time", "From queued to reserved.")
+        self.admission_wait = waits("admission_wait_time", "From queued to admitted.")
+        self._is_fair = is_fair
+        # Scrapes come on another thread, so they read copies and never the engine.
+        self._samples: dict[str, list[_Sample]] = {}
+        registry.register(self)
+
+    def measure(self, queue: Queue) -> None:
+        self._samples[queue.name] = list(self._samples_of(queue))
+
+    def keep_only(self, queues: Container[str]) -> None:
+        self._samples = {name: each for name, each in self._samples.items() if name in queues}
+
+    def collect(self) -> Iterator[Metric]:
+        families = {
+            name: GaugeMetricFamily(f"kueue_{name}", about, labels=(*labels, "replica_role"))
+            for name, (about, labels) in _GAUGES.items()
+        }
+        for samples in list(self._samples.values()):
+            for name, labels, value in samples:
+                families[name].add_metric((*labels, ROLE), value)
+        yield from families.values()
+
+    def _samples_of(self, queue: Queue) -> Iterator[_Sample]:
+        name, cohort, standing = queue.name, queue.spec.cohort_name, queue.standing
+        admitted = [each for each in queue.holders.values() if each.is_admitted]
+        parked = queue.line.parked if standing.is_active else len(queue.line)
+        yield "pending_workloads", (name, "active"), len(queue.line) - parked
+        yield "pending_workloads", (name, "inadmissible"), parked
+        yield "reserving_active_workloads", (name,), len(queue.holders)
+        yield "admitted_active_workloads", (name,), len(admitted)
+        status = {"Ready": "active", "Terminating": "terminating"}.get(standing.reason, "pending")
+        for each in "pending", "active", "terminating":
+            yield "cluster_queue_status", (name, each), each == status
+        if self._is_fair:
+            share = queue.share()
+            yield "cluster_queue_weighted_share", (name, cohort), float("inf") if share.is_infinite else share.value
+        used = usage_of(admitted)
+        for slot, quota in queue.quotas.items():
+            amounts = {
+                "resource_usage": used[slot],
+                "resource_reservation": queue.usage[slot],
+                "nominal_quota": quota.nominal,
+                "borrowing_limit": quota.borrowing_limit,
+                "lending_limit": quota.lending_limit,
+            }
+            for what, amount in amounts.items():
+                value = (amount or 0) / (1000 if slot[1] == "cpu" else 1)
+                yield f"cluster_queue_{what}", (cohort, name, *slot), value

@@ -1,0 +1,138 @@
+"""Each writer takes a key, and works out what to write only when the key's turn has come."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from berth.admission.entry import Verdict
+from berth.admission.jobs.adapter import Change, Notice, Subject, without_finalizer
+from berth.admission.jobs.desk import Desk, Key
+from berth.admission.statuses import status_of, users_of
+from berth.api.kinds import Kind
+from berth.api.kueue import names
+from berth.api.kueue.common import Resource
+from berth.api.kueue.kinds import KINDS, TYPES, WORKLOAD
+from berth.api.merging import as_tree, difference
+from berth.kube.client import Refused
+from berth.live.admission.journal import Journal
+from berth.live.admission.ledger import Ledger
+
+log = logging.getLogger(__name__)
+
+_AFTER_REFUSAL = 10.0
+_PODS_AT_ONCE = 16
+
+
+class Name(NamedTuple):
+    """Of an object that sets up queueing."""
+
+    kind: str
+    path: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.path}"
+
+
+class Writers:
+    def __init__(
+        self, desk: Desk, ledgers: Mapping[Kind, Ledger], journal: Journal, stir: Callable[[], None]
+    ) -> None:
+        self._desk, self._engine = desk, desk.engine
+        self._ledgers, self._journal, self._stir = ledgers, journal, stir
+        self._alarms: dict[Key, asyncio.TimerHandle] = {}
+        self._refusals: dict[Key, str] = {}
+
+    async def workload(self, uid: str) -> None:
+        if (new := self._engine.draft(uid, time.time())) is None:
+            return
+        entry = self._engine.entries[uid]
+        old, preemption, was_reserving = entry.workload, entry.preemption, entry.reserving
+        subject = Subject(WORKLOAD, old.metadata)
+        if new.spec.active != old.spec.active:
+            change = Change("patch", subject, {"spec": {"active": new.spec.active}})
+        else:
+            status = difference(as_tree(old.status), as_tree(new.status))
+            change = Change("patch status", subject, {"status": status})
+        try:
+            is_written = await self._ledgers[WORKLOAD].write(change)
+        except Refused as refusal:
+            self._later(_AFTER_REFUSAL, self._engine.set_aside, uid, None)
+            # A server that fails may yet have stored it. One that refuses has not.
+            if was_reserving and refusal.status < 500:
+                log.warning("cannot reserve quota for Workload %s: %s", old, refusal)
+                verdict = Verdict("PendingEvaluation", f"Failed to admit workload: {refusal}")
+                self._engine.set_aside(uid, verdict)
+            raise
+        if is_written:
+            self._journal.written(old, new, preemption, time.time())
+            log.debug("Workload %s: %s", old, change.body)
+        else:
+            self._engine.due[uid] = None
+
+    async def job(self, key: Key) -> None:
+        self._engine.refresh(now := time.time())
+        step, again_at = self._desk.step(key, now)
+        self._note_refusal(key, step.refusal)
+        self._set_alarm(key, again_at - now)
+        for first in range(0, len(step.changes), _PODS_AT_ONCE):
+            batch = map(self._change, step.changes[first : first + _PODS_AT_ONCE])
+            for outcome in await asyncio.gather(*batch, return_exceptions=True):
+                if isinstance(outcome, Refused):
+                    self._set_alarm(key, _AFTER_REFUSAL)
+                    if (job := self._desk.job(key, now)) and not outcome.may_pass:
+                        self._note_refusal(key, Notice(job.subject, "WriteRefused", str(outcome), True))
+                if isinstance(outcome, BaseException):
+                    raise outcome
+
+    async def setup(self, name: Name) -> None:
+        """A finalizer while the object may be in use, and its status."""
+        self._engine.refresh(now := time.time())
+        if (obj := self._engine.hierarchy.all(TYPES[name.kind]).get(name.path)) is not None:
+            for change in self._protection(name.kind, obj) or self._status(name.kind, obj, now):
+                await self._change(change)
+
+    def _protection(self, kind: str, obj: Resource) -> list[Change]:
+        subject, finalizers = Subject(KINDS[kind], obj.metadata), obj.metadata.finalizers
+        if (names.IN_USE in finalizers) != obj.is_deleted:
+            return []
+        users = users_of(self._engine.hierarchy, obj)
+        if users is None or (obj.is_deleted and users):
+            return []
+        added = Change("patch", subject, {"metadata": {"finalizers": [*finalizers, names.IN_USE]}})
+        return without_finalizer(subject, names.IN_USE) or [added]
+
+    def _status(self, kind: str, obj: Resource, now: float) -> list[Change]:
+        old, new = getattr(obj, "status", None), status_of(self._engine, obj, now)
+        if new is None or new == old:
+            return []
+        patch = {"status": difference(as_tree(old), as_tree(new))}
+        return [Change("patch status", Subject(KINDS[kind], obj.metadata), patch)]
+
+    async def _change(self, change: Change) -> None:
+        if await self._ledgers[change.subject.kind].write(change):
+            for notice in change.notices:
+                self._journal.note(notice)
+
+    def _note_refusal(self, key: Key, notice: Notice | None) -> None:
+        earlier = self._refusals.pop(key, None)
+        if notice is not None:
+            self._refusals[key] = notice.message
+            if notice.message != earlier:
+                log.warning("%s: %s", key, notice.message)
+                self._journal.note(notice)
+
+    def _set_alarm(self, key: Key, seconds: float) -> None:
+        if (earlier := self._alarms.pop(key, None)) is not None:
+            earlier.cancel()
+        if seconds < math.inf:
+            self._alarms[key] = self._later(seconds, self._desk.due.setdefault, key, None)
+
+    def _later(self, seconds: float, action: Callable[..., object], *arguments: object) -> asyncio.TimerHandle:
+        def act() -> None:
+            action(*arguments)
+            self._stir()
+
+        return asyncio.get_running_loop().call_later(seconds, act)
