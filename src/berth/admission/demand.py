@@ -18,7 +18,6 @@ from berth.api.taints import Toleration
 from berth.config.admission import AdmissionConfig
 
 
-
 class Want(Value, frozen=True):
     """One pod set."""
 
@@ -47,9 +46,6 @@ class Appraiser:
         self._runtimes: dict[str, RuntimeClass] = {}
         self._ranges: dict[str, dict[str, LimitRange]] = {}
         self._of_shape = lru_cache(maxsize=1 << 12)(self._appraise)
-        self._of_template = lru_cache(maxsize=1 << 10)(
-            lambda template, scope: self._of_shape(template_shape(template, scope), scope)
-        )
 
     def learn(self, policy: RuntimeClass | LimitRange, exists: bool) -> None:
         name = policy.metadata.name
@@ -63,7 +59,6 @@ class Appraiser:
             if not exists:
                 del ranges[name]
         self._of_shape.cache_clear()
-        self._of_template.cache_clear()
 
     def demand(self, workload: Workload) -> Demand:
         scope, fault = workload.metadata.scope, _fault(workload)
@@ -71,7 +66,8 @@ class Appraiser:
         wants = []
         for index, pod_set in enumerate(workload.spec.pod_sets):
             try:
-                want, refusal = self._of_template(bytes(pod_set.template), scope)
+                shape = template_shape(bytes(pod_set.template), scope)
+                want, refusal = self._of_shape(shape, scope)
             except FieldError as error:
                 return Demand(scope, fault=str(error.under(f"spec.podSets[{index}].template")))
             if refusal := refusal or _pod_set_fault(pod_set):

@@ -134,7 +134,7 @@ class AdmissionEngine:
                 self._stirred[tree] = None
         return None
 
-    def draft(self, uid: str, now: float) -> Workload | None:
+    def draft(self, uid: str, now: float, says_why: bool = True) -> Workload | None:
         """What the Workload should become. Hand it to `update` once it is stored."""
         self.refresh(now)
         entry = self.entries.get(uid)
@@ -150,7 +150,7 @@ class AdmissionEngine:
             draft.set("Preempted", True, preemption.reason, preemption.message)
         else:
             self._lifecycle.advance(draft, entry)
-            if entry.workload.status.reservation is None and not entry.report.finished:
+            if says_why and entry.workload.status.reservation is None and not entry.report.finished:
                 self._say_why(draft, entry)
         if draft.due_at < (entry.due_at or math.inf):
             entry.due_at = draft.due_at

@@ -18,6 +18,7 @@ from berth.api.wire import Whole, Wire
 from berth.config.durations import parse_duration
 from berth.config.scheduler import Election
 
+KIND = "Configuration"
 _GROUP = "config.kueue.x-k8s.io"
 _NAMESPACE = "kueue-system"
 _LEASE = "c1f6bfd2.kueue.x-k8s.io"
@@ -67,7 +68,7 @@ class _Integrations(Whole):
 
 
 class _Election(Wire):
-    leader_elect: bool = True
+    leader_elect: bool | None = None
     resource_name: str = ""
     resource_namespace: str = ""
     lease_duration: str = "15s"
@@ -132,7 +133,7 @@ class AdmissionConfig:
     namespaces: Selector
     pods_ready: PodsReady | None
     election: Election
-    elects: bool
+    elects: bool | None
     manages_all_jobs: bool
     frameworks: tuple[str, ...]
     copied_labels: tuple[str, ...]
@@ -145,7 +146,7 @@ class AdmissionConfig:
 
 
 def is_admission_config(document: Document) -> bool:
-    return document.kind == "Configuration" and document.api_version.startswith(f"{_GROUP}/")
+    return document.kind == KIND and document.api_version.startswith(f"{_GROUP}/")
 
 
 def load_admission_config(document: Document | None = None) -> AdmissionConfig:

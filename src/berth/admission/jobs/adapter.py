@@ -20,7 +20,12 @@ class Subject(NamedTuple):
 
     def reference(self) -> Tree:
         kind, meta = self
-        return {"apiVersion": kind.api_version, "kind": kind.name, "name": meta.name, "uid": meta.uid}
+        return {
+            "apiVersion": kind.api_version,
+            "kind": kind.name,
+            "name": meta.name,
+            "uid": meta.uid,
+        }
 
 
 class Notice(NamedTuple):
@@ -101,7 +106,10 @@ def pod_set_of(name: str, count: int, template: Tree, index_label: str = "") -> 
     refuse_unimplemented(notes)
     request: Tree = {
         field: notes[key]
-        for field, key in (("required", names.REQUIRED_TOPOLOGY), ("preferred", names.PREFERRED_TOPOLOGY))
+        for field, key in (
+            ("required", names.REQUIRED_TOPOLOGY),
+            ("preferred", names.PREFERRED_TOPOLOGY),
+        )
         if key in notes
     }
     if notes.get(names.ANY_TOPOLOGY) == "true":
@@ -110,7 +118,9 @@ def pod_set_of(name: str, count: int, template: Tree, index_label: str = "") -> 
         raise FieldError("metadata.annotations", "must not ask for more than one kind of topology")
     pod_set = {"name": name, "count": count, "template": template}
     if request:
-        pod_set["topologyRequest"] = request | ({"podIndexLabel": index_label} if index_label else {})
+        pod_set["topologyRequest"] = request | (
+            {"podIndexLabel": index_label} if index_label else {}
+        )
     return pod_set
 
 

@@ -21,7 +21,9 @@ from berth.api.shape import DEFAULT_SCHEDULER
 
 _MAIN = "main"
 _OWN_LABELS = {
-    f"{prefix}{key}" for prefix in ("", "batch.kubernetes.io/") for key in ("job-name", "controller-uid")
+    f"{prefix}{key}"
+    for prefix in ("", "batch.kubernetes.io/")
+    for key in ("job-name", "controller-uid")
 }
 # How long a Job that berth had to suspend waits for its controller to notice. Started sooner, it
 # might keep the pods that it made from the template as it was.
@@ -79,18 +81,23 @@ class BatchJob:
         counts = [theirs.count]
         if admission and theirs.min_count:
             counts += (each.count or 0 for each in admission.pod_set_assignments)
-        if self._count not in counts or (theirs.min_count and names.MIN_PARALLELISM not in self._job.metadata.annotations):
+        if self._count not in counts or (
+            theirs.min_count and names.MIN_PARALLELISM not in self._job.metadata.annotations
+        ):
             return False
         if self._job.spec.suspend and self._min_count() != theirs.min_count:
             return False
         template = msgspec.json.encode(tree_of(self._job)["spec"]["template"])
         try:
-            ours, stored = (template_shape(each, "") for each in (template, theirs.template))
+            ours, stored = (template_shape(bytes(each), "") for each in (template, theirs.template))
         except FieldError:
             return True  # The Workload says what is wrong with it.
         if self._is_injected or not self._job.spec.suspend:
             return ours.requests == stored.requests
-        return all(getattr(ours, n) == getattr(stored, n) for n in ("requests", "tolerations", "node_choice"))
+        return all(
+            getattr(ours, n) == getattr(stored, n)
+            for n in ("requests", "tolerations", "node_choice")
+        )
 
     def progress(self, workload: Workload) -> Report:
         spec, status = self._job.spec, self._job.status
@@ -98,7 +105,9 @@ class BatchJob:
         left = (spec.parallelism if spec.completions is None else spec.completions) - done
         # A Job that was admitted in part runs fewer pods than its Workload asks for.
         size = workload.spec.pod_sets[0].count if workload.spec.pod_sets else 0
-        spare = size - max(0, left) if spec.parallelism > 1 and done and left < spec.parallelism else 0
+        spare = (
+            size - max(0, left) if spec.parallelism > 1 and done and left < spec.parallelism else 0
+        )
         up = status.succeeded + len(status.uncounted_terminated_pods.succeeded) + status.ready
         return Report(
             is_ready=up >= self._count,
@@ -109,7 +118,9 @@ class BatchJob:
     def tend(self, workload: Workload | None) -> list[Change]:
         if self._job.metadata.labels.get(names.QUEUE, "") == self.queue_name:
             return []
-        return [Change("patch", self.subject, {"metadata": {"labels": {names.QUEUE: self.queue_name}}})]
+        return [
+            Change("patch", self.subject, {"metadata": {"labels": {names.QUEUE: self.queue_name}}})
+        ]
 
     def start(self, workload: Workload, injections: dict[str, Injection]) -> list[Change]:
         job, injection = self._job, next(iter(injections.values()))
@@ -169,8 +180,12 @@ class BatchJob:
                 spec["completions"] = count
 
     def _awaits_its_controller(self, workload: Workload) -> bool:
-        created = workload.metadata.creation_timestamp
-        if not created or self._job.metadata.generation < 2 or self._job.status.condition("Suspended"):
+        created = workload.metadata.creation_timestamp if workload.metadata.resource_version else None
+        if (
+            not created
+            or self._job.metadata.generation < 2
+            or self._job.status.condition("Suspended")
+        ):
             return False
         if is_early := self._now < created.timestamp() + _NOTICE_SECONDS:
             self.again_at = created.timestamp() + _NOTICE_SECONDS
@@ -188,7 +203,13 @@ class BatchJob:
             original = without_nulls(decode(workload.spec.pod_sets[0].template, Tree))
             own = {k: v for k, v in meta.get("labels", {}).items() if k in _OWN_LABELS}
             _restore(meta, original.get("metadata", {}), "labels", "annotations")
-            _restore(template["spec"], original.get("spec", {}), "nodeSelector", "tolerations", "schedulingGates")
+            _restore(
+                template["spec"],
+                original.get("spec", {}),
+                "nodeSelector",
+                "tolerations",
+                "schedulingGates",
+            )
             meta["labels"] = meta.get("labels", {}) | own
             self._resize(new["spec"], workload.spec.pod_sets[0].count)
         meta.get("labels", {}).pop(names.POD_SET, None)
@@ -212,7 +233,9 @@ class BatchJob:
             old, new = (tree_of(live[pod.uid]) for _ in range(2))
             ungate(new["spec"], names.TOPOLOGY_GATE)
             new["spec"]["nodeSelector"] = selector | new["spec"].get("nodeSelector", {})
-            changes.append(Change("patch", Subject(MEMBER, live[pod.uid].metadata), difference(old, new)))
+            changes.append(
+                Change("patch", Subject(MEMBER, live[pod.uid].metadata), difference(old, new))
+            )
         return changes
 
 

@@ -71,12 +71,12 @@ class Desk:
     def remove(self, obj: Arrival) -> None:
         self.update(obj, exists=False)
 
-    def step(self, key: Key, now: float, sees_all: bool = True) -> tuple[Step, float]:
-        """Also gives when to ask again. Without `sees_all`, a missing job may still exist."""
+    def step(self, key: Key, now: float, is_live: bool = True) -> tuple[Step, float]:
+        """Also gives when to ask again. Offline, a job that is missing may still exist."""
         job = self.job(key, now)
         own = self._own_workload(key, job)
         step = self._reconciler.step(job, own) if job else Step()
-        for other in list(self._workloads.get(key, {}).values()) if sees_all else ():
+        for other in list(self._workloads.get(key, {}).values()) if is_live else ():
             if other is not own:
                 is_in_the_way = job is not None and job.workload_name == other.name
                 leaving = self._reconciler.abandon(other, is_in_the_way)
@@ -88,7 +88,9 @@ class Desk:
         pods = self._pods.get(key, {}).values()
         if key.kind == "Job":
             queue = self._queue_of_job(key)
-            return None if queue is None else BatchJob(self.jobs[key], queue, pods, self._guarded, now)
+            return (
+                None if queue is None else BatchJob(self.jobs[key], queue, pods, self._guarded, now)
+            )
         if members := [each for each in pods if not is_let_go(each)]:
             group = key.name if key.kind == "Group" else ""
             return Pods(members, group, self._queue_of_pod(members[0].pod), now)
@@ -97,12 +99,17 @@ class Desk:
     def workload_of(self, key: Key) -> Workload | None:
         return self._own_workload(key, self.job(key, 0))
 
+    def has_workload(self, key: Key) -> bool:
+        return key in self._workloads
+
     def key_of(self, uid: str) -> Key | None:
         """The job of a Workload, or of a pod."""
         return self._keys.get(uid)
 
     def pods_of(self, key: Key) -> list[Pod]:
-        return [each.pod for each in (self._pods.get(key, {}) | self._children.get(key, {})).values()]
+        return [
+            each.pod for each in (self._pods.get(key, {}) | self._children.get(key, {})).values()
+        ]
 
     def bars(self, pod: Pod) -> str:
         """Why a pod must not be bound as things stand, if it must not."""
@@ -112,14 +119,19 @@ class Desk:
         job, member = self.jobs.get(key), self.members.get(pod.uid)
         if key.kind == "Job" and not (job and _is_child(pod, job)):
             return f"waiting to learn whether {key} is queued"
-        workload = next((each for each in self._workloads.get(key, {}).values() if each.may_run), None)
+        workload = next(
+            (each for each in self._workloads.get(key, {}).values() if each.may_run), None
+        )
         if workload is not None and job is not None:
             owners = {each.uid for each in workload.metadata.owner_references}
             is_own = not job.metadata.uid or job.metadata.uid in owners
             if is_own and not job.spec.suspend and not predates_start(pod, job):
                 return ""
         elif workload is not None and member is not None and has_started(member, workload):
-            is_current = (member.pod.labels, member.pod.shape.node_choice) == (pod.labels, pod.shape.node_choice)
+            is_current = (member.pod.labels, member.pod.shape.node_choice) == (
+                pod.labels,
+                pod.shape.node_choice,
+            )
             if is_current:
                 return ""
         return f"waiting for {key} to be admitted"
@@ -137,11 +149,13 @@ class Desk:
         return Key("Group" if group else "Pod", pod.namespace, group or pod.name)
 
     def _own_workload(self, key: Key, job: Job | None) -> Workload | None:
-        return job and next(filter(job.owns, self._workloads.get(key, {}).values()), None)
+        return next(filter(job.owns, self._workloads.get(key, {}).values()), None) if job else None
 
     def _is_managed(self, framework: str, namespace: str) -> bool:
         config = self.engine.config
-        return framework in config.frameworks and config.namespaces.matches(self.engine.labels_of(namespace))
+        return framework in config.frameworks and config.namespaces.matches(
+            self.engine.labels_of(namespace)
+        )
 
     def _queue_of_job(self, key: Key) -> str | None:
         job = self.jobs.get(key)
@@ -157,7 +171,9 @@ class Desk:
 
     def _queue_of_pod(self, pod: Pod) -> str:
         if name := pod.labels.get(names.QUEUE):
-            is_managed = any(self._is_managed(each, pod.namespace) for each in ("pod", "deployment"))
+            is_managed = any(
+                self._is_managed(each, pod.namespace) for each in ("pod", "deployment")
+            )
             return name if is_managed else ""
         parent = _parent_of(pod) if self._parents and not pod.node_name else None
         if parent in self._parents and self._is_managed("deployment", pod.namespace):
@@ -175,11 +191,17 @@ class Desk:
         self.engine.update(obj, exists)
         if is_news:
             keys = {*self.jobs, *self._pods, *self._children}
-            self._refile(key for key in sorted(keys) if not isinstance(obj, Namespace) or key.namespace == obj.name)
+            self._refile(
+                key
+                for key in sorted(keys)
+                if not isinstance(obj, Namespace) or key.namespace == obj.name
+            )
 
     def _update_workload(self, workload: Workload, exists: bool) -> None:
         self.engine.update(workload, exists)
-        self._file(self._workloads, workload.metadata.uid, workload, _key_of(workload) if exists else None)
+        self._file(
+            self._workloads, workload.metadata.uid, workload, _key_of(workload) if exists else None
+        )
 
     def _update_member(self, member: Member, exists: bool) -> None:
         pod = member.pod
@@ -199,7 +221,9 @@ class Desk:
             for member in list(self._children.get(key, {}).values()):
                 self._file(self._pods, member.pod.uid, member, self.key_for(member.pod))
 
-    def _file(self, index: defaultdict[Key, dict[str, T]], uid: str, obj: T, key: Key | None) -> None:
+    def _file(
+        self, index: defaultdict[Key, dict[str, T]], uid: str, obj: T, key: Key | None
+    ) -> None:
         if (old := self._keys.pop(uid, None)) is not None:
             _drop(index, old, uid)
             self.due[old] = None

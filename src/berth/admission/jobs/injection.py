@@ -102,7 +102,9 @@ def seats(
     others = iter(by_rank)
     for pod in sorted(standing, key=lambda pod: (_rank(pod), pod.name)):
         own = by_rank[_rank(pod) : _rank(pod) + 1]
-        seat = own[0] if own and free[own[0]] > 0 else next((v for v in others if free[v] > 0), None)
+        seat = (
+            own[0] if own and free[own[0]] > 0 else next((v for v in others if free[v] > 0), None)
+        )
         if seat is None:
             return
         free[seat] -= 1

@@ -26,7 +26,9 @@ _MOST_ROLES = 18
 
 
 class Pods:
-    def __init__(self, members: Collection[Member], group: str, queue_name: str, now: float) -> None:
+    def __init__(
+        self, members: Collection[Member], group: str, queue_name: str, now: float
+    ) -> None:
         """`group` is empty for a pod on its own."""
         self._members = sorted(members, key=_age)
         self._group, self._now = group, now
@@ -52,10 +54,17 @@ class Pods:
         if workload is None:
             return None
         total = sum(each.count for each in workload.spec.pod_sets)
-        is_final = any(m.metadata.annotations.get(names.RETRIABLE) == "false" for m in self._members)
-        is_going = any(self._is_active(m) or not (m.pod.finished or m.pod.terminating) for m in self._members)
+        is_final = any(
+            m.metadata.annotations.get(names.RETRIABLE) == "false" for m in self._members
+        )
+        is_going = any(
+            self._is_active(m) or not (m.pod.finished or m.pod.terminating) for m in self._members
+        )
         if succeeded >= total or (is_final and not is_going):
-            return "Succeeded" if succeeded >= total else "Failed", f"Pods succeeded: {succeeded}/{total}."
+            return (
+                "Succeeded" if succeeded >= total else "Failed",
+                f"Pods succeeded: {succeeded}/{total}.",
+            )
         return None
 
     def describe(self) -> Tree | None:
@@ -65,9 +74,13 @@ class Pods:
         chosen = self._runnable[:size]
         counts = Counter(map(self._role, chosen))
         if len(counts) > _MOST_ROLES:
-            raise FieldError(names.POD_GROUP, f"pod group can't include more than {_MOST_ROLES} roles")
+            raise FieldError(
+                names.POD_GROUP, f"pod group can't include more than {_MOST_ROLES} roles"
+            )
         examples = {self._role(each): each for each in reversed(chosen)}
-        pod_sets = [adapter.pod_set_of(r, counts[r], _template(examples[r])) for r in sorted(counts)]
+        pod_sets = [
+            adapter.pod_set_of(r, counts[r], _template(examples[r])) for r in sorted(counts)
+        ]
         owners = [_subject(each).reference() for each in chosen]
         metadata: Tree = {"ownerReferences": owners}
         if self._group:
@@ -81,11 +94,15 @@ class Pods:
 
     def progress(self, workload: Workload) -> Report:
         done = Counter(self._role(m) for m in self._members if m.status.phase == "Succeeded")
-        ready = done.total() + sum(bool(m.status.condition("Ready")) for m in self._runnable if not m.pod.finished)
+        ready = done.total() + sum(
+            bool(m.status.condition("Ready")) for m in self._runnable if not m.pod.finished
+        )
         sizes = {each.name: each.count for each in workload.spec.pod_sets}
         return Report(
             is_ready=ready >= sum(sizes.values()),
-            reclaimable=tuple(ReclaimablePods(r, min(done[r], sizes[r])) for r in sorted(done) if r in sizes),
+            reclaimable=tuple(
+                ReclaimablePods(r, min(done[r], sizes[r])) for r in sorted(done) if r in sizes
+            ),
             has_stopped=not any(map(self._is_active, self._members)),
         )
 
@@ -108,7 +125,9 @@ class Pods:
             standing = [m.pod for m in live.values() if not has_started(m, workload)]
             seated = [m.pod for m in live.values() if has_started(m, workload)]
             unplaced = ((pod, dict[str, str]()) for pod in standing)
-            for pod, domain in seats(injection.domains, seated, standing) if injection.domains else unplaced:
+            for pod, domain in (
+                seats(injection.domains, seated, standing) if injection.domains else unplaced
+            ):
                 own = replace(injection, node_selector=injection.node_selector | domain)
                 changes.append(_start(live[pod.uid], own, workload))
         return changes
@@ -121,7 +140,11 @@ class Pods:
             self._terminate(each, reason, message)
             for each in self._runnable
             if not each.pod.finished
-            and (workload.is_deleted or has_started(each, workload) or (was_running and each.pod.node_name))
+            and (
+                workload.is_deleted
+                or has_started(each, workload)
+                or (was_running and each.pod.node_name)
+            )
         ]
 
     def release(self) -> list[Change]:
@@ -132,7 +155,7 @@ class Pods:
             meta, owner = each.metadata, each.pod.owner
             adapter.refuse_unimplemented((*meta.labels, *meta.annotations))
             if not queue_named_by(meta) and owner and owner.kind == "StatefulSet":
-                hint = f"berth does not queue a StatefulSet as a whole: put {names.QUEUE} on its pod template"
+                hint = f"berth does not queue a StatefulSet: put {names.QUEUE} on its pod template"
                 raise FieldError("", hint)
             if (queue_named_by(meta) or self.queue_name) != self.queue_name:
                 raise FieldError(names.QUEUE, "differs between the pods of the group")
@@ -161,7 +184,9 @@ class Pods:
     def _adopt(self, member: Member) -> Change | None:
         """The role is noted before a start changes the fields that it is reckoned from."""
         meta = member.metadata
-        if names.MANAGED in meta.finalizers and (not self._group or names.ROLE_HASH in meta.annotations):
+        if names.MANAGED in meta.finalizers and (
+            not self._group or names.ROLE_HASH in meta.annotations
+        ):
             return None
         patch: Tree = {
             "labels": {names.MANAGED: "true", names.QUEUE: self.queue_name},
@@ -169,9 +194,11 @@ class Pods:
         }
         if self._group:
             patch["annotations"] = {names.ROLE_HASH: self._role(member)}
-        warning = f"The pod was bound before it was admitted. Create it with the scheduling gate {names.ADMISSION_GATE}"
+        warning = f"Bound before it was admitted. Create it with the gate {names.ADMISSION_GATE}"
         notices = (Notice(_subject(member), "NotGated", warning, is_warning=True),)
-        return Change("patch", _subject(member), {"metadata": patch}, notices if member.pod.node_name else ())
+        return Change(
+            "patch", _subject(member), {"metadata": patch}, notices if member.pod.node_name else ()
+        )
 
     def _add_owners(self, workload: Workload) -> list[Change]:
         """The garbage collector deletes a Workload that has outlived all of its owners."""
@@ -180,7 +207,9 @@ class Pods:
         new = [
             _subject(each).reference()
             for each in self._runnable
-            if each.metadata.uid and each.metadata.uid not in known and each.metadata.name not in surplus
+            if each.metadata.uid
+            and each.metadata.uid not in known
+            and each.metadata.name not in surplus
         ]
         owners = [*map(as_tree, workload.metadata.owner_references), *new]
         patch = {"metadata": {"ownerReferences": owners}}
@@ -196,7 +225,9 @@ class Pods:
 
     def _spent(self, workload: Workload | None) -> Iterator[Member]:
         """A pod that failed or was evicted stands for its replacement until that comes."""
-        vacant = Counter({each.name: each.count for each in workload.spec.pod_sets} if workload else {})
+        vacant = Counter(
+            {each.name: each.count for each in workload.spec.pod_sets} if workload else {}
+        )
         vacant.subtract(map(self._role, self._runnable))
         for each in reversed(self._members):
             if self._is_active(each) or not (each.pod.terminating or _has_failed(each)):
@@ -209,7 +240,9 @@ class Pods:
 
     def _terminate(self, member: Member, reason: str, message: str) -> Change:
         if member.status.condition(_TARGET):
-            return Change("delete", _subject(member), {}, (Notice(_subject(member), "Stopped", message),))
+            return Change(
+                "delete", _subject(member), {}, (Notice(_subject(member), "Stopped", message),)
+            )
         condition = {"type": _TARGET, "status": "True", "reason": reason, "message": message}
         others = tree_of(member).get("status", {}).get("conditions", [])
         conditions = [each for each in others if each.get("type") != _TARGET]

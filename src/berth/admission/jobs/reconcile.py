@@ -41,7 +41,9 @@ class Reconciler:
         if not workload.is_finished and not workload.is_deleted:
             self._tell(workload, Report(("OwnerNotFound", "The owner of the Workload is gone")))
             return []
-        unwanted = [Change("delete", subject, {})] if is_in_the_way and not workload.is_deleted else []
+        unwanted = (
+            [Change("delete", subject, {})] if is_in_the_way and not workload.is_deleted else []
+        )
         return adapter.without_finalizer(subject, names.IN_USE) or unwanted
 
     def _changes(self, job: Job, workload: Workload | None) -> list[Change]:
@@ -61,7 +63,9 @@ class Reconciler:
         self._tell(workload, replace(progress, has_stopped=has_stopped))
         if workload.is_deleted:
             return (job.release() + self._unprotect(job, workload)) if has_stopped else stops
-        return stops or job.tend(workload) or self._update(job, workload) or self._start(job, workload)
+        return (
+            stops or job.tend(workload) or self._update(job, workload) or self._start(job, workload)
+        )
 
     def _create(self, job: Job) -> list[Change]:
         described = job.describe()
@@ -76,9 +80,13 @@ class Reconciler:
             "apiVersion": names.VERSION,
             "kind": WORKLOAD.name,
             "metadata": described["metadata"] | identity | {"finalizers": [names.IN_USE]},
-            "spec": {key: value for key, value in self._spec(job, described).items() if value is not None},
+            "spec": {
+                key: value for key, value in self._spec(job, described).items() if value is not None
+            },
         }
-        notice = Notice(job.subject, "CreatedWorkload", f"Created Workload: {meta.scope}/{job.workload_name}")
+        notice = Notice(
+            job.subject, "CreatedWorkload", f"Created Workload: {meta.scope}/{job.workload_name}"
+        )
         unborn = replace(meta, name=job.workload_name, uid="", resource_version="")
         return [Change("create", Subject(WORKLOAD, unborn), body, (notice,))]
 
@@ -87,18 +95,30 @@ class Reconciler:
         spec, subject = workload.spec, Subject(WORKLOAD, workload.metadata)
         is_alike = job.matches(workload) and spec.maximum_execution_time_seconds == _time_limit(job)
         if workload.status.reservation is not None:
-            notice = Notice(job.subject, "DeletedWorkload", f"Deleted not matching Workload: {workload}")
+            notice = Notice(
+                job.subject, "DeletedWorkload", f"Deleted not matching Workload: {workload}"
+            )
             return [] if is_alike else [Change("delete", subject, {}, (notice,))]
         named = job.subject.metadata.labels.get(names.PRIORITY_CLASS)
-        has_class = named is None or (spec.priority_class_ref and spec.priority_class_ref.name == named)
-        if (is_alike and has_class and spec.queue_name == job.queue_name) or not (described := job.describe()):
+        has_class = named is None or (
+            spec.priority_class_ref and spec.priority_class_ref.name == named
+        )
+        if (is_alike and has_class and spec.queue_name == job.queue_name) or not (
+            described := job.describe()
+        ):
             return []
-        notice = Notice(job.subject, "UpdatedWorkload", f"Updated not matching Workload for suspended job: {workload}")
+        notice = Notice(
+            job.subject,
+            "UpdatedWorkload",
+            f"Updated not matching Workload for suspended job: {workload}",
+        )
         return [Change("patch", subject, {"spec": self._spec(job, described)}, (notice,))]
 
     def _start(self, job: Job, workload: Workload) -> list[Change]:
         try:
-            injections = injections_of(workload, self._engine.hierarchy) if workload.may_run else None
+            injections = (
+                injections_of(workload, self._engine.hierarchy) if workload.may_run else None
+            )
             return job.start(workload, injections) if injections else []
         except Conflict as conflict:
             self._tell(workload, Report(("FailedToStart", str(conflict))))
@@ -107,7 +127,9 @@ class Reconciler:
     def _unprotect(self, job: Job, workload: Workload) -> list[Change]:
         subject = Subject(WORKLOAD, workload.metadata)
         finished = workload.status.condition("Finished")
-        notice = Notice(job.subject, "FinishedWorkload", f"Workload '{workload}' is declared finished")
+        notice = Notice(
+            job.subject, "FinishedWorkload", f"Workload '{workload}' is declared finished"
+        )
         changes = adapter.without_finalizer(subject, names.IN_USE)
         if finished and finished.reason == "OwnerNotFound":  # The job has come back to its queue.
             return self.abandon(workload, is_in_the_way=True)
@@ -132,12 +154,16 @@ class Reconciler:
             raise FieldError("", f'WorkloadPriorityClass "{name}" not found')
         name, value = pod_spec.get("priorityClassName"), pod_spec.get("priority")
         defaults = (each for each in self.priority_classes.values() if each.global_default)
-        chosen = self.priority_classes.get(name) if name else min(defaults, key=lambda each: each.value, default=None)
+        chosen = (
+            self.priority_classes.get(name)
+            if name
+            else min(defaults, key=lambda each: each.value, default=None)
+        )
         if chosen is not None:
             name, value = chosen.metadata.name, chosen.value if value is None else value
         elif name and value is None:
             raise FieldError("", f'PriorityClass "{name}" not found')
-        reference = {"group": "scheduling.k8s.io", "kind": "PriorityClass", "name": name}
+        reference = {"group": "scheduling.k8s.io", "kind": "PriorityClass", "name": name or ""}
         return {"priority": value or 0, "priorityClassRef": reference if name else None}
 
     def _tell(self, workload: Workload, report: Report) -> None:

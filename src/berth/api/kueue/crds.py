@@ -54,7 +54,9 @@ def _schema(type_: inspect.Type) -> Tree:
             return _object(type_)
         case inspect.UnionType(types=types):
             options = [each for each in types if not isinstance(each, inspect.NoneType)]
-            return _schema(options[0]) if len(options) == 1 else {"x-kubernetes-int-or-string": True}
+            return (
+                _schema(options[0]) if len(options) == 1 else {"x-kubernetes-int-or-string": True}
+            )
         case inspect.VarTupleType(item_type=item, max_length=most):
             return {"type": "array", "items": _schema(item)} | _given(maxItems=most)
         case inspect.DictType(value_type=value) if not isinstance(value, inspect.AnyType):
@@ -78,7 +80,10 @@ def _object(struct: inspect.StructType) -> Tree:
         schema = properties[field.encode_name] = _schema(field.type)
         if field.default is not NODEFAULT and field.default:
             schema["default"] = field.default
-        elif field.default_factory not in (NODEFAULT, dict) and field.name not in ("spec", "status"):
+        elif field.default_factory not in (NODEFAULT, dict) and field.name not in (
+            "spec",
+            "status",
+        ):
             schema["default"] = {}
         if key := _KEYED_LISTS.get(field.encode_name):
             schema |= {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [key]}
@@ -110,7 +115,10 @@ def _policy(name: str, group: str, resource: str, rule: str, message: str) -> li
         "resourceRules": [creation | {"resources": [resource]}],
         "objectSelector": {"matchExpressions": [{"key": names.QUEUE, "operator": "Exists"}]},
     }
-    spec = {"matchConstraints": constraints, "validations": [{"expression": rule, "message": message}]}
+    spec = {
+        "matchConstraints": constraints,
+        "validations": [{"expression": rule, "message": message}],
+    }
     binding = {"policyName": name, "validationActions": ["Deny"]}
     return [
         head | {"metadata": {"name": name}, "spec": spec},

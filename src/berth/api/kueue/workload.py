@@ -1,5 +1,6 @@
 """A Workload. Its templates stay JSON until they are needed."""
 
+from functools import lru_cache
 from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
 from msgspec import Meta, Raw, field
@@ -205,7 +206,8 @@ class _Template(Wire):
     spec: PodSpec = field(default_factory=PodSpec)
 
 
-def template_shape(template: Raw | bytes, namespace: str) -> Shape:
+@lru_cache(maxsize=1 << 10)
+def template_shape(template: bytes, namespace: str) -> Shape:
     """Raises a FieldError whose field is relative to the template."""
     spec = decode(template, _Template).spec
     try:
@@ -214,11 +216,9 @@ def template_shape(template: Raw | bytes, namespace: str) -> Shape:
         raise error.under("spec") from None
 
 
-def pod_set_shapes(workload: Workload) -> list[Shape]:
-    shapes = []
+def check_templates(workload: Workload) -> None:
     for index, pod_set in enumerate(workload.spec.pod_sets):
         try:
-            shapes.append(template_shape(pod_set.template, workload.metadata.scope))
+            template_shape(bytes(pod_set.template), workload.metadata.scope)
         except FieldError as error:
             raise error.under(f"spec.podSets[{index}].template") from None
-    return shapes

@@ -147,9 +147,13 @@ class AdmissionController:
             if engine.due:
                 self._sort_out(engine.due.popitem()[0])
             elif (turns := engine.cycle(time.time())) is not None:
-                result = "success" if any(each.verdict is None for each in turns) else "inadmissible"
+                result = (
+                    "success" if any(each.verdict is None for each in turns) else "inadmissible"
+                )
                 self._metrics.attempts.labels(result, ROLE).inc()
-                self._metrics.attempt_seconds.labels(result, ROLE).observe(time.monotonic() - started)
+                self._metrics.attempt_seconds.labels(result, ROLE).observe(
+                    time.monotonic() - started
+                )
                 engine.recounted.update(each.offer.queue for each in turns)
             else:
                 return False
@@ -184,7 +188,9 @@ class AdmissionController:
             elif each.name in hierarchy.all(ClusterQueue):
                 self._metrics.measure(each)
                 for branch in each.path():
-                    self._setup.put(Name("ClusterQueue" if branch is each else "Cohort", branch.name))
+                    self._setup.put(
+                        Name("ClusterQueue" if branch is each else "Cohort", branch.name)
+                    )
 
     def _pump(self) -> float:
         """Gives the seconds after which to pump again."""
@@ -222,4 +228,11 @@ def _standing(workload: Workload) -> object:
     """All but why it waits, and whether its pods are ready while it does."""
     status = workload.status
     held = {each.type for each in status.conditions if each.status == "True"}
-    return workload.spec.active, status.admission, held, status.requeue_state, status.reclaimable_pods, status.admission_checks
+    return (
+        workload.spec.active,
+        status.admission,
+        held,
+        status.requeue_state,
+        status.reclaimable_pods,
+        status.admission_checks,
+    )

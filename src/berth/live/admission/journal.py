@@ -21,28 +21,45 @@ class Journal:
     def note(self, notice: Notice) -> None:
         if len(self._events) < _MOST_QUEUED:
             (kind, meta), reason = notice.about, notice.reason
-            about = Subject(kind.api_version, kind.name, meta.scope, meta.name, meta.uid, meta.resource_version)
+            about = Subject(
+                kind.api_version, kind.name, meta.scope, meta.name, meta.uid, meta.resource_version
+            )
             type_ = "Warning" if notice.is_warning else "Normal"
-            self._events.record(Event(about, "berth-admission", type_, reason, reason, notice.message))
+            self._events.record(
+                Event(about, "berth-admission", type_, reason, reason, notice.message)
+            )
 
-    def written(self, old: Workload, new: Workload, preemption: Preemption | None, now: float) -> None:
+    def written(
+        self, old: Workload, new: Workload, preemption: Preemption | None, now: float
+    ) -> None:
         def became(type_: str, status: str = "True") -> Condition | None:
-            return None if old.status.condition(type_, status) else new.status.condition(type_, status)
+            return (
+                None if old.status.condition(type_, status) else new.status.condition(type_, status)
+            )
 
         metrics, admission = self._metrics, new.status.admission or old.status.admission
-        queue, waited = admission.cluster_queue if admission else "", max(0, now - _queued_since(old))
+        queue, waited = (
+            admission.cluster_queue if admission else "",
+            max(0, now - _queued_since(old)),
+        )
         labels = _labels(new, queue)
         if became("QuotaReserved"):
             metrics.reserved.labels(*labels).inc()
             metrics.reservation_wait.labels(*labels).observe(waited)
-            message = f"Quota reserved in ClusterQueue {queue}, wait time since queued was {waited:.0f}s"
+            message = (
+                f"Quota reserved in ClusterQueue {queue}, wait time since queued was {waited:.0f}s"
+            )
             self._tell(new, "QuotaReserved", message)
         if became("Admitted"):
             metrics.admitted.labels(*labels).inc()
             metrics.admission_wait.labels(*labels).observe(waited)
             reserved = old.status.condition("QuotaReserved")
             since = f"{now - reserved.since if reserved else 0:.0f}s"
-            self._tell(new, "Admitted", f"Admitted by ClusterQueue {queue}, wait time since reservation was {since}")
+            self._tell(
+                new,
+                "Admitted",
+                f"Admitted by ClusterQueue {queue}, wait time since reservation was {since}",
+            )
         if evicted := became("Evicted"):
             reason, _, cause = evicted.reason.partition("DueTo")
             metrics.evicted.labels(reason, cause, *labels).inc()
@@ -59,7 +76,9 @@ class Journal:
     def finished(self, workload: Workload, queue: str) -> None:
         self._metrics.finished.labels(*_labels(workload, queue)).inc()
 
-    def _tell(self, workload: Workload, reason: str, message: str, is_warning: bool = False) -> None:
+    def _tell(
+        self, workload: Workload, reason: str, message: str, is_warning: bool = False
+    ) -> None:
         self.note(Notice(adapter.Subject(WORKLOAD, workload.metadata), reason, message, is_warning))
 
 

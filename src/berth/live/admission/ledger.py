@@ -25,7 +25,9 @@ class _Reply(Struct):
 class Ledger(Feed):
     """A reply is ahead of the watch, whose older versions are then passed over."""
 
-    def __init__(self, kind: Kind, sink: Sink, on_change: Callable[[], None], client: Client) -> None:
+    def __init__(
+        self, kind: Kind, sink: Sink, on_change: Callable[[], None], client: Client
+    ) -> None:
         super().__init__(kind, sink, on_change)
         self._client = client
         self._versions: dict[str, int] = {}
@@ -63,7 +65,9 @@ class Ledger(Feed):
         else:
             method, target = "PATCH", path + ("/status" if change.verb == "patch status" else "")
             body = change.body | {"metadata": change.body.get("metadata", {}) | guard}
-        reply = await self._client.request(method, target, body, _MERGE if method == "PATCH" else JSON)
+        reply = await self._client.request(
+            method, target, body, _MERGE if method == "PATCH" else JSON
+        )
         if reply.ok:
             if change.verb == "delete":
                 await self._read(meta)

@@ -36,19 +36,28 @@ class Metrics(Collector):
             return Counter(f"kueue_{name}_total", about, labels, registry=registry)
 
         def waits(name: str, about: str) -> Histogram:
-            return Histogram(f"kueue_{name}_seconds", about, _BY_CLASS, buckets=_WAITS, registry=registry)
+            return Histogram(
+                f"kueue_{name}_seconds", about, _BY_CLASS, buckets=_WAITS, registry=registry
+            )
 
         by_result = "result", "replica_role"
         self.attempts = counter("admission_attempts", "Cycles.", by_result)
         self.attempt_seconds = Histogram(
-            "kueue_admission_attempt_duration_seconds", "A cycle's length.", by_result, registry=registry
+            "kueue_admission_attempt_duration_seconds",
+            "A cycle's length.",
+            by_result,
+            registry=registry,
         )
         self.reserved = counter("quota_reserved_workloads", "Reservations.", _BY_CLASS)
         self.admitted = counter("admitted_workloads", "Admissions.", _BY_CLASS)
         self.finished = counter("finished_workloads", "Workloads that finished.", _BY_CLASS)
-        self.evicted = counter("evicted_workloads", "Evictions.", ("reason", "underlying_cause", *_BY_CLASS))
+        self.evicted = counter(
+            "evicted_workloads", "Evictions.", ("reason", "underlying_cause", *_BY_CLASS)
+        )
         self.preempted = counter(
-            "preempted_workloads", "Preemptions.", ("preempting_cluster_queue", "reason", "replica_role")
+            "preempted_workloads",
+            "Preemptions.",
+            ("preempting_cluster_queue", "reason", "replica_role"),
         )
         self.reservation_wait = waits("quota_reserved_wait_time", "From queued to reserved.")
         self.admission_wait = waits("admission_wait_time", "From queued to admitted.")
@@ -86,7 +95,11 @@ class Metrics(Collector):
             yield "cluster_queue_status", (name, each), each == status
         if self._is_fair:
             share = queue.share()
-            yield "cluster_queue_weighted_share", (name, cohort), float("inf") if share.is_infinite else share.value
+            yield (
+                "cluster_queue_weighted_share",
+                (name, cohort),
+                float("inf") if share.is_infinite else share.value,
+            )
         used = usage_of(admitted)
         for slot, quota in queue.quotas.items():
             amounts = {

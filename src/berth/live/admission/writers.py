@@ -83,7 +83,9 @@ class Writers:
                 if isinstance(outcome, Refused):
                     self._set_alarm(key, _AFTER_REFUSAL)
                     if (job := self._desk.job(key, now)) and not outcome.may_pass:
-                        self._note_refusal(key, Notice(job.subject, "WriteRefused", str(outcome), True))
+                        self._note_refusal(
+                            key, Notice(job.subject, "WriteRefused", str(outcome), True)
+                        )
                 if isinstance(outcome, BaseException):
                     raise outcome
 
@@ -130,7 +132,9 @@ class Writers:
         if seconds < math.inf:
             self._alarms[key] = self._later(seconds, self._desk.due.setdefault, key, None)
 
-    def _later(self, seconds: float, action: Callable[..., object], *arguments: object) -> asyncio.TimerHandle:
+    def _later(
+        self, seconds: float, action: Callable[..., object], *arguments: object
+    ) -> asyncio.TimerHandle:
         def act() -> None:
             action(*arguments)
             self._stir()

@@ -1,0 +1,25 @@
+import click
+
+
+@click.command(short_help="Rewrite manifests of older API versions.")
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.option("-o", "--output", type=click.Choice(["yaml", "json"]), default="yaml")
+def convert(paths: tuple[str, ...], output: str) -> None:
+    """Print the objects in PATH, with Kueue's rewritten as v1beta2. Others pass through.
+
+    PATH is a file, a folder or - for standard input. Comments are not kept.
+    """
+    import msgspec
+
+    from berth.cli.problems import bad_input_exits, report
+    from berth.cli.yaml_text import as_yaml
+    from berth.offline.converting import convert_files
+
+    with bad_input_exits():
+        trees, warnings = convert_files(paths)
+    report("warning", warnings)
+    if output == "json":
+        listed = {"apiVersion": "v1", "kind": "List", "items": trees}
+        click.echo(msgspec.json.format(msgspec.json.encode(listed)))
+    else:
+        click.echo(as_yaml(trees), nl=False)

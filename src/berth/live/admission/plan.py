@@ -1,0 +1,30 @@
+"""`berth run`'s options to the admission controller."""
+
+import logging
+
+from berth.config.admission import KIND, load_admission_config
+from berth.config.options import Options
+from berth.live.admission.controller import AdmissionController
+from berth.live.runtime import Controller, Plan, Runtime
+
+log = logging.getLogger(__name__)
+
+
+def plan_admission(options: Options) -> Plan:
+    flags, scheduler = options.flags, options.scheduler
+    config = load_admission_config(options.documents.get(KIND))
+    for warning in config.warnings:
+        log.warning("%s: %s", warning.where, warning.message)
+    binds_pods = "pods" in (name.strip() for name in flags["controllers"])
+
+    def build(runtime: Runtime) -> Controller:
+        client = runtime.connect(config.rate_limit)
+        if not binds_pods:
+            return AdmissionController(config, client, runtime.registry)
+        profiles = [each.name for each in scheduler.profiles]
+        return AdmissionController(config, client, runtime.registry, runtime.pod_engine, profiles)
+
+    # Where Kueue's configuration is silent, the process elects a leader or does not as a whole.
+    follows = config.elects is None or "leader-elect" in flags.given
+    elects = scheduler.election is not None if follows else config.elects
+    return Plan(config.election if elects else None, build)

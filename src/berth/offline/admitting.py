@@ -1,0 +1,193 @@
+"""Runs admission on the input, and gives the pods that there are afterwards."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import msgspec
+
+from berth.admission.explanation import message_of, state_of
+from berth.admission.hierarchy import Hierarchy
+from berth.admission.jobs.desk import Key
+from berth.admission.jobs.objects import JobObject, Member, member_of, parse_job, parse_parent, queue_named_by
+from berth.api.decoding import decode
+from berth.api.errors import FieldError, InputError
+from berth.api.groupings import Namespace
+from berth.api.kueue import names
+from berth.api.kueue.queues import ClusterQueue, Topology
+from berth.api.kueue.workload import Workload
+from berth.api.merging import Tree, merged
+from berth.api.node import Node
+from berth.api.pod import Pod, parse_pod
+from berth.offline.apps import parse_app
+from berth.offline.defaulting import Defaulter
+from berth.offline.expansion import Expansion
+from berth.offline.loading import Inputs
+from berth.offline.queue_store import QueueStore
+from berth.pods.table import NodeTable
+
+
+@dataclass(frozen=True, slots=True)
+class WorkloadOutcome:
+    workload: Workload
+    state: str
+    message: str
+    was_preempted: bool
+    job: Key | None
+
+
+@dataclass
+class Admitting:
+    """`pods` are those of the input, by uid. `fresh` are those that wait or are to be made."""
+
+    inputs: Inputs
+    pods: dict[str, Pod]
+    fresh: list[Pod]
+    now: float
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.store = QueueStore(self.inputs.queues, self.now)
+        self._desk = desk = self.store.desk
+        self.engine = desk.engine
+        for obj in self.inputs.objects.values():
+            if isinstance(obj, Namespace | Node):
+                desk.update(obj)
+        for known in (*self.inputs.policies.values(), *self.inputs.queues.objects.values()):
+            desk.update(known)
+        self._left_alone: list[str] = []
+        self._add_apps()
+        self._add_pods()
+        if self._left_alone:
+            self.notes.append(
+                f"{len(self._left_alone)} queued job(s) run with no Workload in the input, and so"
+                f" count against no quota, such as {self._left_alone[0]}"
+            )
+
+    def run(self, nodes: NodeTable, defaulter: Defaulter, admits: bool) -> None:
+        self.store.settle(admits)
+        self._remake_jobs(nodes, defaulter)
+        for pod in self.fresh:
+            if names.TOPOLOGY_GATE in pod.shape.gates and pod.uid not in self._desk.members:
+                self._desk.update(self._member(pod))
+        self.store.settle(admits)
+        gone, members = self.store.deleted_pods, self._desk.members
+        self.fresh = [
+            members[pod.uid].pod if pod.uid in members else pod for pod in self.fresh if pod.uid not in gone
+        ]
+        self.pods = {uid: pod for uid, pod in self.pods.items() if uid not in gone}
+        self.notes += (f"{key} is not queued: {why}" for key, why in self.store.refusals.items())
+        self.notes += _inactive(self.engine.hierarchy)
+
+    def bars(self, pod: Pod) -> str:
+        desk = self._desk
+        key = desk.key_for(pod)
+        if key is None or not (key in desk.jobs or desk.key_of(pod.uid) == key and key.kind != "Job"):
+            return ""
+        if not (verdict := desk.bars(pod)):
+            return ""
+        workload = desk.workload_of(key)
+        if workload is None:
+            return f"{verdict}: {self.store.refusals.get(key, 'some of its pods are missing')}"
+        why = message_of(self.engine, self.engine.entries[workload.metadata.uid])
+        return f"{verdict}: {why}" if why else verdict
+
+    def outcomes(self) -> Iterator[WorkloadOutcome]:
+        """A Workload whose job has run its course is left out, as a finished pod is."""
+        for uid, entry in self.engine.entries.items():
+            was_preempted, state = uid in self.store.preemptions, state_of(entry)
+            if finished := entry.workload.status.condition("Finished"):
+                if not was_preempted and finished.reason != "FailedToStart":
+                    continue
+                state = "pending"
+            message = message_of(self.engine, entry)
+            yield WorkloadOutcome(entry.workload, state, message, was_preempted, self._desk.key_of(uid))
+
+    def _add_apps(self) -> None:
+        running = {_owner_key(pod) for pod in self.pods.values() if pod.node_name}
+        for (kind, namespace, name), data in self.inputs.queues.apps.items():
+            key = Key(kind, namespace, name)
+            try:
+                if kind == "Job":
+                    self._add_job(key, parse_job(_named(data, name)), key in running)
+                elif kind in ("Deployment", "StatefulSet"):
+                    self._desk.update(parse_parent(kind, _named(data, name)))
+            except FieldError as error:
+                raise InputError(error.located(self.inputs.apps[key].file, str(key))) from None
+
+    def _add_job(self, key: Key, job: JobObject, has_pods: bool) -> None:
+        is_started = has_pods or names.POD_SET in job.spec.template.metadata.labels
+        if job.spec.suspend or not is_started or self._desk.has_workload(key):
+            self._desk.update(job)
+        elif queue_named_by(job.metadata):
+            self._left_alone.append(str(key))
+
+    def _add_pods(self) -> None:
+        desk, written = self._desk, self.inputs.queues.pods
+        finished = (_finished_pod(uid, written[uid]) for uid in written.keys() & self.inputs.finished)
+        everything = self.pods | {pod.uid: pod for pod in self.fresh}
+        counts_tenants = bool(self.engine.hierarchy.all(Topology))
+        for pod in (*everything.values(), *(p for p in finished if p.uid not in everything)):
+            key = desk.key_for(pod) if pod.uid in written or not pod.node_name else None
+            is_plain = key is not None and key.kind != "Job"
+            is_started = bool(pod.node_name) or names.POD_SET in pod.labels
+            if key and is_plain and is_started and not desk.has_workload(key):
+                self._left_alone += [] if pod.finished else [str(key)]
+            elif is_plain or (key and pod.uid in written):
+                desk.update(self._member(pod))
+                continue
+            if counts_tenants and pod.node_name:
+                desk.update(pod)
+
+    def _member(self, pod: Pod) -> Member:
+        """The pod's spec is the one that was defaulted."""
+        queues, namespace, owner = self.inputs.queues, pod.namespace, pod.owner
+        tree: Tree = {}
+        if pod.uid in queues.pods:
+            tree = decode(queues.pods[pod.uid], Tree)
+        elif owner is not None:
+            deployment = "Deployment", namespace, owner.name.rpartition("-")[0]
+            if app := queues.apps.get((owner.kind, namespace, owner.name)) or queues.apps.get(deployment):
+                tree = decode(app, Tree)["spec"]["template"]
+        identity = {"name": pod.name, "namespace": namespace, "labels": dict(pod.labels)}
+        tree = merged({}, merged(tree, {"metadata": identity, "spec": None}))
+        tree["spec"] = merged(decode(pod.shape.source, Tree), {"nodeName": pod.node_name or None})
+        return member_of(pod, msgspec.json.encode(tree))
+
+    def _remake_jobs(self, nodes: NodeTable, defaulter: Defaulter) -> None:
+        """The pods of a Job that was stopped are gone, and one that was started makes them."""
+        changed, desk = self.store.changed_jobs, self._desk
+        if not changed:
+            return
+        for pod in (*self.pods.values(), *self.fresh):
+            if _owner_key(pod) in changed:
+                self.pods.pop(pod.uid, None)
+                if member := desk.members.get(pod.uid):
+                    desk.remove(member)
+        self.fresh = [
+            pod for pod in self.fresh if _owner_key(pod) not in changed
+        ]
+        apps = [
+            parse_app(self.inputs.apps[key].file, key.kind, key.name, job.data)
+            for key, job in desk.jobs.items()
+            if key in changed and not job.spec.suspend
+        ]
+        expansion = Expansion(apps, self.pods | {pod.uid: pod for pod in self.fresh}, nodes)
+        self.fresh += (defaulter.admit(pod) for app in apps for pod in expansion.missing_pods(app))
+
+
+def _owner_key(pod: Pod) -> Key | None:
+    return Key(pod.owner.kind, pod.namespace, pod.owner.name) if pod.owner else None
+
+
+def _named(data: bytes, name: str) -> bytes:
+    return msgspec.json.encode(merged(decode(data, Tree), {"metadata": {"name": name}}))
+
+
+def _finished_pod(uid: str, data: bytes) -> Pod:
+    return msgspec.structs.replace(parse_pod(data), uid=uid)
+
+
+def _inactive(hierarchy: Hierarchy) -> Iterator[str]:
+    for name in hierarchy.all(ClusterQueue):
+        if not (standing := hierarchy.queue(name).standing).is_active:
+            yield f"ClusterQueue {name} is inactive ({standing.reason}): {standing.message}"

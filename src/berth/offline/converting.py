@@ -1,0 +1,79 @@
+"""Rewrites the documents in files in the current version of their API."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
+
+from berth.api.decoding import decode
+from berth.api.documents import Document, read_documents
+from berth.api.errors import FieldError, InputError, Problem
+from berth.api.files import display_name, find_files, read_file
+from berth.api.kueue import names
+from berth.api.kueue.common import Resource
+from berth.api.kueue.kinds import TYPES
+from berth.api.kueue.versions import OLD_KINDS
+from berth.api.merging import Tree, merged
+from berth.offline.queue_inputs import current_tree, is_kueues, read_resource
+
+# It gives the new tree, and may add warnings to the list.
+_Converter: TypeAlias = Callable[[Document, list[FieldError]], Tree]
+
+
+def convert_files(paths: Sequence[str]) -> tuple[list[Tree], list[Problem]]:
+    """Gives the documents and warnings, or raises every problem at once."""
+    trees, warnings, problems = [], [], []
+    for document in _documents(paths):
+        if isinstance(document, Problem):
+            problems.append(document)
+            continue
+        found: list[FieldError] = []
+        try:
+            if document.repeated_key:
+                raise FieldError(document.repeated_key, "is set twice")
+            trees.append(_converter(document)(document, found))
+        except FieldError as error:
+            problems.append(document.problem(error))
+        warnings += map(document.problem, found)
+    if problems:
+        raise InputError(*problems)
+    return trees, warnings
+
+
+def _documents(paths: Sequence[str]) -> Iterator[Document | Problem]:
+    for path in find_files(paths):
+        try:
+            yield from read_documents(display_name(path), read_file(path))
+        except InputError as error:
+            yield from error.problems
+
+
+def _converter(document: Document) -> _Converter:
+    if is_kueues(document):
+        return _kueue_object
+    return _BY_KIND.get(document.kind, _unchanged)
+
+
+def _unchanged(document: Document, _warnings: list[FieldError]) -> Tree:
+    """An item of a typed List does not say its kind."""
+    return {"apiVersion": document.api_version, "kind": document.kind} | decode(document.data, Tree)
+
+
+def _kueue_object(document: Document, warnings: list[FieldError]) -> Tree:
+    if OLD_KINDS.get(document.kind, document.kind) not in TYPES:
+        warnings.append(FieldError("kind", "is not implemented by berth, and is left as it is"))
+        return _unchanged(document, warnings)
+    read_resource(document)  # A field that v1beta2 lacks would be lost when it is applied.
+    return _unchanged(document, warnings) if document.api_version == names.VERSION else current_tree(document)
+
+
+def _job(document: Document, warnings: list[FieldError]) -> Tree:
+    """v1alpha1 named the queue in an annotation."""
+    tree, meta = _unchanged(document, warnings), decode(document.data, Resource).metadata
+    if names.QUEUE not in meta.annotations:
+        return tree
+    rest = {key: value for key, value in meta.annotations.items() if key != names.QUEUE}
+    labels = {names.QUEUE: meta.annotations[names.QUEUE]} | meta.labels
+    tree["metadata"] = merged(tree["metadata"], {"labels": labels, "annotations": None})
+    return merged(tree, {"metadata": {"annotations": rest}}) if rest else tree
+
+
+_BY_KIND: dict[str, _Converter] = {"Job": _job}
