@@ -15,6 +15,7 @@ from berth.api.documents import Document, read_documents
 from berth.api.errors import Problem
 from berth.api.gardener import kinds as gardener
 from berth.api.kinds import NODE, POD, Kind
+from berth.api.kueue import kinds as kueue
 from berth.cli.reading import announce, collector_paused
 from berth.cli.text import printable
 from berth.live.survey import Survey, SurveyError, survey
@@ -32,6 +33,7 @@ class Scope(NamedTuple):
 
 
 PODS = Scope(tuple(KINDS.values()), (NODE, POD))
+QUEUES = Scope(PODS.kinds, (kueue.KINDS["ClusterQueue"], kueue.WORKLOAD))
 SHOOTS = Scope(gardener.KINDS, gardener.REQUIRED)
 
 
@@ -54,7 +56,7 @@ def read_cluster(
         loader.add_all(_documents(cluster, scope))
         inputs = loader.finish()
     announce(inputs)
-    if inputs.config is None and POD in scope.kinds:
+    if inputs.config is None and scope is PODS:
         click.echo("no --config was given, so the default profile takes every pod", err=True)
     return inputs, cluster.namespace
 

@@ -2,9 +2,14 @@ import click
 
 from berth.cli.options import cluster_options, config_option, now_option, time_to_decide_at
 
+_QUEUED = {
+    **dict.fromkeys(("job", "jobs", "job.batch"), "Job"),
+    **dict.fromkeys(("workload", "workloads", "kwl", "workload.kueue.x-k8s.io"), "Workload"),
+}
 
-@click.command(short_help="Say why a pod or Shoot is pending, or where it would go.")
-@click.argument("target", metavar="[pod/|shoot/]NAME")
+
+@click.command(short_help="Say why a pod, job or Shoot is pending, or where it would go.")
+@click.argument("target", metavar="[pod/|job/|workload/|shoot/]NAME")
 @click.option("-n", "--namespace", default="", help="Default: the context's; with -f, default.")
 @click.option(
     "-f",
@@ -29,15 +34,24 @@ def explain(
     output: str,
 ) -> None:
     """Judge one pod against the cluster as given: which nodes reject it and why, and how the
-    others score. A Shoot is judged against the seeds. Without -f, the live cluster is read."""
+    others score. A job is judged against its queue, and a Shoot against the seeds.
+
+    Without -f, the live cluster is read."""
     kind, _, name = target.rpartition("/")
     is_shoot = kind.lower() in ("shoot", "shoots", "shoot.core.gardener.cloud")
-    if not is_shoot and kind.lower() not in ("", "pod", "pods", "po"):
+    if not is_shoot and kind.lower() not in ("", "pod", "pods", "po", *_QUEUED):
         raise click.UsageError(
-            f'cannot explain "{target}": write NAME, pod/NAME or shoot/NAME, and -n NAMESPACE'
+            f'cannot explain "{target}": write [pod/|job/|workload/|shoot/]NAME, and -n NAMESPACE'
         )
     if paths and (kubeconfig or context):
         raise click.UsageError("-f reads files alone: leave out --kubeconfig and --context, or -f")
+    if queued := _QUEUED.get(kind.lower()):
+        from berth.cli.explain_job import explain_job
+
+        explain_job(
+            (queued, namespace, name), paths, (kubeconfig, context), config_paths, now, output
+        )
+        return
     if is_shoot:
         from berth.cli.explain_shoot import explain_shoot
 

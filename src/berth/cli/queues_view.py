@@ -28,14 +28,32 @@ def show(engine: AdmissionEngine, output: str) -> None:
         return
     page, hierarchy = Page(), engine.hierarchy
     queues = [each for _, each in _walk(engine) if isinstance(each, Queue)]
-    page.line(f"{plural(len(queues), 'ClusterQueue')} in {plural(len(hierarchy.cohorts), 'cohort')}.", "bold")
+    page.line(
+        f"{plural(len(queues), 'ClusterQueue')} in {plural(len(hierarchy.cohorts), 'cohort')}.",
+        "bold",
+    )
     if rows := [row for depth, branch in _walk(engine) for row in _rows(depth, branch)]:
-        page.table(("COHORT / QUEUE", "ADMITTED", "WAITING", "FLAVOR", "RESOURCE", "USED", "QUOTA", "BORROWED"), rows)
+        page.table(
+            (
+                "COHORT / QUEUE",
+                "ADMITTED",
+                "WAITING",
+                "FLAVOR",
+                "RESOURCE",
+                "USED",
+                "QUOTA",
+                "BORROWED",
+            ),
+            rows,
+        )
     for queue in queues:
         if not queue.standing.is_active:
             page.line(f"ClusterQueue {queue.name} is inactive: {queue.standing.message}", "yellow")
     if flavors := _flavor_users(engine):
-        page.table(("FLAVOR", "USED BY"), ((name, ", ".join(users) or "(none)") for name, users in flavors.items()))
+        page.table(
+            ("FLAVOR", "USED BY"),
+            ((name, ", ".join(users) or "(none)") for name, users in flavors.items()),
+        )
     _show_waiting(page, engine, queues)
 
 
@@ -79,7 +97,8 @@ def _rows(depth: int, branch: Branch) -> Iterator[tuple[str | int, ...]]:
     admitted = sum(each.is_admitted for queue in queues for each in queue.holders.values())
     head: tuple[str | int, ...] = name, admitted, sum(len(queue.line) for queue in queues)
     cells = [
-        (*slot, *(format_amount(slot[1], each) for each in amounts)) for slot, *amounts in _amounts(branch)
+        (*slot, *(format_amount(slot[1], each) for each in amounts))
+        for slot, *amounts in _amounts(branch)
     ]
     for row in cells or [("",) * 5]:
         yield *head, *row
@@ -88,7 +107,9 @@ def _rows(depth: int, branch: Branch) -> Iterator[tuple[str | int, ...]]:
 
 def _flavor_users(engine: AdmissionEngine) -> dict[str, list[str]]:
     hierarchy = engine.hierarchy
-    return {name: users_of(hierarchy, each) or [] for name, each in sorted(hierarchy.flavors.items())}
+    return {
+        name: users_of(hierarchy, each) or [] for name, each in sorted(hierarchy.flavors.items())
+    }
 
 
 def _unqueued(engine: AdmissionEngine) -> list[Entry]:
@@ -96,7 +117,9 @@ def _unqueued(engine: AdmissionEngine) -> list[Entry]:
 
 
 def _show_waiting(page: Page, engine: AdmissionEngine, queues: list[Queue]) -> None:
-    lines = [(queue.name, queue.line.in_order()) for queue in queues] + [("(none)", _unqueued(engine))]
+    lines = [(queue.name, queue.line.in_order()) for queue in queues] + [
+        ("(none)", _unqueued(engine))
+    ]
     rows = [
         (name, place, str(entry.workload), entry.priority, message_of(engine, entry))
         for name, line in lines
@@ -113,10 +136,17 @@ def _as_data(engine: AdmissionEngine) -> dict[str, Any]:
     for _, branch in _walk(engine):
         quotas = [
             {"flavor": flavor, "resource": name}
-            | {key: canonical(name, n) for key, n in zip(("used", "quota", "borrowed"), amounts, strict=True)}
+            | {
+                key: canonical(name, n)
+                for key, n in zip(("used", "quota", "borrowed"), amounts, strict=True)
+            }
             for (flavor, name), *amounts in _amounts(branch)
         ]
-        data = {"name": branch.name, "cohort": branch.parent and branch.parent.name, "quotas": quotas}
+        data = {
+            "name": branch.name,
+            "cohort": branch.parent and branch.parent.name,
+            "quotas": quotas,
+        }
         if isinstance(branch, Queue):
             queues.append(data | _about_queue(branch))
         else:
@@ -124,8 +154,12 @@ def _as_data(engine: AdmissionEngine) -> dict[str, Any]:
     return {
         "cohorts": cohorts,
         "clusterQueues": queues,
-        "flavors": [{"name": name, "usedBy": users} for name, users in _flavor_users(engine).items()],
-        "unqueued": [{"name": str(e.workload), "message": message_of(engine, e)} for e in _unqueued(engine)],
+        "flavors": [
+            {"name": name, "usedBy": users} for name, users in _flavor_users(engine).items()
+        ],
+        "unqueued": [
+            {"name": str(e.workload), "message": message_of(engine, e)} for e in _unqueued(engine)
+        ],
     }
 
 

@@ -44,12 +44,24 @@ def _as_data(result: Simulation) -> dict[str, Any]:
     allocated = {name: used / total for name, (used, total) in result.allocation().items()}
     summary = {"decideSeconds": result.decide_seconds, "allocated": allocated}
     shoots = shoot_views.outcomes_as_data(result.shoots)
-    return {"pods": pods, "workloads": [], "shoots": shoots, "summary": summary}
+    workloads = []
+    if result.workloads:
+        from berth.cli.workload_views import outcomes_as_data
+
+        workloads = outcomes_as_data(result.workloads)
+    return {"pods": pods, "workloads": workloads, "shoots": shoots, "summary": summary}
 
 
 def _show_table(result: Simulation) -> None:
     page, has_garden = Page(), result.shoots.has_garden
-    if result.outcomes or len(result.engine.state.nodes) or not has_garden:
+    has_pods = result.outcomes or len(result.engine.state.nodes)
+    if result.workloads:
+        from berth.cli.workload_views import show_simulation
+
+        show_simulation(page, result.workloads)
+        if has_pods or has_garden:
+            page.line()
+    if has_pods or not (has_garden or result.workloads):
         _show_pods(page, result)
         if has_garden:
             page.line()

@@ -58,7 +58,10 @@ def show_simulation(page: Page, outcomes: Sequence[WorkloadOutcome]) -> None:
     if holding:
         page.table(
             ("NAMESPACE", "WORKLOAD", "STATE", "CLUSTERQUEUE", "PODS", "FLAVORS"),
-            ((e.workload.metadata.scope, e.workload.name, e.state, *_holding(e.workload)) for e in holding[:_MOST_ROWS]),
+            (
+                (e.workload.metadata.scope, e.workload.name, e.state, *_holding(e.workload))
+                for e in holding[:_MOST_ROWS]
+            ),
         )
     if len(holding) > _MOST_ROWS:
         page.line(f"{len(holding) - _MOST_ROWS:,} more; -o json lists them all.", "dim")
@@ -71,7 +74,9 @@ def show_simulation(page: Page, outcomes: Sequence[WorkloadOutcome]) -> None:
             by_message.setdefault(each.message, []).append(str(each.workload))
     if by_message:
         page.line()
-        page.line(f"Waiting: {plural(len(outcomes) - states['admitted'], 'Workload')}", "bold yellow")
+        page.line(
+            f"Waiting: {plural(len(outcomes) - states['admitted'], 'Workload')}", "bold yellow"
+        )
     for message, waiting in sorted(by_message.items(), key=lambda each: -len(each[1]))[:_MOST_ROWS]:
         page.line(f"  {some(waiting, 5)}")
         page.line(f"    {message}", "dim")
@@ -92,25 +97,30 @@ def show_explanation(explanation: JobExplanation, output: str) -> None:
         click.echo(msgspec.json.format(msgspec.json.encode(_as_data(explanation))))
         return
     page, about = Page(), explanation.about
-    workload, state = about.entry.workload, state_of(about.entry)
-    name = f"{explanation.job} (Workload {workload.name})" if explanation.job else f"Workload {workload}"
-    if about.entry.charge is not None:
-        queue, pods, flavors = _holding(workload)
-        verb = "would be" if explanation.is_new else "is"
-        page.line(f"{name} {verb} {state} in ClusterQueue {queue}: {plural(pods, 'pod')} on {flavors or 'no flavor'}.", "bold green")
-    else:
-        page.line(f"{name} {'would be preempted, and then ' if explanation.was_preempted else 'is '}{state}.", "bold red")
+    page.line(_headline(explanation), "bold green" if about.entry.charge else "bold red")
     if about.message:
         page.line(about.message, "dim")
-    if about.queue is not None and about.position is not None:
-        place = f"{about.position:,} of {len(about.queue.line):,}"
-        page.line(f"Place in ClusterQueue {about.queue.name} ({about.queue.spec.queueing_strategy}): {place}")
-    if about.ahead:
-        page.line(f"Ahead of it: {some([f'{e.workload} (priority {e.priority})' for e in about.ahead], 5)}")
+    if (queue := about.queue) is not None and about.position is not None:
+        place = f"{about.position:,} of {len(queue.line):,}"
+        page.line(f"Place in ClusterQueue {queue.name} ({queue.spec.queueing_strategy}): {place}")
+    if ahead := [f"{each.workload} (priority {each.priority})" for each in about.ahead]:
+        page.line(f"Ahead of it: {some(ahead, 5)}")
     if explanation.overtakers:
         page.line(f"Admitted before it: {some(list(map(str, explanation.overtakers)), 5)}")
     if about.offer is not None:
         _show_offer(page, about.offer)
+
+
+def _headline(explanation: JobExplanation) -> str:
+    entry, job = explanation.about.entry, explanation.job
+    name = f"{job} (Workload {entry.workload.name})" if job else f"Workload {entry.workload}"
+    if entry.charge is None:
+        verb = "would be preempted, and then" if explanation.was_preempted else "is"
+        return f"{name} {verb} {state_of(entry)}."
+    queue, pods, flavors = _holding(entry.workload)
+    verb = "would be" if explanation.is_new else "is"
+    size = f"{plural(pods, 'pod')} on {flavors or 'no flavor'}"
+    return f"{name} {verb} {state_of(entry)} in ClusterQueue {queue}: {size}."
 
 
 def _show_offer(page: Page, offer: Offer) -> None:
@@ -121,14 +131,16 @@ def _show_offer(page: Page, offer: Offer) -> None:
     ]
     if rows:
         page.table(("POD SET", "FLAVOR", "VERDICT", "SHORTFALL"), rows)
-    if offer.victims:
-        page.line(f"In its turn it would preempt {some([str(each.entry.workload) for each in offer.victims], 5)}.")
+    if victims := [str(each.entry.workload) for each in offer.victims]:
+        page.line(f"In its turn it would preempt {some(victims, 5)}.")
 
 
 def _shortfall(attempt: Attempt) -> str:
     parts = []
     for name, needed, available, most in attempt.shortfalls:
-        short, needed_text, free, limit = (format_amount(name, n) for n in (needed - available, needed, available, most))
+        short, needed_text, free, limit = (
+            format_amount(name, n) for n in (needed - available, needed, available, most)
+        )
         parts.append(f"{short} {name} (needs {needed_text}, {free} unused of at most {limit})")
     return ", ".join(parts or attempt.messages)
 
@@ -155,7 +167,8 @@ def _as_data(explanation: JobExplanation) -> dict[str, Any]:
                 "verdict": PROSPECTS[attempt.mode],
                 "reasons": attempt.messages,
                 "shortfall": {
-                    each.resource: canonical(each.resource, each.needed - each.available) for each in attempt.shortfalls
+                    each.resource: canonical(each.resource, each.needed - each.available)
+                    for each in attempt.shortfalls
                 },
             }
             for part in (offer.parts if offer else ())

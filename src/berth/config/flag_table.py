@@ -27,7 +27,7 @@ _UNBUFFERED = "berth writes each log line at once"
 _ALL_LABELS = "berth keeps every label value"
 
 BERTH_FLAGS = {
-    "controllers": Flag(as_.LIST, ("pods",), "What to run: pods, shoots."),
+    "controllers": Flag(as_.LIST, ("pods",), "What to run: pods, admission, shoots."),
     "shadow": Flag(as_.BOOLEAN, False, "Only read, and judge another scheduler's bindings."),
 }
 

@@ -30,6 +30,12 @@ def _pods(options: Options) -> Plan:
     return Plan(options.scheduler.election, build)
 
 
+def _admission(options: Options) -> Plan:
+    from berth.live.admission.plan import plan_admission
+
+    return plan_admission(options)
+
+
 def _shoots(options: Options) -> Plan:
     from berth.live.shoots.plan import plan_shoots
 
@@ -39,6 +45,7 @@ def _shoots(options: Options) -> Plan:
 # Leases are acquired in this order whatever the flag's, so two replicas never each hold one.
 CONTROLLERS = {
     "pods": Entry(_pods, (schema.KIND,)),
+    "admission": Entry(_admission, ("Configuration",)),
     "shoots": Entry(_shoots, ("SchedulerConfiguration",)),
 }
 CONFIG_KINDS = {kind for entry in CONTROLLERS.values() for kind in entry.config_kinds}

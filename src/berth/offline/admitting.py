@@ -8,7 +8,14 @@ import msgspec
 from berth.admission.explanation import message_of, state_of
 from berth.admission.hierarchy import Hierarchy
 from berth.admission.jobs.desk import Key
-from berth.admission.jobs.objects import JobObject, Member, member_of, parse_job, parse_parent, queue_named_by
+from berth.admission.jobs.objects import (
+    JobObject,
+    Member,
+    member_of,
+    parse_job,
+    parse_parent,
+    queue_named_by,
+)
 from berth.api.decoding import decode
 from berth.api.errors import FieldError, InputError
 from berth.api.groupings import Namespace
@@ -72,7 +79,9 @@ class Admitting:
         self.store.settle(admits)
         gone, members = self.store.deleted_pods, self._desk.members
         self.fresh = [
-            members[pod.uid].pod if pod.uid in members else pod for pod in self.fresh if pod.uid not in gone
+            members[pod.uid].pod if pod.uid in members else pod
+            for pod in self.fresh
+            if pod.uid not in gone
         ]
         self.pods = {uid: pod for uid, pod in self.pods.items() if uid not in gone}
         self.notes += (f"{key} is not queued: {why}" for key, why in self.store.refusals.items())
@@ -81,7 +90,9 @@ class Admitting:
     def bars(self, pod: Pod) -> str:
         desk = self._desk
         key = desk.key_for(pod)
-        if key is None or not (key in desk.jobs or desk.key_of(pod.uid) == key and key.kind != "Job"):
+        if key is None or not (
+            key in desk.jobs or (desk.key_of(pod.uid) == key and key.kind != "Job")
+        ):
             return ""
         if not (verdict := desk.bars(pod)):
             return ""
@@ -100,7 +111,9 @@ class Admitting:
                     continue
                 state = "pending"
             message = message_of(self.engine, entry)
-            yield WorkloadOutcome(entry.workload, state, message, was_preempted, self._desk.key_of(uid))
+            yield WorkloadOutcome(
+                entry.workload, state, message, was_preempted, self._desk.key_of(uid)
+            )
 
     def _add_apps(self) -> None:
         running = {_owner_key(pod) for pod in self.pods.values() if pod.node_name}
@@ -123,7 +136,9 @@ class Admitting:
 
     def _add_pods(self) -> None:
         desk, written = self._desk, self.inputs.queues.pods
-        finished = (_finished_pod(uid, written[uid]) for uid in written.keys() & self.inputs.finished)
+        finished = (
+            _finished_pod(uid, written[uid]) for uid in written.keys() & self.inputs.finished
+        )
         everything = self.pods | {pod.uid: pod for pod in self.fresh}
         counts_tenants = bool(self.engine.hierarchy.all(Topology))
         for pod in (*everything.values(), *(p for p in finished if p.uid not in everything)):
@@ -146,7 +161,9 @@ class Admitting:
             tree = decode(queues.pods[pod.uid], Tree)
         elif owner is not None:
             deployment = "Deployment", namespace, owner.name.rpartition("-")[0]
-            if app := queues.apps.get((owner.kind, namespace, owner.name)) or queues.apps.get(deployment):
+            if app := queues.apps.get((owner.kind, namespace, owner.name)) or queues.apps.get(
+                deployment
+            ):
                 tree = decode(app, Tree)["spec"]["template"]
         identity = {"name": pod.name, "namespace": namespace, "labels": dict(pod.labels)}
         tree = merged({}, merged(tree, {"metadata": identity, "spec": None}))
@@ -163,9 +180,7 @@ class Admitting:
                 self.pods.pop(pod.uid, None)
                 if member := desk.members.get(pod.uid):
                     desk.remove(member)
-        self.fresh = [
-            pod for pod in self.fresh if _owner_key(pod) not in changed
-        ]
+        self.fresh = [pod for pod in self.fresh if _owner_key(pod) not in changed]
         apps = [
             parse_app(self.inputs.apps[key].file, key.kind, key.name, job.data)
             for key, job in desk.jobs.items()

@@ -20,7 +20,8 @@ _Converter: TypeAlias = Callable[[Document, list[FieldError]], Tree]
 
 def convert_files(paths: Sequence[str]) -> tuple[list[Tree], list[Problem]]:
     """Gives the documents and warnings, or raises every problem at once."""
-    trees, warnings, problems = [], [], []
+    trees, problems = [], []
+    warnings: list[Problem] = []
     for document in _documents(paths):
         if isinstance(document, Problem):
             problems.append(document)
@@ -62,7 +63,11 @@ def _kueue_object(document: Document, warnings: list[FieldError]) -> Tree:
         warnings.append(FieldError("kind", "is not implemented by berth, and is left as it is"))
         return _unchanged(document, warnings)
     read_resource(document)  # A field that v1beta2 lacks would be lost when it is applied.
-    return _unchanged(document, warnings) if document.api_version == names.VERSION else current_tree(document)
+    return (
+        _unchanged(document, warnings)
+        if document.api_version == names.VERSION
+        else current_tree(document)
+    )
 
 
 def _job(document: Document, warnings: list[FieldError]) -> Tree:

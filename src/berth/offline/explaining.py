@@ -9,7 +9,7 @@ from berth.offline.simulation import prepare
 def explain_from_files(
     inputs: Inputs, namespace: str, name: str, now: float, is_live: bool = False
 ) -> Explanation:
-    prepared = prepare(inputs)
+    prepared = prepare(inputs, now=now)
     engine, uid = prepared.engine, f"{namespace}/{name}"
     pods = engine.state.placed | {pod.uid: pod for pod in prepared.pending}
     if uid in pods:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from berth.api import policies
 from berth.api.decoding import Json
 from berth.api.kinds import Kind
+from berth.api.kueue import kinds as kueue
 from berth.api.policies import Policy
 from berth.offline import device_claims
 from berth.offline.apps import APP_KINDS
@@ -31,6 +32,7 @@ KINDS = {
         _kind("v1", "LimitRange"),
         *(_kind(version, name) for name, version in APP_KINDS.items()),
         *device_claims.KINDS,
+        *kueue.KINDS.values(),
         *engine.KINDS,
     )
 }

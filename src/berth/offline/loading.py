@@ -14,19 +14,22 @@ from berth.api.errors import MAX_PROBLEMS, FieldError, InputError, Problem
 from berth.api.files import display_name, find_files, read_file
 from berth.api.groupings import PodSet
 from berth.api.kinds import CONTROLLERS, NODE, POD, Kind, Object
+from berth.api.kueue.names import VERSION as KUEUE
 from berth.api.pod import Pod, WirePod, build_pod
 from berth.api.policies import Policy
 from berth.api.salvage import salvage_pod
 from berth.cluster.wiring import configure
+from berth.config.admission import is_admission_config, load_admission_config
 from berth.config.gardener import is_gardener_config, load_gardener_config
 from berth.config.scheduler import SchedulerConfig, is_scheduler_config, read_config_file
 from berth.offline.apps import APP_KINDS, App, parse_app
 from berth.offline.kinds import KINDS, POLICIES
 from berth.offline.known_fields import unknown_fields
+from berth.offline.queue_inputs import QueueInputs, is_kueues, unqueueable
 from berth.offline.shoots import GardenInputs, gardener_kind
 from berth.offline.snapshot import Unread, is_header, parse_header, unread_warnings
 
-_VERSIONS = {kind: version for version, kind in KINDS}
+_VERSIONS = {kind: version for version, kind in KINDS if version != KUEUE}
 
 _Key = tuple[str, str, str]  # Kind, namespace and name.
 
@@ -45,6 +48,7 @@ class Inputs:
     drafts: dict[str, Pod] = field(default_factory=dict)  # Those that no API server has admitted.
     # Apps and the pods that wait, in the input's order.
     order: dict[_Key | str, None] = field(default_factory=dict)
+    queues: QueueInputs = field(default_factory=QueueInputs)
     garden: GardenInputs = field(default_factory=GardenInputs)
     skipped: Counter[str] = field(default_factory=Counter)
     replaced: int = 0
@@ -118,6 +122,9 @@ class Loader:
             raise InputError(Problem(document.file, message, "give only one"))
         if is_gardener_config(document):
             self.inputs.garden.config = load_gardener_config(document)
+        elif is_admission_config(document):
+            self.inputs.queues.config = load_admission_config(document)
+            self.inputs.queues.is_in_play = True
         else:
             self.inputs.config = configure(document)
         self.configurations[document.kind] = document
@@ -133,7 +140,7 @@ class Loader:
                 raise InputError(document)
             if document.kind not in self.configurations:
                 self.add_config(document)
-        for config in self.inputs.config, self.inputs.garden.config:
+        for config in self.inputs.config, self.inputs.garden.config, self.inputs.queues.config:
             self.inputs.warnings += config.warnings if config else ()
         return self.inputs
 
@@ -152,7 +159,9 @@ class Loader:
         """As on the cluster that it comes from, an object that is bad affects only itself."""
         kind = KINDS.get((document.api_version, document.kind))
         try:
-            if kind is None:
+            if is_kueues(document):
+                self._add_to_queues(document, is_stored=True)
+            elif kind is None:
                 if not self._add_to_garden(document):
                     self.inputs.skipped[document.kind] += 1
             elif kind is POD:
@@ -176,6 +185,10 @@ class Loader:
         inputs, kind = self.inputs, KINDS.get((document.api_version, document.kind))
         if document.repeated_key in ("apiVersion", "kind"):
             raise FieldError(document.repeated_key, "is set twice", 'is a "---" missing before it?')
+        if is_kueues(document):
+            self._check_keys(document)
+            self._add_to_queues(document, is_stored=False)
+            return
         if kind is None:
             self._add_other(document)
             return
@@ -208,6 +221,7 @@ class Loader:
                 hint = "to see where the new pods would go, give it another name and other labels"
                 self._warn(document, FieldError("spec.template", message, hint))
             inputs.apps[key] = app
+            inputs.queues.add_app(key, document)
             if kind in CONTROLLERS:
                 inputs.objects[key] = PodSet(*key, app.selector)
         else:
@@ -215,7 +229,11 @@ class Loader:
         return key
 
     def _add_other(self, document: Document) -> None:
-        if is_scheduler_config(document) or is_gardener_config(document):
+        if (
+            is_scheduler_config(document)
+            or is_gardener_config(document)
+            or is_admission_config(document)
+        ):
             self.add_config(document)
             return
         if self._add_to_garden(document):
@@ -231,7 +249,13 @@ class Loader:
                 raise FieldError("apiVersion", message, hint)
             if document.kind not in self.inputs.skipped and (meant := _misspelt(document.kind)):
                 self._warn(document, FieldError("kind", "is skipped", f'did you mean "{meant}"?'))
+        if error := unqueueable(document):
+            self._warn(document, error)
         self.inputs.skipped[document.kind] += 1
+
+    def _add_to_queues(self, document: Document, is_stored: bool) -> None:
+        for error in self.inputs.queues.add(document, is_stored):
+            self._warn(document, error)
 
     def _add_to_garden(self, document: Document) -> bool:
         if (kind := gardener_kind(document)) is not None:
@@ -254,6 +278,7 @@ class Loader:
         is_draft = not meta.uid or wire.spec.priority is None
         meta.name, meta.uid = name, ""
         self._keep_pod(pod := build_pod(wire), is_draft)
+        self.inputs.queues.add_pod(pod.uid, meta.labels, document)
         return pod
 
     def _keep_pod(self, pod: Pod, is_draft: bool) -> None:

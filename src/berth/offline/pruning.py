@@ -81,6 +81,10 @@ KEPT: dict[str, Fields] = {
         spec=_only("taints unschedulable"),
         status=_only("allocatable capacity images", conditions=_CONDITION),
     ),
+    "Workload": _without(
+        spec=_without(podSets=_without(template=_only(metadata=_METADATA, spec=_POD_SPEC)))
+    ),
+    "WorkloadPriorityClass": _without("description"),
     "Namespace": _only(),
     "Service": _only(spec=_only("selector")),
     "PriorityClass": _without("description"),

@@ -75,6 +75,15 @@ def is_kueues(document: Document) -> bool:
     return document.api_version.partition("/")[0] == names.GROUP
 
 
+def unqueueable(document: Document) -> FieldError | None:
+    """For an object of a kind that is skipped."""
+    if names.QUEUE.encode() not in bytes(document.data):
+        return None
+    if document.kind == "CronJob":
+        return FieldError("", "makes no Job offline, where no timer fires", "give the Job itself")
+    return FieldError("kind", "names a queue, but berth queues only Jobs, pods and Deployments")
+
+
 def current_tree(document: Document) -> Tree:
     require_one_of(document.api_version, (names.VERSION, *OLD_VERSIONS), "apiVersion")
     tree = decode(document.data, Tree)

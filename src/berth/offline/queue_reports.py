@@ -21,7 +21,9 @@ class JobExplanation:
     overtakers: list[Workload]  # Those that got quota of its queue in this run, before it.
 
 
-def explain_job(inputs: Inputs, kind: str, namespace: str, name: str, now: float, source: str) -> JobExplanation:
+def explain_job(
+    inputs: Inputs, kind: str, namespace: str, name: str, now: float, source: str
+) -> JobExplanation:
     """`kind` is Job or Workload. What can be admitted is admitted first."""
     inputs.queues.is_in_play = True
     admitting = prepare(inputs, now=now).admitting
@@ -31,9 +33,13 @@ def explain_job(inputs: Inputs, kind: str, namespace: str, name: str, now: float
     uid = find(admitting, namespace, name, source).metadata.uid
     about = explain_workload(engine, engine.entries[uid])
     order = list(store.admitted)
-    earlier = (engine.entries.get(each) for each in order[: order.index(uid) if uid in order else None])
+    earlier = (
+        engine.entries.get(each) for each in order[: order.index(uid) if uid in order else None]
+    )
     overtakers = [e.workload for e in earlier if e and e.charge and e.charge.queue is about.queue]
-    return JobExplanation(about, store.desk.key_of(uid), uid in store.preemptions, uid in order, overtakers)
+    return JobExplanation(
+        about, store.desk.key_of(uid), uid in store.preemptions, uid in order, overtakers
+    )
 
 
 def queues_as_given(inputs: Inputs, now: float) -> AdmissionEngine:
@@ -58,13 +64,19 @@ def _workload_of_job(admitting: Admitting, namespace: str, name: str, source: st
 
 
 def _workload_named(admitting: Admitting, namespace: str, name: str, source: str) -> Workload:
-    workloads = {(e.demand.namespace, e.workload.name): e.workload for e in admitting.engine.entries.values()}
+    workloads = {
+        (e.demand.namespace, e.workload.name): e.workload for e in admitting.engine.entries.values()
+    }
     if (namespace, name) not in workloads:
         raise _missing(f"Workload {namespace}/{name}", namespace, name, list(workloads), source)
     return workloads[namespace, name]
 
 
-def _missing(what: str, namespace: str, name: str, known: list[tuple[str, str]], source: str) -> InputError:
+def _missing(
+    what: str, namespace: str, name: str, known: list[tuple[str, str]], source: str
+) -> InputError:
     elsewhere = [f"try -n {scope}" for scope, each in known if each == name]
     near = [each for scope, each in known if scope == namespace][:5000]
-    return InputError(Problem(what, f"is not {source}", elsewhere[0] if elsewhere else did_you_mean(name, near)))
+    return InputError(
+        Problem(what, f"is not {source}", elsewhere[0] if elsewhere else did_you_mean(name, near))
+    )

@@ -92,18 +92,27 @@ class QueueStore:
         old = self.desk.members[f"{meta.scope}/{meta.name}"]
         if change.verb == "delete":
             self.deleted_pods.add(old.pod.uid)
-            patch = {"metadata": {"deletionTimestamp": moment(self._now)}, "status": {"phase": "Failed"}}
+            patch = {
+                "metadata": {"deletionTimestamp": moment(self._now)},
+                "status": {"phase": "Failed"},
+            }
         data = msgspec.json.encode(merged(tree_of(old), patch))
         new = parse_pod(data)
         pod = replace(
-            old.pod, labels=new.labels, shape=new.shape, finished=new.finished, terminating=new.terminating
+            old.pod,
+            labels=new.labels,
+            shape=new.shape,
+            finished=new.finished,
+            terminating=new.terminating,
         )
         self.desk.update(member_of(pod, data))
 
     def _change_workload(self, change: Change) -> None:
         if change.verb == "create":
             tree = merged(change.body, {"metadata": {"uid": self._inputs.next_uid()}})
-            tree["metadata"].setdefault("creationTimestamp", change.subject.metadata.creation_timestamp)
+            tree["metadata"].setdefault(
+                "creationTimestamp", change.subject.metadata.creation_timestamp
+            )
         else:
             old = as_tree(self.engine.entries[change.subject.metadata.uid].workload)
             deletion = {"metadata": {"deletionTimestamp": moment(self._now)}}
@@ -111,4 +120,6 @@ class QueueStore:
             if tree == old:
                 return
         workload = convert(merged({}, tree), Workload)
-        self.desk.update(workload, exists=not workload.is_deleted or bool(workload.metadata.finalizers))
+        self.desk.update(
+            workload, exists=not workload.is_deleted or bool(workload.metadata.finalizers)
+        )

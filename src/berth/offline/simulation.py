@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 from operator import attrgetter
+from typing import TYPE_CHECKING
 
 from berth.api.pod import Pod
 from berth.cluster.wiring import offline_engine
@@ -17,14 +18,18 @@ from berth.offline.pod_rounds import Record, decide_all
 from berth.offline.shoots import ShootSimulation, simulate_shoots
 from berth.pods.engine import Bind, PodEngine
 
+if TYPE_CHECKING:
+    from berth.offline.admitting import Admitting, WorkloadOutcome
+
 
 @dataclass(frozen=True)
 class Prepared:
-    """An engine that knows the cluster as given, and has decided nothing."""
+    """An engine that knows the cluster as given, and has placed no pod."""
 
     engine: PodEngine
     pending: list[Pod]  # In the input's order.
     notes: list[str]
+    admitting: "Admitting | None"  # Only where the input has to do with queues.
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,7 @@ class Simulation:
     decide_seconds: float
     notes: list[str]
     shoots: ShootSimulation
+    workloads: "list[WorkloadOutcome]"
 
     def allocation(self) -> dict[str, tuple[int, int]]:
         """How much is requested and how much is allocatable, of each resource that nodes offer."""
@@ -56,7 +62,7 @@ class Simulation:
         }
 
 
-def prepare(inputs: Inputs, seed: int = 0) -> Prepared:
+def prepare(inputs: Inputs, seed: int = 0, now: float = 0, admits: bool = True) -> Prepared:
     engine = offline_engine(inputs.config, seed)
     for kind in inputs.unread:
         engine.set_served(kind, False)
@@ -72,6 +78,13 @@ def prepare(inputs: Inputs, seed: int = 0) -> Prepared:
             fresh.append(pods[key])
         else:
             fresh += map(defaulter.admit, expansion.missing_pods(inputs.apps[key]))
+    admitting = None
+    if inputs.queues.is_in_play:
+        from berth.offline.admitting import Admitting
+
+        admitting = Admitting(inputs, pods, fresh, now)
+        admitting.run(engine.state.nodes, defaulter, admits)
+        pods, fresh, engine.doorman = admitting.pods, admitting.fresh, admitting.bars
     volumes, fresh = volume_claims.settle(inputs.objects.values(), inputs.apps.values(), fresh)
     devices, fresh = device_claims.settle(inputs.objects.values(), fresh)
     for obj in (*expansion.pod_sets, *volumes, *devices):
@@ -83,7 +96,7 @@ def prepare(inputs: Inputs, seed: int = 0) -> Prepared:
         engine.update(pod)
     pending = [pod for pod in fresh if not pod.node_name]
     settle_budgets(engine, pending)
-    notes = []
+    notes = admitting.notes if admitting else []
     if absent := engine.state.nodeless:
         pods_there, example = sum(map(len, absent.values())), next(iter(absent))
         notes.append(
@@ -91,18 +104,19 @@ def prepare(inputs: Inputs, seed: int = 0) -> Prepared:
         )
     if bypassing := len(fresh) - len(pending):
         notes.append(f"{bypassing} new pod(s) set nodeName, and take room there unchecked")
-    return Prepared(engine, pending, notes)
+    return Prepared(engine, pending, notes, admitting)
 
 
 def simulate(inputs: Inputs, now: float, seed: int = 0) -> Simulation:
     started = time.perf_counter()
-    prepared = prepare(inputs, seed)
+    prepared = prepare(inputs, seed, now)
+    workloads = list(prepared.admitting.outcomes()) if prepared.admitting else []
     engine = prepared.engine
     decide_all(engine, now, record := Record())
     shoots = simulate_shoots(inputs.garden, now)
     seconds = time.perf_counter() - started
     outcomes = [_outcome(pod, engine, record) for pod in prepared.pending]
-    return Simulation(engine, outcomes, seconds, prepared.notes, shoots)
+    return Simulation(engine, outcomes, seconds, prepared.notes, shoots, workloads)
 
 
 def _outcome(pod: Pod, engine: PodEngine, record: Record) -> Outcome:

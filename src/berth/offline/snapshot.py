@@ -83,6 +83,7 @@ def without_credentials(config: Document) -> Raw:
     """For a KubeSchedulerConfiguration that has been checked."""
     tree = without_nulls(decode(config.data, dict[str, Any]))
     tree.pop("clientConnection", None)
+    tree.pop("multiKueue", None)  # Kueue's, which may hold credential plugins.
     for extender in tree.get("extenders", ()):
         extender.pop("tlsConfig", None)
         extender["urlPrefix"] = _origin(extender.get("urlPrefix", ""))

@@ -180,7 +180,9 @@ class BatchJob:
                 spec["completions"] = count
 
     def _awaits_its_controller(self, workload: Workload) -> bool:
-        created = workload.metadata.creation_timestamp if workload.metadata.resource_version else None
+        created = (
+            workload.metadata.creation_timestamp if workload.metadata.resource_version else None
+        )
         if (
             not created
             or self._job.metadata.generation < 2
