@@ -1,6 +1,7 @@
 """A node, reduced to what scheduling reads."""
 
 from functools import lru_cache
+from typing import Any
 
 from msgspec import Struct, field
 
@@ -9,7 +10,7 @@ from berth.api.errors import require_one_of
 from berth.api.pod import shared_text
 from berth.api.quantity import Quantity, parse_quantities, to_amount
 from berth.api.taints import EFFECTS, Taint
-from berth.api.wire import Named, Wire
+from berth.api.wire import Metadata, Wire
 
 
 class _Image(Wire):
@@ -34,7 +35,12 @@ class _NodeStatus(Wire):
     conditions: tuple[_Condition, ...] = ()
 
 
-class _WireNode(Named):
+class _Metadata(Metadata):
+    annotations: dict[str, Any] = {}
+
+
+class _WireNode(Wire):
+    metadata: _Metadata = field(default_factory=_Metadata)
     spec: _NodeSpec = field(default_factory=_NodeSpec)
     status: _NodeStatus = field(default_factory=_NodeStatus)
 
@@ -48,6 +54,13 @@ class Totals(dict[str, int]):
         return 0
 
 
+class Load(Struct, frozen=True, gc=False):
+    """What only the Dynamic plugin reads. It changes all the time, so the engine takes it apart."""
+
+    annotations: dict[str, str]  # Those whose key could be a metric's name.
+    capacity: Totals
+
+
 class Node(Struct, frozen=True, gc=False):
     name: str
     labels: dict[str, str]
@@ -56,6 +69,7 @@ class Node(Struct, frozen=True, gc=False):
     unschedulable: bool
     image_sizes: dict[str, int]
     ready: bool = True  # Only admission reads it.
+    load: Load | None = None
 
 
 def parse_node(data: Json) -> Node:
@@ -77,7 +91,16 @@ def parse_node(data: Json) -> Node:
             shared_text(name): image.size_bytes for image in status.images for name in image.names
         },
         ready=all(each.status == "True" for each in status.conditions if each.type == "Ready"),
+        load=_load(wire, allocatable) if wire.metadata.annotations else None,
     )
+
+
+def _load(wire: _WireNode, allocatable: Totals) -> Load | None:
+    written = wire.metadata.annotations
+    if not (annotations := {key: str(written[key]) for key in written if key.isidentifier()}):
+        return None
+    capacity = _totals(tuple(wire.status.capacity.items()), "status.capacity")
+    return Load(annotations, capacity or allocatable)
 
 
 @lru_cache(maxsize=1024)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import UTC, tzinfo
 from itertools import pairwise
 from typing import Any
 
@@ -18,6 +19,7 @@ from berth.api.selectors import HOSTNAME, ZONE, check_label_key
 from berth.config import schema
 from berth.config.checks import Findings, convert_strictly
 from berth.config.durations import parse_duration
+from berth.config.load_policy import LoadPolicy
 
 STRATEGIES = ("LeastAllocated", "MostAllocated", "RequestedToCapacityRatio")
 _CPU_AND_MEMORY = (("cpu", 1), ("memory", 1))
@@ -69,6 +71,17 @@ class VolumeBindingArgs:
 @dataclass(frozen=True)
 class DynamicResourcesArgs:
     filter_timeout: float
+
+
+@dataclass(frozen=True)
+class DynamicArgs:
+    policy_path: str
+    zone_name: str
+    # The percent of its request that a pod is expected to use, by resource. Empty: no estimate.
+    estimate: tuple[tuple[str, int], ...]
+    # `dynamic.with_policy` fills these in.
+    policy: LoadPolicy | None = None
+    zone: tzinfo = UTC
 
 
 def resource_weights(resources: tuple[schema.ResourceWeight, ...]) -> tuple[tuple[str, int], ...]:
@@ -166,8 +179,18 @@ def _dynamic_resources(args: schema.DynamicResourcesArgs, found: Findings) -> Dy
     return DynamicResourcesArgs(seconds)
 
 
+def _dynamic(args: schema.DynamicArgs, found: Findings) -> DynamicArgs:
+    estimate = args.estimate or schema.LoadEstimate()
+    percents = ("cpu", estimate.cpu_percent), ("memory", estimate.memory_percent)
+    for resource, percent in percents:
+        found.require_range(percent, 0, 1000, f"estimate.{resource}Percent")
+    path = args.policy_config_path or schema.DynamicArgs().policy_config_path
+    return DynamicArgs(path, args.time_zone or "", percents if estimate.enabled else ())
+
+
 _READERS: dict[str, tuple[type[schema.Typed], Callable[[Any, Findings], object]]] = {
     "DefaultPreemption": (schema.DefaultPreemptionArgs, _preemption),
+    "Dynamic": (schema.DynamicArgs, _dynamic),
     "DynamicResources": (schema.DynamicResourcesArgs, _dynamic_resources),
     "InterPodAffinity": (schema.InterPodAffinityArgs, _inter_pod),
     "NodeAffinity": (schema.NodeAffinityArgs, _node_affinity),

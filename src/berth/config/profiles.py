@@ -86,7 +86,10 @@ def _checked(plugins: PluginSet, point: str, registry: Registry, found: Findings
     valid: dict[str, PluginEntry] = {}
     for index, entry in enumerate(plugins.enabled):
         at, name = f"enabled[{index}].name", entry.name
-        if name not in registry:
+        if name == "NodeResourceTopologyMatch" and name not in registry:
+            message = f'berth lacks "{name}", which needs an agent on each node to pin CPUs'
+            found.require(False, at, message, "of Crane's plugins, berth has Dynamic")
+        elif name not in registry:
             hint = did_you_mean(name, registry) or f"choose from {', '.join(sorted(registry))}"
             found.require(False, at, f'unknown plugin "{name}"', hint)
         elif point != "multiPoint" and point not in registry[name]:

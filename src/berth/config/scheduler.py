@@ -1,19 +1,16 @@
 """A KubeSchedulerConfiguration document to a checked configuration with its defaults."""
 
-import json
-from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
-from berth.api.decoding import decode
 from berth.api.documents import Document, read_documents
 from berth.api.errors import FieldError, InputError, Problem, did_you_mean
 from berth.api.files import display_name, read_file
 from berth.api.requests import is_extended
 from berth.api.shape import DEFAULT_SCHEDULER
 from berth.config import schema
+from berth.config.beta_versions import BETA_VERSIONS, upgraded
 from berth.config.checks import Findings, convert_strictly
 from berth.config.durations import parse_duration
 from berth.config.flags import Flags
@@ -21,6 +18,7 @@ from berth.config.gates import Gates
 from berth.config.layering import layered
 from berth.config.plugin_args import FitArgs
 from berth.config.profiles import Profile, Registry, build_profile
+from berth.config.trees import tree_of
 
 
 @dataclass(frozen=True)
@@ -44,6 +42,7 @@ class SchedulerConfig:
     election: Election | None
     warnings: tuple[Problem, ...]
     written: schema.Configuration  # With the flags applied.
+    is_implied: bool = False  # Nobody wrote it, so offline its one profile takes every pod.
 
 
 def is_scheduler_config(document: Document) -> bool:
@@ -70,7 +69,7 @@ def load_config(
     gated = () if (gates or Gates())["DynamicResourceAllocation"] else ("DynamicResources",)
     file = document.file if document else "the flags"
     with found.under("") as inner:
-        decoded = _decode(document) if document else None
+        decoded, notes = _decode(document) if document else (None, [])
         written = layered(decoded, flags)
         _check_limits(written, inner)
         _check_extenders(written.extenders, inner)
@@ -85,7 +84,7 @@ def load_config(
             if _is_paced(decoded, flags)
             else None,
             election=read_election(written.leader_election, inner),
-            warnings=tuple(each.located(file) for each in _warnings(written, registry)),
+            warnings=tuple(each.located(file) for each in (*notes, *_warnings(written, registry))),
             written=written,
         )
     if found:
@@ -93,27 +92,15 @@ def load_config(
     return config
 
 
-def _decode(document: Document) -> schema.Configuration:
-    if (document.api_version, document.kind) != (schema.API_VERSION, schema.KIND):
-        raise FieldError(
-            "apiVersion" if document.kind == schema.KIND else "kind",
-            f"found {document.kind} of {document.api_version}",
-            f"berth reads {schema.KIND} of {schema.API_VERSION}",
-        )
-    tree = decode(document.data, dict[str, Any])
-    if repeated := document.repeated_key or _repeated_json_key(bytes(document.data)):
-        raise FieldError("", f'key "{repeated}" is set twice in one map')
-    return convert_strictly(tree, schema.Configuration)
-
-
-def _repeated_json_key(data: bytes) -> str:
-    repeated: list[str] = []
-
-    def note(pairs: list[tuple[str, Any]]) -> None:
-        repeated.extend(key for key, count in Counter(key for key, _ in pairs).items() if count > 1)
-
-    json.loads(data, object_pairs_hook=note)
-    return repeated[0] if repeated else ""
+def _decode(document: Document) -> tuple[schema.Configuration, list[FieldError]]:
+    """Also gives the warnings about an older version."""
+    tree = tree_of(document, schema.KIND, schema.API_VERSION, *BETA_VERSIONS)
+    notes: list[FieldError] = []
+    if document.api_version in BETA_VERSIONS:
+        tree, notes = upgraded(tree)
+        message = f"kube-scheduler 1.34 refuses {document.api_version}; berth uses its defaults"
+        notes.insert(0, FieldError("apiVersion", message, "berth convert rewrites it as v1"))
+    return convert_strictly(tree, schema.Configuration), notes
 
 
 def _check_limits(written: schema.Configuration, found: Findings) -> None:

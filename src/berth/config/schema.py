@@ -159,3 +159,15 @@ class VolumeBindingArgs(Typed):
 
 class DynamicResourcesArgs(Typed):
     filter_timeout: str = "10s"
+
+
+class LoadEstimate(Whole):
+    enabled: bool = False
+    cpu_percent: Int32 = 100
+    memory_percent: Int32 = 100
+
+
+class DynamicArgs(Typed):
+    policy_config_path: str = "/etc/kubernetes/dynamic-scheduler-policy.yaml"
+    time_zone: str | None = None
+    estimate: LoadEstimate | None = None

@@ -13,6 +13,7 @@ class Change(Enum):
     NODE_LABELS = "NodeUpdateNodeLabel"
     NODE_TAINTS = "NodeUpdateNodeTaint"
     NODE_ALLOCATABLE = "NodeUpdateNodeAllocatable"
+    NODE_LOAD = "NodeUpdateNodeAnnotation"  # A node cooled, or its sample went stale.
     POD_LEFT = (
         "AssignedPodDelete"  # A placed pod was deleted or scaled down, or a nomination ended.
     )
@@ -24,4 +25,4 @@ class Change(Enum):
     DEVICES = "resource.k8s.io/ResourceClaimUpdate"
 
 
-OF_PODS_AND_NODES = frozenset(Change) - {Change.STORAGE, Change.DEVICES}
+OF_PODS_AND_NODES = frozenset(Change) - {Change.NODE_LOAD, Change.STORAGE, Change.DEVICES}

@@ -47,10 +47,7 @@ class Intake:
             if obj.terminating:
                 self.evictions.succeed(obj.uid)
         elif isinstance(obj, Node):
-            row = self._state.nodes.by_name.get(obj.name)
-            if (old := row.node if row else None) != obj:
-                self._state.set_node(obj)
-                self.wake_for_node(old, obj)
+            self._update_node(obj)
         elif isinstance(obj, Auxiliary):
             self.wake(self._state.learn(obj, exists=True))
         elif self._state.set_grouping(obj, exists=True):
@@ -84,6 +81,8 @@ class Intake:
             self._queue.wake_on(Change.NODE_TAINTS)
         if old.allocatable != new.allocatable:
             self._queue.wake_on(Change.NODE_ALLOCATABLE)
+        if old.load != new.load:
+            self._queue.wake_on(Change.NODE_LOAD)
 
     def reconsider(self, pods: Iterable[Pod]) -> None:
         for each in pods:
@@ -113,6 +112,15 @@ class Intake:
             pod = replace(pod, nominated_node=entry.nomination)
         if self._state.nominate(pod.uid, pod):
             self._queue.wake_on(Change.POD_LEFT)
+
+    def _update_node(self, node: Node) -> None:
+        row = self._state.nodes.by_name.get(node.name)
+        if row is None or replace(row.node, load=node.load) != node:
+            old = row.node if row else None
+            self._state.set_node(node)
+            self.wake_for_node(old, node)
+        elif row.node.load != node.load:
+            self.wake(self._state.set_load(node))
 
     def _update_bound(self, pod: Pod) -> None:
         old = self._state.placed.get(pod.uid)

@@ -42,6 +42,13 @@ class Tracker:
     def remove_node(self, row: Row) -> None:
         """Undoes `add_node`."""
 
+    def reload(self, row: Row) -> Change | None:
+        """The node's `load` changed, and nothing else of it. Gives what that may help, if any."""
+        return None
+
+    def advance(self, now: float) -> None:
+        """Is told the time of day, as seconds since 1970."""
+
 
 T = TypeVar("T", bound=Tracker)
 
@@ -56,11 +63,26 @@ class ClusterState:
         self.nominations = Nominations(self.nodes, self.catalog, self.placed)
         # Rises with every change that could alter a decision, and `groupings` with the catalog's.
         self.version = self.groupings = 0
-        self.now = 0.0
+        self._now = 0.0
+        self.epoch = 0.0  # Added to `now`, it gives the time of day.
         self.unserved: set[Kind] = set()  # Kinds that the API server lacks.
         self._trackers: list[Tracker] = []
+        self._timed: list[Tracker] = []
         # A pod may be seen before its node, or outlive it.
         self.nodeless: dict[str, dict[str, Pod]] = {}
+
+    @property
+    def now(self) -> float:
+        return self._now
+
+    @now.setter
+    def now(self, now: float) -> None:
+        self._now = now
+        for tracker in self._timed:
+            tracker.advance(now + self.epoch)
+
+    def tracks(self, kind: type[Tracker]) -> bool:
+        return any(isinstance(tracker, kind) for tracker in self._trackers)
 
     def tracker(self, kind: type[T]) -> T:
         """A new one is first told of the nodes and pods that are there, but of no other object."""
@@ -68,6 +90,8 @@ class ClusterState:
             if isinstance(tracker, kind):
                 return tracker
         self._trackers.append(new := kind(self))
+        if kind.advance is not Tracker.advance:
+            self._timed.append(new)
         for row in self.nodes:
             new.add_node(row)
             for pod in row.pods.values():
@@ -89,6 +113,12 @@ class ClusterState:
         if node.name in self.nodeless:
             for pod in self.nodeless.pop(node.name).values():
                 self.place(pod)
+
+    def set_load(self, node: Node) -> list[Change]:
+        """`set_node` where only `load` differs, which leaves every cache as it is."""
+        row = self.nodes.by_name[node.name]
+        row.node = node
+        return [change for each in self._trackers if (change := each.reload(row))]
 
     def remove_node(self, name: str) -> None:
         row = self.nodes.by_name[name]

@@ -168,7 +168,7 @@ class NodeTable(ArrayFunctions):
                 interned.set(index, node)
                 if len(interned.numbers) > 2 * len(self.rows):  # Mostly values that are gone.
                     del columns[key]
-        self._mark_changed(index)
+        self.mark_changed(index)
 
     def charge(self, row: Row, amounts: Amounts, sign: int) -> None:
         """Adds amounts to the row's `requested`, or takes them off, and marks the row changed."""
@@ -179,7 +179,13 @@ class NodeTable(ArrayFunctions):
                 del requested[name]
             if name in columns:
                 columns[name][row.index] = total if total < _MAX_TOTAL else _MAX_TOTAL
-        self._mark_changed(row.index)
+        self.mark_changed(row.index)
+
+    def assign(self, row: Row, name: str, value: int) -> None:
+        """Sets a plugin's own entry in `requested`. The caller sees that the row is marked."""
+        row.requested[name] = value
+        if name in self.requested:
+            self.requested[name][row.index] = value
 
     def charge_all(self, charges: Iterable[tuple[Amounts, list[int]]]) -> None:
         """Adds each set of amounts once for each of its rows."""
@@ -199,7 +205,7 @@ class NodeTable(ArrayFunctions):
             if any(totals):
                 self.charge(self.row(index), tuple(zip(sums, totals, strict=True)), 1)
 
-    def _mark_changed(self, index: int) -> None:
+    def mark_changed(self, index: int) -> None:
         self._journal.append(index)
         if len(self._journal) > _JOURNAL_LENGTH:
             self._journal_start += len(self._journal)

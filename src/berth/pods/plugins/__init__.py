@@ -7,6 +7,7 @@ from berth.pods.plugins.devices import DynamicResources
 from berth.pods.plugins.image_locality import ImageLocality
 from berth.pods.plugins.inter_pod_affinity import InterPodAffinity
 from berth.pods.plugins.lifecycle import DefaultBinder, PrioritySort, SchedulingGates
+from berth.pods.plugins.load import Dynamic
 from berth.pods.plugins.node_affinity import NodeAffinity
 from berth.pods.plugins.node_name import NodeName
 from berth.pods.plugins.node_ports import NodePorts
@@ -26,6 +27,7 @@ PLUGINS: dict[str, type[Plugin]] = {
     for plugin in (
         DefaultBinder,
         DefaultPreemption,
+        Dynamic,
         DynamicResources,
         ImageLocality,
         InterPodAffinity,

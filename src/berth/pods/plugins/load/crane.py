@@ -1,0 +1,63 @@
+"""Crane's arithmetic: samples as they are, and a penalty for each few recent bindings."""
+
+from berth.api.pod import Pod
+from berth.config.plugin_args import DynamicArgs
+from berth.pods.plugin import MAX_SCORE
+from berth.pods.plugins.load.board import Board, Bounds, NodeLoad
+from berth.pods.table import NodeTable
+from berth.pods.views import Nodes, Row, Values
+
+
+class CraneBoard(Board):
+    """`recent` holds the bindings in each of the policy's windows."""
+
+    def __init__(self, args: DynamicArgs, nodes: NodeTable, prefix: str) -> None:
+        super().__init__(args, nodes, prefix)
+        self._score, self._over = f"{prefix}score", f"{prefix}over"
+
+    def hot_value(self, load: NodeLoad) -> float:
+        """The annotation lags by a period, so a burst would see none of its own bindings in it."""
+        counted = 0
+        for bindings, (_, count) in zip(load.recent, self.policy.hot_windows, strict=True):
+            counted += bindings // count
+        return max(counted, load.hot)
+
+    def _limits_left(self, load: NodeLoad) -> int:
+        """How many limits there are from the first that is exceeded on."""
+        for index, (metric, limit) in enumerate(self.policy.limits):
+            if metric in load.samples and load.samples[metric][0] > limit:
+                return len(self.policy.limits) - index
+        return 0
+
+    def _has_cooled(self, old: NodeLoad, new: NodeLoad) -> bool:
+        return self._limits_left(old) > 0 == self._limits_left(new)
+
+    def _start(self, row: Row, load: NodeLoad) -> None:
+        load.recent = [0] * len(self.policy.hot_windows)
+        self._nodes.assign(row, self._over, self._limits_left(load))
+
+    def _count(self, load: NodeLoad, pod: Pod, time: float, now: float, sign: int) -> bool:
+        matters = False
+        for index, (seconds, count) in enumerate(self.policy.hot_windows):
+            if (expiry := time + seconds) > now:
+                before = load.recent[index]
+                load.recent[index] = before + sign
+                matters |= before // count != (before + sign) // count
+                if expiry < load.due:
+                    load.due = expiry
+        return matters
+
+    def _publish(self, row: Row, load: NodeLoad) -> None:
+        points = int(self._points({name: value for name, (value, _) in load.samples.items()}))
+        penalty = int(min(self.hot_value(load) * 10, MAX_SCORE))
+        self._nodes.assign(row, self._score, min(max(points - penalty, 0), MAX_SCORE))
+
+    def bounds(self, pod: Pod) -> Bounds:
+        last = len(self._reasons) - 1
+        return tuple((self._over, last - index, each) for index, each in enumerate(self._reasons))
+
+    def size(self, pod: Pod) -> tuple[()]:
+        return ()
+
+    def score(self, size: Values, nodes: Nodes) -> Values:
+        return nodes.requested[self._score]

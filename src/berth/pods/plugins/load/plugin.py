@@ -1,0 +1,51 @@
+from collections.abc import Hashable
+
+from berth.api.pod import Pod
+from berth.config.plugin_args import DynamicArgs
+from berth.pods.change import Change
+from berth.pods.plugin import Depends, Plugin, Reason, Rejections, ShiftedFilter
+from berth.pods.plugins.load.board import Bounds
+from berth.pods.plugins.load.tracker import Loads
+from berth.pods.state import ClusterState
+from berth.pods.views import Indexes, Mask, Nodes, SomeRows, Values
+
+
+class Dynamic(Plugin):
+    """Keeps pods off nodes that are measured to be busy, and prefers those measured to be idle."""
+
+    args: DynamicArgs
+    points = ("filter", "score")
+    depends = Depends.ROW  # The tracker marks a row changed when time changes it.
+    retry_on = frozenset({Change.NODE_LOAD, Change.POD_LEFT})
+
+    def __init__(self, args: DynamicArgs, state: ClusterState) -> None:
+        super().__init__(args, state)
+        self._board = state.tracker(Loads).board(args)
+
+    def pre_filter(self, pod: Pod) -> Bounds | None:
+        if pod.owner is not None and pod.owner.kind == "DaemonSet":
+            return None
+        return self._board.bounds(pod) or None
+
+    def filter(self, need: Bounds, nodes: Nodes) -> Rejections:
+        columns = nodes.requested
+        return [(columns[column] > bound, reason) for column, bound, reason in need]
+
+    def shifted(self, need: Bounds, rows: Indexes) -> ShiftedFilter:
+        """No eviction changes a sample."""
+        standing = self.filter(need, SomeRows(self.state.nodes, rows))
+        return lambda _: standing
+
+    def describe(self, need: Bounds, reason: Reason, rejected: Mask) -> str:
+        metric, board = str(reason.subject), self._board
+        names = (self.state.nodes.row(index).node.name for index in rejected.nonzero()[0].tolist())
+        lowest = min(board.loads[name].samples[metric][0] for name in names)
+        limit = min(limit for name, limit in board.policy.limits if name == metric)
+        words = f"the limit is {limit:g}, the coolest has {lowest:g}"
+        return words if lowest > limit else f"{words} before the estimate for this and recent pods"
+
+    def pre_score(self, pod: Pod) -> Hashable:
+        return self._board.size(pod)
+
+    def score(self, need: Hashable, nodes: Nodes) -> Values:
+        return self._board.score(need, nodes)

@@ -1,0 +1,86 @@
+"""Keeps each policy's board true as nodes, pods and the time change."""
+
+import math
+
+from berth.api.pod import Pod
+from berth.config.plugin_args import DynamicArgs
+from berth.pods.change import Change
+from berth.pods.plugins.load.board import Board
+from berth.pods.plugins.load.crane import CraneBoard
+from berth.pods.plugins.load.estimate import EstimateBoard
+from berth.pods.state import ClusterState, Tracker
+from berth.pods.views import Row
+
+
+class Loads(Tracker):
+    """Nothing is read before the time is known. Pods that are placed by then are not news."""
+
+    def __init__(self, state: ClusterState) -> None:
+        super().__init__(state)
+        self.boards: dict[DynamicArgs, Board] = {}
+        self.now: float | None = None
+        self.has_cooled = False  # By time alone. The driver wakes the pods, and clears it.
+        self._arrivals: dict[str, dict[str, float]] = {}  # By node and uid.
+        # A trial or an update takes a pod off its node and puts it back, with its time.
+        self._departed: dict[str, float] = {}
+
+    def board(self, args: DynamicArgs) -> Board:
+        if args not in self.boards:
+            kind = EstimateBoard if args.estimate else CraneBoard
+            self.boards[args] = kind(args, self.state.nodes, f"load {len(self.boards)} ")
+        return self.boards[args]
+
+    def advance(self, now: float) -> None:
+        before = self.now
+        if before is not None and before - 1 < now < math.floor(before) + 1:
+            return  # Stamps are whole seconds.
+        self.now = now
+        self._departed.clear()
+        for board in self.boards.values():
+            if before is None or now < before:
+                due = list(self.state.nodes.by_name)
+            else:
+                due = [name for name, load in board.loads.items() if load.due <= now]
+            for name in due:
+                self.has_cooled |= self._read(board, self.state.nodes.by_name[name])
+
+    def add_node(self, row: Row) -> None:
+        self.reload(row)
+
+    def remove_node(self, row: Row) -> None:
+        for board in self.boards.values():
+            board.drop(row)
+        if not row.pods:
+            self._arrivals.pop(row.node.name, None)
+
+    def reload(self, row: Row) -> Change | None:
+        cooled = [self._read(board, row) for board in self.boards.values()]
+        return Change.NODE_LOAD if any(cooled) else None
+
+    def assume(self, pod: Pod, row: Row) -> None:
+        now = self.now
+        if pod.uid in self._departed:
+            time = self._departed.pop(pod.uid)
+        elif pod.started is None and now is not None:
+            time = now
+        else:
+            time = date.timestamp() if (date := pod.started or pod.created) else -math.inf
+        self._arrivals.setdefault(row.node.name, {})[pod.uid] = time
+        if now is not None:
+            for board in self.boards.values():
+                board.shift(row, pod, time, now, 1)
+
+    def forget(self, pod: Pod, row: Row) -> None:
+        time = self._arrivals[row.node.name].pop(pod.uid)
+        if time != self.now:
+            self._departed[pod.uid] = time
+        if self.now is not None:
+            for board in self.boards.values():
+                board.shift(row, pod, time, self.now, -1)
+
+    def _read(self, board: Board, row: Row) -> bool:
+        if self.now is None:
+            return False
+        self.state.version += 1
+        self.state.nodes.mark_changed(row.index)
+        return board.read(row, self._arrivals.get(row.node.name, {}), self.now)
