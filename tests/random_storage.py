@@ -27,7 +27,7 @@ class RandomStorage(RandomObjects):
         self._sizes = self.sample(range(1000, 5000), 1000)
         self._numbers = count()
         self.claim_names = [f"claim-{number}" for number in range(45)]
-        self.volume_names = []
+        self.volume_names, self._sole_claims = [], set()
 
     def cluster(self):
         objects = [*self.classes(), *map(self.node, self.node_names)]
@@ -158,6 +158,7 @@ class RandomStorage(RandomObjects):
         size, spec = f"{self.choice([1, 1, 2, 2, 3, 4])}Gi", self.access()
         if self.chance(0.15):
             spec["accessModes"] = ["ReadWriteOncePod"]
+            self._sole_claims.add(name)
         class_name, volumes, status = self.choice(DELAYED), [], {}
         reference = {"namespace": "default", "name": name}
         state = self.choices(
@@ -186,6 +187,19 @@ class RandomStorage(RandomObjects):
             *volumes,
             storage.claim(name, class_name, size, metadata, **spec) | {"status": status},
         ]
+
+    def placed_pods(self):
+        """Upstream counts a ReadWriteOncePod claim's users as one, so none has two."""
+        held = set()
+        for number in range(2 * len(self.node_names)):
+            started = {"startTime": f"2026-01-01T00:00:{number:02}Z"}
+            made = self.pod(
+                f"placed-{number}", nodeName=self.choice(self.node_names), status=started
+            )
+            volumes = [each for each in made["spec"]["volumes"] if each["name"] not in held]
+            held |= self._sole_claims & {each["name"] for each in volumes}
+            made["spec"]["volumes"] = volumes
+            yield made
 
     def pod(self, name, **spec):
         claims = self.sample(self.claim_names, self.choice([0, 1, 1, 1, 1, 2, 2, 3]))

@@ -38,7 +38,7 @@ PROFILES = [
 
 
 def has_ephemeral(pod):
-    return any("ephemeral" in volume for volume in pod["spec"]["volumes"])
+    return any("ephemeral" in volume for volume in pod["spec"].get("volumes", ()))
 
 
 def ephemeral_claim(make, pod, owner):
@@ -48,16 +48,12 @@ def ephemeral_claim(make, pod, owner):
 def build_cluster(api, make):
     """Gives the objects as stored, and the probes. Those that own a claim are stored, gated."""
     stored = api.create_all(make.cluster())
-    placed = api.create_all(
-        [
-            make.pod(f"placed-{number}", nodeName=make.choice(make.node_names))
-            for number in range(2 * len(make.node_names))
-        ]
-    )
+    placed = api.create_all(list(make.placed_pods()))
     claims = [o for pod in filter(has_ephemeral, placed) for o in ephemeral_claim(make, pod, pod)]
     probes = []
     for number in range(PODS_A_CLUSTER):
         probe = make.pod(f"probe-{number}")
+        probe["spec"] |= make.maybe(priorityClassName=(0.7, lambda: "system-cluster-critical"))
         if has_ephemeral(probe) and make.chance(0.9):
             probe["spec"]["schedulingGates"] = [{"name": "example.com/wait"}]
             probe = api.create(probe)
@@ -79,6 +75,11 @@ def engine_that_watched(make, config, cluster):
     for each in make.sample(cluster, len(cluster)):
         engine.update(parse(each))
     return engine
+
+
+def victims_chosen(engine, probe):
+    candidates = engine.assess(parse(probe)).candidates
+    return {c.node: ({pod.name for pod in c.victims}, c.violations) for c in candidates}
 
 
 def volumes_chosen(engine, probe, node):
@@ -117,11 +118,14 @@ def test_same_feasible_nodes_messages_and_volumes(plane, pytestconfig):
             if verdict.winner and not found:
                 ours = volumes_chosen(engine, probe, verdict.winner)
                 found += [("volumes", verdict.volumes, ours)] if ours != verdict.volumes else []
+            elif (ours := victims_chosen(engine, probe)) != verdict.victims:
+                found.append(("victims", verdict.victims, ours))
             mismatches += [f"seed {seed}, {name}: {each}" for each in found[:1]]
             seen["placed" if verdict.winner else "pending"] += 1
             seen.update(reason for reason in REASONS if reason in verdict.message)
+            seen["victims"] += bool(verdict.victims)
             seen[f"{min(len(verdict.volumes), 2)} chosen"] += 1
 
     print(f"{clusters * PODS_A_CLUSTER} pods, {len(mismatches)} mismatches; {dict(seen)}")
     assert not mismatches, "\n".join(mismatches[:20])
-    assert [each for each in (*REASONS, "1 chosen", "2 chosen") if not seen[each]] == []
+    assert [each for each in (*REASONS, "1 chosen", "2 chosen", "victims") if not seen[each]] == []

@@ -10,7 +10,7 @@ from berth.cluster.explanation import explain_pod
 from berth.pods.engine import Bind, PodEngine
 from testbed.objects import node, pod, scheduler_config
 from testbed.storage import DRIVER, NO_PROVISIONER, claim, csi_node, storage_class, using, volume
-from tests.helpers import config_of, parse
+from tests.helpers import config_of, outcomes, parse
 from tests.random_storage import RandomStorage
 
 AVAILABLE = {"status": {"phase": "Available"}}
@@ -24,8 +24,8 @@ def engine_with(*objects):
 
 
 def random_cluster(make):
-    placed = (make.pod(f"placed-{i}", nodeName=make.choice(make.node_names)) for i in range(16))
-    return {(each["kind"], each["metadata"]["name"]): each for each in (*make.cluster(), *placed)}
+    objects = *make.cluster(), *make.placed_pods()
+    return {(each["kind"], each["metadata"]["name"]): each for each in objects}
 
 
 def verdicts(engine, probes):
@@ -92,6 +92,16 @@ def test_a_pod_waits_for_the_one_that_holds_what_it_needs(held, wanted, storage)
     engine.remove(parse(holder))
 
     assert isinstance(engine.decide(0), Bind)
+
+
+@pytest.mark.parametrize(("held", "wanted", "storage"), HELD.values(), ids=HELD)
+def test_only_the_holder_is_preempted(held, wanted, storage):
+    placed = pod("holder", nodeName="n", volumes=held), pod("bystander", nodeName="n")
+    urgent = pod("p", volumes=wanted, priority=1)
+
+    outcome = outcomes(node("n"), storage_class("csi"), *storage, *placed, urgent)["p"]
+
+    assert (outcome.node, [each.name for each in outcome.preempted]) == ("n", ["holder"])
 
 
 def test_a_pod_that_cannot_be_read_still_holds_its_claim():

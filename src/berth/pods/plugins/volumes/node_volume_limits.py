@@ -1,3 +1,5 @@
+from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -7,16 +9,29 @@ from berth.api.disks import Handle
 from berth.api.pod import Pod
 from berth.api.storage import CLAIM, CLASS, VOLUME
 from berth.pods.change import Change
-from berth.pods.plugin import Depends, Plugin, Reason, Rejections
+from berth.pods.plugin import Depends, Plugin, Reason, Rejections, ShiftedFilter
+from berth.pods.catalog import Catalog
+from berth.pods.shifts import Shift, Weight
 from berth.pods.plugins.volumes.storage import not_found
 from berth.pods.plugins.volumes.usage import Usage
 from berth.pods.state import ClusterState
-from berth.pods.views import Mask, Nodes, Values, is_uniform
+from berth.pods.views import Indexes, Mask, Nodes, Values, gather, highest, is_uniform
 
 _TOO_MANY = Reason("node(s) exceed max volume count", eviction_helps=True)
 
 # The pod's volumes, or why they cannot be counted.
 _Need: TypeAlias = frozenset[Handle] | Reason
+
+
+class _Volumes(Weight, frozen=True):
+    """The most attachments that a pod can take."""
+
+    def of(self, pod: Pod, catalog: Catalog) -> int:
+        volumes = pod.shape.volumes
+        return len(volumes.claims) + len(volumes.handles) if volumes else 0
+
+
+_VOLUMES = _Volumes()
 
 
 class NodeVolumeLimits(Plugin):
@@ -32,15 +47,12 @@ class NodeVolumeLimits(Plugin):
         self._usage = state.tracker(Usage)
 
     def pre_filter(self, pod: Pod) -> _Need | None:
-        if (volumes := pod.shape.volumes) is None:
+        if pod.shape.volumes is None:
             return None
-        handles = set(volumes.handles)
         for _, name, claim in self._usage.storage.claims_of(pod):
             if claim is None:  # Users see this only if the plugins that refuse the pod are off.
                 return Reason(f"looking up PVC {pod.namespace}/{name}: {not_found(CLAIM, name)}")
-            if handle := self._usage.handle_of(claim):
-                handles.add(handle)
-        return frozenset(handles) or None
+        return frozenset(self._usage.handles_of(pod)) or None
 
     def filter(self, need: _Need, nodes: Nodes) -> Rejections:
         if isinstance(need, Reason):
@@ -50,8 +62,12 @@ class NodeVolumeLimits(Plugin):
             over = over | self._over_limit(need, driver)
         return [(over, _TOO_MANY)]
 
-    def minds(self, other: Pod) -> bool:
-        return other.shape.volumes is not None
+    def shifted(self, need: _Need, rows: Indexes) -> ShiftedFilter:
+        """An eviction can also hurt: a volume that the victim had attached is then a new one."""
+        if isinstance(need, Reason):
+            return lambda _: [(True, need)]
+        judges = [self._shifted(need, driver, rows) for driver in _drivers(need)]
+        return lambda shift: [(np.logical_or.reduce([each(shift) for each in judges]), _TOO_MANY)]
 
     def describe(self, need: _Need, reason: Reason, rejected: Mask) -> str:
         if isinstance(need, Reason):
@@ -70,10 +86,51 @@ class NodeVolumeLimits(Plugin):
 
     def _over_limit(self, handles: frozenset[Handle], driver: str) -> Values:
         limits = self._usage.storage.limits(driver)
+        if highest(limits) < 0:
+            return False
         added = sum(self._is_new(each) for each in handles if each.driver == driver)
         # A pod that adds no volume passes even on a node that is above its limit.
         over = (limits >= 0) & (self._usage.attached(driver) + added > limits)
         return over if is_uniform(added) else over & (added > 0)
+
+    def _shifted(
+        self, handles: frozenset[Handle], driver: str, rows: Indexes
+    ) -> Callable[[Shift], Mask]:
+        own = [each for each in handles if each.driver == driver]
+        limits = self._usage.storage.limits(driver)[rows]
+        room = limits - self._usage.attached(driver)[rows]
+        standing = np.broadcast_to(gather(self._over_limit(handles, driver), rows), len(rows))
+
+        def judge(shift: Shift) -> Mask:
+            # Distinct volumes do not add up, so the nodes near their limit are counted one by one.
+            arriving, over = shift.added(_VOLUMES), standing.copy()
+            is_tight = (limits >= 0) & (len(own) + arriving > room)
+            for at in (is_tight & (arriving + shift.removed(_VOLUMES) > 0)).nonzero()[0].tolist():
+                new, growth = self._recount(own, rows[at], *shift.moved(at))
+                over[at] = new > 0 and new + growth > room[at]
+            return over
+
+        return judge
+
+    def _recount(
+        self, own: list[Handle], row: int, added: Sequence[Pod], removed: Sequence[Pod]
+    ) -> tuple[int, int]:
+        """With pods moved: how many of `own` are new, and how the driver's count has grown."""
+        usage = self._usage
+        changes = Counter(handle for pod in added for handle in usage.handles_of(pod))
+        changes.subtract(handle for pod in removed for handle in usage.handles_of(pod))
+
+        def counts(handle: Handle) -> bool:
+            applies = not handle.plugin or usage.storage.has_migrated(handle.plugin)[row]
+            return bool(applies) and handle.driver == own[0].driver
+
+        new = growth = 0
+        for handle in filter(counts, own):
+            new += usage.by_pods.rows(handle).get(row, 0) + changes[handle] == 0
+        for handle in filter(counts, changes):
+            uses = usage.by_anything.rows(handle).get(row, 0)
+            growth += (uses + changes[handle] > 0) - (uses > 0)
+        return new, growth
 
     def _is_new(self, handle: Handle) -> Values:
         """Where the volume would take one more attachment."""

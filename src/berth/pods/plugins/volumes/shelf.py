@@ -44,11 +44,10 @@ class Shelf:
     def best(self, demand: Demand, nodes: NodeTable, taken: Sequence[Indexes]) -> Indexes:
         """For each row, the best rank that none of `taken` holds for that row."""
         sites, rows = self._sites.pairs(nodes)
-        positions = self.candidates(demand).take(self._by_site).nonzero()[0]
-        ranks = np.append(self._by_site.take(positions), self.none)
-        before = np.zeros(self.none + 1, dtype=np.intp)
-        before[positions + 1] = 1
-        bounds = before.cumsum().take(self._bounds)
+        is_candidate = self.candidates(demand).take(self._by_site)
+        # The candidates grouped by site, and for each pair the run of them that it can offer.
+        ranks = np.append(self._by_site.compress(is_candidate), self.none)
+        bounds = np.append(0, is_candidate.cumsum()).take(self._bounds)
         first, end = bounds.take(sites), bounds[1:].take(sites)
         held = [each.take(rows) for each in taken]
         for _ in held:  # Each pass steps over at most one taken volume.

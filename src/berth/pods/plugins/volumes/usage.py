@@ -1,6 +1,6 @@
 """Which volumes are in use on which nodes, whatever the order in which objects are seen."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Generic, TypeVar
 
 from berth.api.csi import Attachment
@@ -43,7 +43,7 @@ class Usage(Tracker):
         self.mounts: _Uses[Mount] = _Uses()
         self.named_claims: _Uses[ClaimKey] = _Uses()  # Not those of ephemeral volumes.
         self.by_pods: _Uses[Handle] = _Uses()
-        self._by_anything: _Uses[Handle] = _Uses()
+        self.by_anything: _Uses[Handle] = _Uses()
         self._claims: _Uses[ClaimKey] = _Uses()
         # What each claim in use and each attachment was last counted as.
         self._claim_handles: dict[ClaimKey, Handle | None] = {}
@@ -69,6 +69,12 @@ class Usage(Tracker):
         if storage_class := self.storage.class_of(claim):
             return handle_from(storage_class.provisioner, f"claim {'/'.join(claim.key)}")
         return None
+
+    def handles_of(self, pod: Pod) -> Iterator[Handle]:
+        if pod.shape.volumes is not None:
+            yield from pod.shape.volumes.handles
+            claims = (claim for _, _, claim in self.storage.claims_of(pod) if claim)
+            yield from filter(None, map(self.handle_of, claims))
 
     def assume(self, pod: Pod, row: Row) -> None:
         if pod.shape.volumes is not None:
@@ -122,9 +128,9 @@ class Usage(Tracker):
             self._count(handle, row, change)
 
     def _count(self, handle: Handle, row: int, change: int) -> None:
-        was_there = row in self._by_anything.rows(handle)
-        self._by_anything.add(handle, row, change)
-        if step := (row in self._by_anything.rows(handle)) - was_there:
+        was_there = row in self.by_anything.rows(handle)
+        self.by_anything.add(handle, row, change)
+        if step := (row in self.by_anything.rows(handle)) - was_there:
             nodes = self.state.nodes
             nodes.charge(nodes.row(row), ((_column(handle.driver, handle.plugin), 1),), step)
 

@@ -10,7 +10,14 @@ from berth.api.storage import CLAIM, CLASS, VOLUME, Claim, PersistentVolume
 from berth.config.plugin_args import VolumeBindingArgs
 from berth.pods.change import Change
 from berth.pods.plugin import Depends, Plugin, Reason, Refusal, Rejections
-from berth.pods.plugins.volumes.matching import Delayed, both, largest_new_volume, match, shortfalls
+from berth.pods.plugins.volumes.matching import (
+    Delayed,
+    Match,
+    both,
+    largest_new_volume,
+    match,
+    shortfalls,
+)
 from berth.pods.plugins.volumes.reach import describe_reach, within
 from berth.pods.plugins.volumes.reservation import VolumeReservation
 from berth.pods.plugins.volumes.storage import Storage, not_found
@@ -42,6 +49,7 @@ class VolumeBinding(Plugin):
     def __init__(self, args: VolumeBindingArgs, state: ClusterState) -> None:
         super().__init__(args, state)
         self._storage = state.tracker(Storage)
+        self._last: tuple[_Need, int, list[Match]] | None = None
 
     def pre_filter(self, pod: Pod) -> _Need | Refusal | None:
         if pod.shape.volumes is None:
@@ -76,7 +84,7 @@ class VolumeBinding(Plugin):
         if not need.delayed:
             return None
         volumes = {}
-        for delayed, found, volume_on in match(self._storage, need.delayed):
+        for delayed, found, volume_on in self._match(need):
             is_found = found if is_uniform(found) else found[row.index]
             volumes[delayed.claim] = volume_on(row.index) if is_found else ""
         return VolumeReservation(self._storage, volumes, row.node.name, self.args.bind_timeout)
@@ -89,6 +97,12 @@ class VolumeBinding(Plugin):
         )
         return "; ".join(dict.fromkeys(details))
 
+    def _match(self, need: _Need) -> list[Match]:
+        """`reserve` wants what `filter` has just worked out."""
+        if self._last is None or self._last[0] is not need or self._last[1] != self.state.version:
+            self._last = need, self.state.version, match(self._storage, need.delayed)
+        return self._last[2]
+
     def _causes(self, need: _Need) -> list[tuple[str, Claim, Values]]:
         """On each node, the first bound claim that fails, and the first delayed one."""
         storage, causes = self._storage, []
@@ -100,7 +114,7 @@ class VolumeBinding(Plugin):
             inside = self._within(volume)
             causes.append((_OUT_OF_REACH, claim, both(left, ~inside)))
             left = both(left, inside)
-        for (claim, _), no_volume, no_room in shortfalls(storage, match(storage, need.delayed)):
+        for (claim, _), no_volume, no_room in shortfalls(storage, self._match(need)):
             causes += (_NO_VOLUME, claim, no_volume), (_NO_ROOM, claim, no_room)
         return [cause for cause in causes if cause[2].ndim or cause[2]]
 
