@@ -8,12 +8,12 @@ from berth.api.csi import ATTACHMENT, CSI_NODE
 from berth.api.disks import Handle
 from berth.api.pod import Pod
 from berth.api.storage import CLAIM, CLASS, VOLUME
+from berth.pods.catalog import Catalog
 from berth.pods.change import Change
 from berth.pods.plugin import Depends, Plugin, Reason, Rejections, ShiftedFilter
-from berth.pods.catalog import Catalog
-from berth.pods.shifts import Shift, Weight
 from berth.pods.plugins.volumes.storage import not_found
 from berth.pods.plugins.volumes.usage import Usage
+from berth.pods.shifts import Shift, Weight
 from berth.pods.state import ClusterState
 from berth.pods.views import Indexes, Mask, Nodes, Values, gather, highest, is_uniform
 
