@@ -8,8 +8,9 @@ import msgspec
 
 from berth.api.gardener.seed import Seed
 from berth.cli.page import Page
-from berth.cli.text import plural, some
-from berth.offline.shoots import ShootOutcome, ShootSimulation
+from berth.cli.pending_view import show_pending
+from berth.cli.text import plural
+from berth.offline.shoots import ShootSimulation
 from berth.shoots.explanation import ShootExplanation, Verdict
 
 _MOST_ROWS = 50
@@ -51,20 +52,8 @@ def show_simulation(page: Page, result: ShootSimulation) -> None:
         places = ((each.shoot.namespace, each.shoot.name, each.seed or "") for each in placed)
         page.table(("NAMESPACE", "SHOOT", "SEED"), places)
     if pending := [each for each in result.outcomes if each.seed is None]:
-        _show_pending(page, pending)
-
-
-def _show_pending(page: Page, pending: list[ShootOutcome]) -> None:
-    by_message: dict[str, list[str]] = {}
-    for each in pending:
-        by_message.setdefault(each.message, []).append(str(each.shoot))
-    page.line()
-    page.line(f"Still without a seed: {plural(len(pending), 'Shoot')}", "bold yellow")
-    for message, shoots in sorted(by_message.items(), key=lambda each: -len(each[1]))[:_MOST_ROWS]:
-        page.line(f"  {some(shoots, 5)}")
-        page.line(f"    {_shortened(message)}", "dim")
-    if len(by_message) > _MOST_ROWS:
-        page.line(f"  {len(by_message) - _MOST_ROWS:,} more messages; -o json lists them all.")
+        title = f"Still without a seed: {plural(len(pending), 'Shoot')}"
+        show_pending(page, title, ((str(each.shoot), _shortened(each.message)) for each in pending))
 
 
 def show_explanation(explanation: ShootExplanation, output: str) -> None:

@@ -9,6 +9,7 @@ import yaml
 from berth.api.quantity import format_amount
 from berth.cli import shoot_views
 from berth.cli.page import Page
+from berth.cli.pending_view import show_pending
 from berth.cli.text import plural, printable, some
 from berth.offline.simulation import Outcome, Simulation
 
@@ -97,7 +98,8 @@ def _show_pods(page: Page, result: Simulation) -> None:
     if preemptors := [outcome for outcome in result.outcomes if outcome.preempted]:
         _show_preempted(page, preemptors)
     if pending:
-        _show_pending(page, pending)
+        title = f"Still pending: {plural(len(pending), 'pod')}"
+        show_pending(page, title, ((str(each.pod), each.message) for each in pending))
 
 
 def _show_by_owner(page: Page, placed: list[Outcome]) -> None:
@@ -122,16 +124,3 @@ def _show_preempted(page: Page, preemptors: list[Outcome]) -> None:
         page.line(f"  {some(list(map(str, each.preempted)), 5)}, for {each.pod}")
     if len(preemptors) > _MOST_ROWS:
         page.line("  -o json lists them all.")
-
-
-def _show_pending(page: Page, pending: list[Outcome]) -> None:
-    by_message: dict[str, list[str]] = {}
-    for outcome in pending:
-        by_message.setdefault(outcome.message, []).append(str(outcome.pod))
-    page.line()
-    page.line(f"Still pending: {plural(len(pending), 'pod')}", "bold yellow")
-    for message, pods in sorted(by_message.items(), key=lambda each: -len(each[1]))[:_MOST_ROWS]:
-        page.line(f"  {some(pods, 5)}")
-        page.line(f"    {message}", "dim")
-    if len(by_message) > _MOST_ROWS:
-        page.line(f"  {len(by_message) - _MOST_ROWS:,} more messages; -o json lists them all.")

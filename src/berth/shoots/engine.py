@@ -141,4 +141,4 @@ class ShootEngine:
 
 def _is_worth_a_try(old: Shoot, new: Shoot) -> bool:
     """The report of a failure, which is a write of the status, must not cause the next attempt."""
-    return not old.is_waiting or not new.asks_the_same_as(old)
+    return not old.is_waiting or old.spec_hash != new.spec_hash or old.needs != new.needs

@@ -160,9 +160,6 @@ class Shoot(GardenObject, frozen=True, kw_only=True):
     def is_waiting(self) -> bool:
         return self.seed_name is None and not self.obstacle
 
-    def asks_the_same_as(self, other: "Shoot") -> bool:
-        return self.spec_hash == other.spec_hash and self.needs == other.needs
-
 
 def parse_shoot(data: Json) -> Shoot:
     wire = decode(data, WireShoot)

@@ -88,7 +88,7 @@ class Assigner:
             if attempt.in_doubt and shoot.seed_name == decision.seed:
                 self._reporter.scheduled(decision)
             return True
-        if not shoot.is_waiting or not shoot.asks_the_same_as(decision.shoot):
+        if not shoot.is_waiting or shoot.needs != decision.shoot.needs:
             self._give_up(attempt, None)
         elif attempt.refusal is not None:
             self._give_up(attempt, Wait(shoot, str(attempt.refusal)))
