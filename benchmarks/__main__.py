@@ -6,10 +6,16 @@ from pathlib import Path
 import click
 
 import berth
-from benchmarks import clients, live, loading, offline
+from benchmarks import clients, endurance, live, loading, offline, shoots
 from benchmarks.workloads import RACES, Setting
 
-PARTS = ("offline", "loading", "client", "live")
+# Each takes the scale, and yields rows of what was measured, the figure and the target.
+REPORTS = {
+    "loading": lambda _: loading.report_loading(),
+    "endurance": endurance.report_endurance,
+    "shoots": shoots.report_shoots,
+}
+PARTS = ("offline", *REPORTS, "client", "live")
 
 
 def _row(*cells: object) -> None:
@@ -65,9 +71,9 @@ def main(parts: tuple[str, ...], names: tuple[str, ...], openb: Path | None, sca
         for name in names:
             rate = offline.pods_a_second(RACES[name].build(Setting(False, openb, scale)))
             _row(name, f"{rate:,.0f}", _against(rate, RACES[name].offline_target, "{:,}"))
-    if "loading" in parts:
-        _header("what", "measured", "target")
-        for cells in loading.report_loading():
+    for part in filter(REPORTS.__contains__, parts):
+        _header(part, "measured", "target")
+        for cells in REPORTS[part](scale):
             _row(*cells)
     if "client" in parts:
         ours, theirs = (seconds * 1e6 for seconds in clients.cpu_a_request())
@@ -82,4 +88,5 @@ def main(parts: tuple[str, ...], names: tuple[str, ...], openb: Path | None, sca
             _race_live(name, Setting(True, openb, scale))
 
 
-main()
+if __name__ == "__main__":
+    main()

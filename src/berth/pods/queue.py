@@ -21,6 +21,7 @@ _SWEEP_EVERY = 30.0
 # A pod that keeps failing rests this long between tries. Without it, every deletion in a busy
 # cluster would set thousands of hopeless pods going again.
 _REST = 1.0
+_RETRIES_A_SECOND = 500  # Where very many wait, each rests longer, up to the longest backoff.
 _TRIES_WITHOUT_REST = 3
 
 
@@ -156,7 +157,9 @@ class PodQueue:
         self._move(entry, "backoff", event)
         if self._backoff and entry.rejections >= _TRIES_WITHOUT_REST:
             entry.ticket = next(self._tickets)
-            heapq.heappush(self._resting, (entry.failed_at + _REST, entry.ticket, entry))
+            waiting = len(self.entries) - len(self._ready)
+            rest = max(_REST, min(waiting / _RETRIES_A_SECOND, self._backoff[1]))
+            heapq.heappush(self._resting, (entry.failed_at + rest, entry.ticket, entry))
         else:
             self._back_off(entry, entry.rejections, self._woken)
 
