@@ -13,6 +13,7 @@ from berth.config.profiles import Profile
 from berth.config.scheduler import SchedulerConfig, read_config_file
 
 NAME = "Dynamic"
+ZONE_ADVICE = "give annotator and plugin one time zone (--time-zone, timeZone in the args, or TZ)"
 
 _IMPLIED = f"""
 apiVersion: {schema.API_VERSION}

@@ -17,6 +17,7 @@ from berth.live.binder import Binder
 from berth.live.conditions import ConditionWriter
 from berth.live.evictor import Evictor
 from berth.live.feed import Feed
+from berth.live.load_watch import LoadWatch
 from berth.live.mirror import Mirror
 from berth.live.pod_metrics import PodMetrics
 from berth.live.reporter import MOST_QUEUED, Reporter
@@ -50,6 +51,7 @@ class PodController:
         self._reporter = Reporter(ConditionWriter(client, engine), EventWriter(event_client), stir)
         self._binder = Binder(client, engine, self._reporter, self._metrics, self._extenders, stir)
         self._evictor = Evictor(client, engine, self._reporter, stir)
+        self._load_watch = LoadWatch(engine, registry, event_client, stir)
         self._questions = Tasks("a question to an extender", stir)
         self._stopping = False
 
@@ -75,7 +77,9 @@ class PodController:
             async with asyncio.TaskGroup() as tasks:
                 reading = tasks.create_task(self._mirror.run())
                 await self._wait_for_lists()
+                watching = tasks.create_task(self._load_watch.run())
                 await self._schedule()
+                watching.cancel()
                 self._questions.cancel()
                 await self._drain(lambda: sum(map(len, writes)) + self._reporter.backlog)
                 reading.cancel()

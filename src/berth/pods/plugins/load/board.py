@@ -18,6 +18,7 @@ from berth.pods.views import Nodes, Row, Values
 GRACE = 300.0
 # A stamp this far ahead of the clock was likely written in another time zone.
 SKEW = 300.0
+FAULTS = ("missing", "garbled", "stale")
 
 # A node fails if its column is above the bound.
 Bounds: TypeAlias = tuple[tuple[str, int, Reason], ...]

@@ -1,0 +1,56 @@
+"""The part of an explanation that shows measured load."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from berth.cli.page import Page
+from berth.cli.text import plural, some
+from berth.cluster.load_report import Metric, NodeReport
+from berth.config.durations import format_duration
+from berth.config.dynamic import ZONE_ADVICE
+
+_NODES_SHOWN = 5
+
+
+def as_data(report: NodeReport) -> dict[str, Any]:
+    metrics = {
+        each.name: {
+            "value": each.value,
+            "ageSeconds": each.age,
+            "threshold": each.limit,
+            "estimate": each.estimate,
+            "unknown": each.unknown,
+        }
+        for each in report.metrics
+    }
+    return {"metrics": metrics, "hotValue": report.hot_value}
+
+
+def show(page: Page, reports: Mapping[str, NodeReport], *groups: Sequence[str]) -> None:
+    """Shows the first few nodes of each group, and of those with an unknown metric."""
+    blind = sorted(name for name, each in reports.items() if any(m.unknown for m in each.metrics))
+    shown = dict.fromkeys(name for group in (*groups, blind) for name in group[:_NODES_SHOWN])
+    if rows := [row for name in shown for row in _rows(name, reports[name])]:
+        page.table(("NODE", "METRIC", "LOAD", "THRESHOLD", "AGE", "NOTE"), rows)
+    if blind:
+        nodes = f"{plural(len(blind), 'node')} ({some(blind)})"
+        page.line(f"Load is unknown on {nodes}: such a metric rejects no pod, and scores 0.")
+    if ahead := [name for name, each in reports.items() if any(m.is_ahead for m in each.metrics)]:
+        page.line(f"Samples on {some(ahead)} are from the future: {ZONE_ADVICE}.", "yellow")
+
+
+def _rows(node: str, report: NodeReport) -> Iterator[tuple[str, ...]]:
+    for each in report.metrics:
+        value = "-" if each.value is None else f"{each.value:g}"
+        if each.estimate:
+            value += f" + {each.estimate:.3g} estimated"
+        limit = "-" if each.limit is None else f"{each.limit:g}"
+        age = "-" if each.age is None else format_duration(int(each.age))
+        yield node, each.name, value, limit, age, each.unknown or _verdict(each)
+    if report.hot_value:
+        yield node, "hot value", f"{report.hot_value:g}", "-", "-", "each point costs 10"
+
+
+def _verdict(metric: Metric) -> str:
+    is_over = metric.limit is not None and (metric.value or 0) + metric.estimate > metric.limit
+    return "too high" if is_over else ""

@@ -1,0 +1,169 @@
+"""Works in rounds: one query for each metric that is due, and then one patch for each node."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from datetime import tzinfo
+from urllib.parse import quote
+
+from prometheus_client import CollectorRegistry, Counter, Gauge
+
+from berth.api.load import HOT_VALUE, format_stamp
+from berth.config.load_policy import LoadPolicy
+from berth.kube.client import Client, Refused
+from berth.kube.reflector import Reflector
+from berth.live.annotator import bindings
+from berth.live.annotator.matching import TARGET, Target, match
+from berth.live.annotator.prometheus import Prometheus, QueryError
+from berth.live.annotator.timetable import Timetable
+from berth.live.feed import Feed
+from berth.live.node_warnings import NodeWarnings
+from berth.live.outbox import Outbox
+
+log = logging.getLogger(__name__)
+
+_MERGE = "application/merge-patch+json"
+_LIST_POLL = 0.05
+
+
+class Annotator:
+    def __init__(
+        self,
+        policy: LoadPolicy,
+        zone: tzinfo,
+        prometheus: Prometheus,
+        writers: int,
+        client: Client,
+        registry: CollectorRegistry,
+    ) -> None:
+        self._policy, self._zone, self._prometheus = policy, zone, prometheus
+        self._writers, self._client = writers, client
+        self._stirred, self._stopped = asyncio.Event(), asyncio.Event()
+        self._targets: dict[str, Target] = {}
+        self._feed = Feed(TARGET, self, self._stirred.set)
+        self._bindings = bindings.Bindings(policy.hot_windows)
+        self._timetable: Timetable | None = None
+        self._unwritten: dict[str, dict[str, str]] = {}  # Annotations, by node.
+        self._outbox: Outbox[str] = Outbox(self._patch, self._pump_soon)
+        self._warnings = NodeWarnings(client, "berth-annotator", "LoadUnavailable", "Annotating")
+        about = "Queries to Prometheus, by metric and result."
+        self._queries = Counter(
+            "berth_annotator_queries", about, ("metric", "result"), registry=registry
+        )
+        self._patches = Counter("berth_annotator_patches", "Nodes patched.", registry=registry)
+        about = "Nodes for which the last query gave no value."
+        self._lacking = Gauge(
+            "berth_annotator_nodes_without_data", about, ("metric",), registry=registry
+        )
+
+    @property
+    def synced(self) -> bool:
+        return self._feed.synced and self._bindings.synced
+
+    def stop(self) -> None:
+        """The next leader's first round makes up for any patch that is left."""
+        self._stopped.set()
+
+    def update(self, target: Target) -> None:
+        self._targets[target.name] = target
+        if self._timetable is not None:
+            self._timetable.welcome(target.name, time.monotonic())
+
+    def remove(self, target: Target) -> None:
+        del self._targets[target.name]
+        self._unwritten.pop(target.name, None)
+        if self._timetable is not None:
+            self._timetable.dismiss(target.name)
+
+    async def run(self) -> None:
+        nodes = Reflector(self._client, TARGET.path, "", self._feed)
+        events = Reflector(self._client, bindings.PATH, bindings.SELECTOR, self._bindings)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                work = [tasks.create_task(each) for each in (nodes.run(), events.run(), self._go())]
+                await self._stopped.wait()
+                for task in work:
+                    task.cancel()
+        finally:
+            self._unwritten.clear()
+            await self._prometheus.close()
+
+    async def _go(self) -> None:
+        while not self.synced:
+            await asyncio.sleep(_LIST_POLL)
+        log.info("annotating %d nodes from %s", len(self._targets), self._prometheus.name)
+        timetable = self._timetable = Timetable(self._policy.periods, time.monotonic())
+        while True:
+            if work := timetable.take(time.monotonic(), self._targets):
+                await self._round(work, timetable.lacking)
+                timetable.plan_retry(time.monotonic())
+            self._stirred.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timetable.next_due() - time.monotonic()):
+                    await self._stirred.wait()
+
+    async def _round(self, work: dict[str, Collection[str]], lacking: dict[str, set[str]]) -> None:
+        fresh: dict[str, dict[str, str]] = {name: {} for name in work.pop(HOT_VALUE, ())}
+        replies = await asyncio.gather(*map(self._query, work))
+        # A patch that is held up must not make its values look newer than they are.
+        stamp = format_stamp(now := time.time(), self._zone)
+        faults: dict[str, dict[str, str]] = {}
+        for (metric, names), (values, error) in zip(work.items(), replies, strict=True):
+            for name in filter(self._targets.__contains__, names):
+                if name in values:
+                    lacking[metric].discard(name)
+                    fresh.setdefault(name, {})[metric] = f"{values[name]:.5f},{stamp}"
+                else:
+                    lacking[metric].add(name)
+                    faults.setdefault(name, {})[metric] = error
+            self._lacking.labels(metric).set(len(lacking[metric]))
+        hot = self._bindings.hot_values(now)
+        for name in fresh.keys() & self._targets.keys():
+            annotations = fresh[name] | {HOT_VALUE: f"{hot[name]},{stamp}"}
+            self._unwritten[name] = self._unwritten.get(name, {}) | annotations
+            self._outbox.put(name)
+        if faults:
+            self._complain(faults)
+
+    async def _query(self, metric: str) -> tuple[dict[str, float], str]:
+        """Each node's value, and why any other node has none."""
+        try:
+            series = await self._prometheus.query(metric)
+        except QueryError as error:
+            self._queries.labels(metric, "error").inc()
+            return {}, str(error)
+        self._queries.labels(metric, "success").inc()
+        why = "no series matches the node" if series else "Prometheus has no such series"
+        if not all(math.isfinite(value) for _, value in series):
+            why += ", or its value is NaN or Inf"
+        return match(series, self._targets.values()), why
+
+    def _complain(self, faults: dict[str, dict[str, str]]) -> None:
+        name, first = next(iter(faults.items()))
+        log.warning("no load for %d node(s), such as %s: %s", len(faults), name, _note(first))
+        self._warnings.record((name, _note(each)) for name, each in faults.items())
+
+    def _pump_soon(self) -> None:
+        asyncio.get_running_loop().call_soon(self._outbox.pump, self._writers)
+
+    async def _patch(self, name: str) -> None:
+        """Sending it twice does no harm, so a write with no reply is simply repeated."""
+        if (annotations := self._unwritten.get(name)) is None:
+            return
+        path, patch = f"{TARGET.path}/{quote(name)}", {"metadata": {"annotations": annotations}}
+        response = await self._client.request("PATCH", path, patch, _MERGE)
+        if not response.ok and response.status != 404:
+            raise Refused(response.status, response.message)
+        self._patches.inc(response.ok)
+        if self._unwritten.get(name) is annotations:
+            del self._unwritten[name]
+
+
+def _note(faults: dict[str, str]) -> str:
+    by_cause: dict[str, list[str]] = {}
+    for metric, cause in faults.items():
+        by_cause.setdefault(cause, []).append(metric)
+    return "; ".join(f"{', '.join(metrics)}: {cause}" for cause, metrics in by_cause.items())

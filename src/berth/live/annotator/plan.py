@@ -1,0 +1,68 @@
+"""`berth run`'s options to the annotator."""
+
+import logging
+import os
+from contextlib import AbstractContextManager
+from functools import partial
+
+from msgspec.structs import replace
+
+from berth.api.errors import InputError
+from berth.config.checks import Findings
+from berth.config.dynamic import dynamic_args, read_policy_file, time_zone
+from berth.config.load_manifests import LEASE_NAME
+from berth.config.load_policy import KIND, load_policy
+from berth.config.options import Options
+from berth.config.scheduler import Election, read_election
+from berth.live.annotator.controller import Annotator
+from berth.live.annotator.prometheus import Prometheus
+from berth.live.plain_port import listening, metrics_route
+from berth.live.runtime import Controller, Plan, Runtime
+
+log = logging.getLogger(__name__)
+
+
+def plan_annotator(options: Options) -> Plan:
+    """Alone, it stands in for Crane's controller. Beside others, it shares their process."""
+    flags, found = options.flags, Findings()
+    is_alone = {name.strip() for name in flags["controllers"]} == {"annotator"}
+    found.require(flags["concurrent-syncs"] > 0, "--concurrent-syncs", "must be greater than zero")
+    found.require_range(flags["health-port"], 0, 65535, "--health-port")
+    election = _election(options, is_alone, found)
+    if found:
+        raise InputError(*(error.located() for error in found))
+    policy = load_policy(
+        options.documents.get(KIND)
+        or read_policy_file(flags["policy-config-path"], "--policy-config-path")
+    )
+    for each in policy.warnings:
+        if each not in options.warnings:
+            log.warning("%s: %s", each.where, "; ".join(filter(None, (each.message, each.hint))))
+    zones = (args.zone_name for each in options.scheduler.profiles if (args := dynamic_args(each)))
+    zone = time_zone(flags["time-zone"], next(filter(None, zones), ""))
+    prometheus = Prometheus(flags)
+
+    def build(runtime: Runtime) -> Controller:
+        client, writers = runtime.connect(options.scheduler.rate_limit), flags["concurrent-syncs"]
+        return Annotator(policy, zone, prometheus, writers, client, runtime.registry)
+
+    has_port = flags["health-port"] and (is_alone or "health-port" in flags.given)
+    address = flags["bind-address"] if "bind-address" in flags.given else "", flags["health-port"]
+    return Plan(election, build, ports=partial(_health_port, address) if has_port else None)
+
+
+def _election(options: Options, is_alone: bool, found: Findings) -> Election | None:
+    own = options.flags.given if is_alone else {}
+    namespace = os.environ.get("CRANE_SYSTEM_NAMESPACE") or "crane-system"
+    written = replace(
+        options.scheduler.written.leader_election,
+        resource_name=own.get("leader-elect-resource-name", LEASE_NAME),
+        resource_namespace=own.get("leader-elect-resource-namespace", namespace),
+    )
+    return read_election(written, found)
+
+
+def _health_port(address: tuple[str, int], runtime: Runtime) -> AbstractContextManager[None]:
+    # Crane's Deployment asks /healthz for readiness too, so a standby must pass.
+    routes = {"/healthz": lambda: (200, b"ok"), "/metrics": metrics_route(runtime.registry)}
+    return listening("--health-port", address, routes)
