@@ -3,31 +3,20 @@
 from typing import Any
 
 import msgspec
-import yaml
 from msgspec.structs import fields
 
-from berth.api.yaml_reader import resolve
 from berth.config import schema
 from berth.config.completion import completed
 from berth.config.scheduler import SchedulerConfig
+from berth.config.yaml_text import to_yaml
 
 _SPARSE = (schema.Extender, schema.ExtenderTls, schema.ManagedResource)
 _ACRONYMS = {"url": "URL", "https": "HTTPS", "http": "HTTP", "tls": "TLS", "ca": "CA", "qps": "QPS"}
 
 
-class _Dumper(yaml.SafeDumper):
-    def represent_text(self, text: str) -> yaml.ScalarNode:
-        # PyYAML would leave y and 1e3 bare, and Kubernetes would not read them back as text.
-        style = None if resolve(text) == text else '"'
-        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
-
-
-_Dumper.add_representer(str, _Dumper.represent_text)
-
-
 def as_yaml(config: SchedulerConfig) -> str:
     """What --write-config-to writes."""
-    return yaml.dump(as_document(config), Dumper=_Dumper, allow_unicode=True)
+    return to_yaml(as_document(config), sort_keys=True)
 
 
 def as_document(config: SchedulerConfig) -> dict[str, Any]:

@@ -1,0 +1,218 @@
+"""What would stop the scheduler that an installer starts, or silently do nothing."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import TypeAlias
+
+import msgspec
+
+from berth.api.documents import Document
+from berth.api.errors import FieldError, InputError, Problem
+from berth.config import flag_syntax, schema
+from berth.config.checks import Findings
+from berth.config.durations import parse_duration
+from berth.config.flag_checks import check_flags, overrides_config
+from berth.config.flag_table import BERTH_FLAGS, FLAGS
+from berth.config.flags import Flags, parse_flags
+from berth.config.gates import Gates
+from berth.config.launch.layers import Origin, words
+from berth.config.launch.model import Launch, Tree
+from berth.config.launch.scalars import dig
+from berth.config.launch.static_pod import PORT, container_of, on_host
+from berth.config.scheduler import SchedulerConfig
+
+Load: TypeAlias = Callable[[Document | None, Flags, Gates], SchedulerConfig]
+
+_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+
+
+def review(launch: Launch, load: Load) -> list[Problem]:
+    findings = [*launch.refusals, *launch.findings]
+    if launch.pod is None:
+        return findings
+    flags, found = usable_flags(launch), Findings()
+    gates = check_flags(flags, found)
+    found += (*_bad_words(launch), *_void_flags(launch, flags))
+    found += (*_unmounted(launch.pod, flags), *_probes(launch.pod, flags))
+    findings += (each.located(_source_of(launch, each.field)) for each in found)
+    findings += (*_overridden(launch), *_volume_faults(launch.pod, launch.installer))
+    return findings + list(_config_faults(launch, launch.pod, flags, gates, load))
+
+
+def notes_on(launch: Launch) -> Iterator[Problem]:
+    """Also the installer's own flags that do nothing."""
+    yield from launch.notes
+    for flag, setting in launch.settings.items():
+        if setting.origin != Origin.USER and is_void(launch, flag):
+            yield _void(flag).located(setting.source)
+
+
+def is_void(launch: Launch, flag: str) -> bool:
+    name, config = _name(flag), launch.settings.get("--config")
+    is_set = config and any(config.values[-1:]) and launch.settings[flag].values
+    return bool(is_set and name in FLAGS and FLAGS[name].field and not overrides_config(name))
+
+
+def usable_flags(launch: Launch) -> Flags:
+    """Those that can be parsed."""
+    return parse_flags(word for word in words(launch.settings) if not _fault(word))
+
+
+def config_document(launch: Launch) -> Document | None:
+    if (config := launch.config) is None:
+        return None
+    version, kind = str(config.get("apiVersion")), str(config.get("kind"))
+    data = msgspec.json.encode(config)
+    return Document(launch.config_source, "line 1", version, kind, "", "", "", data, "")
+
+
+def _name(flag: str) -> str:
+    return flag.removeprefix("--").replace("_", "-")
+
+
+def _source_of(launch: Launch, flag: str) -> str:
+    return launch.settings[flag].source if flag in launch.settings else launch.installer
+
+
+def _fault(word: str) -> FieldError | None:
+    flag = word.partition("=")[0]
+    if not word.startswith("-"):
+        message = f'"kube-scheduler" does not take any arguments, got ["{word}"]'
+        return FieldError(flag, message, f'write "--{flag}"')
+    if word.startswith("---"):
+        return FieldError(flag, f"bad flag syntax: {word}", "write the name without dashes")
+    try:
+        parse_flags([word])
+    except FieldError as error:
+        return FieldError(flag, error.message, error.hint)
+    return None
+
+
+def _bad_words(launch: Launch) -> Iterator[FieldError]:
+    yield from filter(None, map(_fault, words(launch.settings)))
+    for flag in launch.settings:
+        if _name(flag) in BERTH_FLAGS and "berth" not in launch.spec.image:
+            hint = f"it is berth's own, and the image is {launch.spec.image}"
+            yield FieldError(flag, f"unknown flag: {flag}", hint)
+
+
+def _void(flag: str) -> FieldError:
+    hint = f"set {FLAGS[_name(flag)].field} in the configuration"
+    return FieldError(flag, "is ignored, since --config is given", hint)
+
+
+def _void_flags(launch: Launch, flags: Flags) -> Iterator[FieldError]:
+    for flag, setting in launch.settings.items():
+        if setting.origin == Origin.USER and is_void(launch, flag):
+            yield _void(flag)
+    for name in "help", "version", "write-config-to":
+        if flags[name]:
+            yield FieldError(f"--{name}", "makes the scheduler exit at once")
+
+
+def _overridden(launch: Launch) -> Iterator[Problem]:
+    for flag, setting in launch.settings.items():
+        for lost in setting.overrode if setting.origin == Origin.ENFORCED else ():
+            if lost.values != setting.values:
+                message = f"does nothing: {launch.installer} enforces {flag}={setting.values[0]}"
+                yield Problem(f"{lost.source}: {flag}", message)
+
+
+def _unmounted(pod: Tree, flags: Flags) -> Iterator[FieldError]:
+    for name, value in flags.given.items():
+        syntax = FLAGS[name].syntax
+        paths = [value] if syntax is flag_syntax.FILE else []
+        paths += value[-1:] if syntax is flag_syntax.FILES else ()
+        if syntax is flag_syntax.KEY_PAIRS:
+            paths += (path for pair in value for path in pair[:2])
+        if name != "write-config-to" and not (name == "kubeconfig" and any(flags["config"])):
+            yield from (_not_mounted(f"--{name}", each) for each in paths if _is_outside(pod, each))
+
+
+def _is_outside(pod: Tree, path: object) -> bool:
+    return isinstance(path, str) and path != "" and on_host(pod, path) is None
+
+
+def _not_mounted(field: str, path: str) -> FieldError:
+    message = f"is not mounted in the pod: open {path}: no such file or directory"
+    return FieldError(field, message, "put it in a volume of the pod, as extraVolumes does")
+
+
+def _probes(pod: Tree, flags: Flags) -> Iterator[FieldError]:
+    probes = [value["httpGet"] for key, value in container_of(pod).items() if key.endswith("Probe")]
+    if not probes:
+        return
+    fate = "so the kubelet keeps restarting the scheduler"
+    if (port := flags["secure-port"]) != PORT:
+        message = f"is {port}, but the probes stay on port {PORT}, {fate}"
+        yield FieldError("--secure-port", message, "remove the flag")
+    address = flags["bind-address"]
+    if probes[0].get("host") == "localhost" and address not in ("127.0.0.1", "::1", "0.0.0.0", "::"):
+        message = f"is {address}, but the probes go to localhost, {fate}"
+        yield FieldError("--bind-address", message, "use 0.0.0.0")
+    patterns = flags["authorization-always-allow-paths"]
+    for path in sorted({each["path"] for each in probes}):
+        if not any(_allows(pattern, path) for pattern in patterns):
+            message = f"leaves out {path}, so its probe depends on RBAC for anonymous requests"
+            yield FieldError("--authorization-always-allow-paths", message, f"add {path}")
+
+
+def _allows(pattern: str, path: str) -> bool:
+    pattern = f"/{pattern.removeprefix('/')}"
+    return path.startswith(pattern[:-1]) if pattern.endswith("*") else path == pattern
+
+
+def _volume_faults(pod: Tree, installer: str) -> Iterator[Problem]:
+    """The kubelet refuses a static pod that the API server would."""
+    mounts, where = container_of(pod)["volumeMounts"], f"{installer}: extraVolumes"
+    for key, verdict in ("name", "Duplicate value"), ("mountPath", "must be unique"):
+        for value, count in Counter(each[key] for each in mounts).items():
+            if count > 1:
+                hint = "a patch adds to a list, and never replaces an item"
+                yield Problem(where, f'{key} "{value}": {verdict}', hint)
+    for mount, volume in zip(mounts, pod["spec"]["volumes"], strict=True):
+        if not re.fullmatch(_LABEL, name := mount["name"]):
+            yield Problem(where, f'the name "{name}" is not a lowercase RFC 1123 label')
+        if not mount["mountPath"] or dig(volume, "hostPath", "path") == "":
+            yield Problem(where, f'"{name}" needs a hostPath and a mountPath: Required value')
+
+
+def _config_faults(
+    launch: Launch, pod: Tree, flags: Flags, gates: Gates, load: Load
+) -> Iterator[Problem]:
+    if (config := launch.config) is None and any(flags["config"]):
+        return
+    try:
+        yield from load(config_document(launch), flags, gates).warnings
+    except InputError as error:
+        yield from map(_with_cause, error.problems)
+    if config is None:
+        return
+    found, at = Findings(_outranked(config, flags)), "clientConnection.kubeconfig"
+    kubeconfig = dig(config, *at.split("."))
+    message = "is not set, and --kubeconfig is ignored with --config: no configuration has been provided"
+    found.require(kubeconfig or flags["master"], at, message, f"set it to {flags['kubeconfig']}")
+    found += [_not_mounted(at, kubeconfig)] if _is_outside(pod, kubeconfig) else []
+    yield from (each.located(launch.config_source, schema.KIND) for each in found)
+
+
+def _with_cause(problem: Problem) -> Problem:
+    if problem.where.endswith("schedulerName") and problem.message.startswith("Duplicate value"):
+        hint = "a Talos patch appends to `profiles`: delete the list first, with $patch: delete"
+        return Problem(problem.where, problem.message, hint)
+    return problem
+
+
+def _outranked(config: Tree, flags: Flags) -> Iterator[FieldError]:
+    for name in filter(overrides_config, flags.given):
+        field, value = FLAGS[name].field, flags[name]
+        written = dig(config, *field.split("."))
+        is_same = written in (None, "", "0s", value)
+        if FLAGS[name].syntax is flag_syntax.DURATION:
+            with suppress(FieldError):
+                is_same |= parse_duration(str(written), "") == flags.seconds(name)
+        if not is_same:
+            message = f"does nothing: --{name}={str(value).lower()} outranks it"
+            yield FieldError(field, message, f"set {name} among the scheduler's arguments")

@@ -1,0 +1,1 @@
+"""Talos: machine configs and their patches, and the resource that a node makes of them."""
