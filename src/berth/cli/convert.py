@@ -5,7 +5,8 @@ import click
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @click.option("-o", "--output", type=click.Choice(["yaml", "json"]), default="yaml")
 def convert(paths: tuple[str, ...], output: str) -> None:
-    """Print the objects in PATH, with Kueue's rewritten as v1beta2. Others pass through.
+    """Print the objects in PATH, with Kueue's rewritten as v1beta2, and a
+    KubeSchedulerConfiguration of v1beta2 or v1beta3 as v1. Others pass through.
 
     PATH is a file, a folder or - for standard input. Comments are not kept.
     """

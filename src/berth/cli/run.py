@@ -19,9 +19,10 @@ class _GoFlagsCommand(click.Command):
         return []
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        from berth.config.flag_table import BERTH_FLAGS, SECTIONS
+        from berth.config.flag_table import BERTH_FLAGS, LOAD_FLAGS, SECTIONS
 
-        for title, flags in ({"berth's own": BERTH_FLAGS} | SECTIONS).items():
+        own = {"berth's own": BERTH_FLAGS, "Placing by load": LOAD_FLAGS}
+        for title, flags in (own | SECTIONS).items():
             rows = []
             for name, flag in flags.items():
                 text = f"No effect: {flag.help}." if flag.unused else flag.help

@@ -1,9 +1,12 @@
 """The one place where a configuration and the engines are put together."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 from berth.api.documents import Document
 from berth.cluster.installed_plugins import ExtensionPoints, InstalledPlugins
+from berth.config import load_policy
+from berth.config.dynamic import with_policy
 from berth.config.flags import Flags
 from berth.config.options import Options, load_options
 from berth.config.scheduler import SchedulerConfig, load_config
@@ -15,7 +18,13 @@ def configure(document: Document | None) -> SchedulerConfig:
 
 
 def run_options(flags: Flags, config_kinds: Collection[str]) -> Options:
-    return load_options(flags, ExtensionPoints(InstalledPlugins()), config_kinds)
+    options = load_options(flags, ExtensionPoints(InstalledPlugins()), config_kinds)
+    if "pods" not in map(str.strip, flags["controllers"]):
+        return options
+    policy = options.documents.get(load_policy.KIND)
+    scheduler = with_policy(options.scheduler, policy, flags["time-zone"])
+    warnings = tuple(dict.fromkeys(options.warnings + scheduler.warnings))
+    return replace(options, scheduler=scheduler, warnings=warnings)
 
 
 def live_engine(config: SchedulerConfig, seed: int) -> PodEngine:
@@ -27,7 +36,7 @@ def offline_engine(config: SchedulerConfig | None, seed: int) -> PodEngine:
     return PodEngine(
         config or configure(None),
         seed,
-        any_scheduler_name=not config,
+        any_scheduler_name=not config or config.is_implied,
         timeless=True,
         plugins=InstalledPlugins(),
     )

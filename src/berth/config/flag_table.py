@@ -27,8 +27,24 @@ _UNBUFFERED = "berth writes each log line at once"
 _ALL_LABELS = "berth keeps every label value"
 
 BERTH_FLAGS = {
-    "controllers": Flag(as_.LIST, ("pods",), "What to run: pods, admission, shoots."),
+    "controllers": Flag(as_.LIST, ("pods",), "What to run: pods, admission, annotator, shoots."),
     "shadow": Flag(as_.BOOLEAN, False, "Only read, and judge another scheduler's bindings."),
+}
+
+LOAD_FLAGS = {
+    "policy-config-path": Flag(
+        as_.FILE, "/etc/kubernetes/policy.yaml", "The annotator's policy, unless --config gives it."
+    ),
+    "prometheus-address": Flag(as_.TEXT, "", "Prometheus's URL. The annotator needs it."),
+    "prometheus-selector": Flag(as_.TEXT, "", 'Label matchers for each query: cluster="a".'),
+    "prometheus-auth-bearertoken-file": Flag(as_.FILE, "", "A bearer token for Prometheus."),
+    "prometheus-auth-username": Flag(as_.TEXT, "", "A user for basic authentication."),
+    "prometheus-auth-password-file": Flag(as_.FILE, "", "That user's password."),
+    "prometheus-ca-file": Flag(as_.FILE, "", "The CAs of Prometheus's certificate."),
+    "time-zone": Flag(as_.TEXT, "", "The zone of the annotations' stamps. Default: TZ, or UTC."),
+    "concurrent-syncs": Flag(as_.INT64, 1, "Nodes that the annotator patches at a time."),
+    "health-port": Flag(as_.INT64, 8090, "The annotator's /healthz and /metrics; 0 for none."),
+    "binding-heap-size": _unused(as_.INT32, 1024, "berth counts every recent binding"),
 }
 
 SECTIONS = {
@@ -159,4 +175,4 @@ SECTIONS = {
 }
 
 UPSTREAM_FLAGS = {name: flag for flags in SECTIONS.values() for name, flag in flags.items()}
-FLAGS = BERTH_FLAGS | UPSTREAM_FLAGS
+FLAGS = BERTH_FLAGS | LOAD_FLAGS | UPSTREAM_FLAGS

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from berth.api.errors import InputError, Problem, did_you_mean
-from berth.config import schema
+from berth.config import load_policy, schema
 from berth.config.options import Options
 from berth.live.runtime import Controller, Plan, Runtime
 
@@ -36,6 +36,12 @@ def _admission(options: Options) -> Plan:
     return plan_admission(options)
 
 
+def _annotator(options: Options) -> Plan:
+    from berth.live.annotator.plan import plan_annotator
+
+    return plan_annotator(options)
+
+
 def _shoots(options: Options) -> Plan:
     from berth.live.shoots.plan import plan_shoots
 
@@ -46,6 +52,7 @@ def _shoots(options: Options) -> Plan:
 CONTROLLERS = {
     "pods": Entry(_pods, (schema.KIND,)),
     "admission": Entry(_admission, ("Configuration",)),
+    "annotator": Entry(_annotator, (load_policy.KIND,)),
     "shoots": Entry(_shoots, ("SchedulerConfiguration",)),
 }
 CONFIG_KINDS = {kind for entry in CONTROLLERS.values() for kind in entry.config_kinds}

@@ -12,6 +12,8 @@ from berth.api.kueue.common import Resource
 from berth.api.kueue.kinds import TYPES
 from berth.api.kueue.versions import OLD_KINDS
 from berth.api.merging import Tree, merged
+from berth.config import schema
+from berth.config.beta_versions import BETA_VERSIONS, upgraded
 from berth.offline.queue_inputs import current_tree, is_kueues, read_resource
 
 # It gives the new tree, and may add warnings to the list.
@@ -81,4 +83,12 @@ def _job(document: Document, warnings: list[FieldError]) -> Tree:
     return merged(tree, {"metadata": {"annotations": rest}}) if rest else tree
 
 
-_BY_KIND: dict[str, _Converter] = {"Job": _job}
+def _scheduler_config(document: Document, warnings: list[FieldError]) -> Tree:
+    tree = _unchanged(document, warnings)
+    if document.api_version in BETA_VERSIONS:
+        tree, notes = upgraded(tree)
+        warnings += notes
+    return tree
+
+
+_BY_KIND: dict[str, _Converter] = {schema.KIND: _scheduler_config, "Job": _job}

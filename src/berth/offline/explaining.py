@@ -13,7 +13,6 @@ def explain_from_files(
     engine, uid = prepared.engine, f"{namespace}/{name}"
     pods = engine.state.placed | {pod.uid: pod for pod in prepared.pending}
     if uid in pods:
-        engine.state.now = now
         return explain_pod(engine, pods[uid])
     if uid in inputs.finished:
         raise InputError(Problem(f"pod {uid}", "has finished, so the scheduler no longer sees it"))

@@ -19,12 +19,14 @@ from berth.api.pod import Pod, WirePod, build_pod
 from berth.api.policies import Policy
 from berth.api.salvage import salvage_pod
 from berth.cluster.wiring import configure
+from berth.config import load_policy
 from berth.config.admission import is_admission_config, load_admission_config
 from berth.config.gardener import is_gardener_config, load_gardener_config
 from berth.config.scheduler import SchedulerConfig, is_scheduler_config, read_config_file
 from berth.offline.apps import APP_KINDS, App, parse_app
 from berth.offline.kinds import KINDS, POLICIES
 from berth.offline.known_fields import unknown_fields
+from berth.offline.load_inputs import joined
 from berth.offline.queue_inputs import QueueInputs, is_kueues, unqueueable
 from berth.offline.shoots import GardenInputs, gardener_kind
 from berth.offline.snapshot import Unread, is_header, parse_header, unread_warnings
@@ -125,6 +127,8 @@ class Loader:
         elif is_admission_config(document):
             self.inputs.queues.config = load_admission_config(document)
             self.inputs.queues.is_in_play = True
+        elif document.kind == load_policy.KIND:
+            load_policy.load_policy(document)  # So that its faults are told with the others.
         else:
             self.inputs.config = configure(document)
         self.configurations[document.kind] = document
@@ -140,6 +144,7 @@ class Loader:
                 raise InputError(document)
             if document.kind not in self.configurations:
                 self.add_config(document)
+        self.inputs.config = joined(self.inputs.config, self.configurations)
         for config in self.inputs.config, self.inputs.garden.config, self.inputs.queues.config:
             self.inputs.warnings += config.warnings if config else ()
         return self.inputs
@@ -233,6 +238,7 @@ class Loader:
             is_scheduler_config(document)
             or is_gardener_config(document)
             or is_admission_config(document)
+            or document.kind == load_policy.KIND
         ):
             self.add_config(document)
             return

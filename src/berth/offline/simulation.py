@@ -91,6 +91,7 @@ def prepare(inputs: Inputs, seed: int = 0, now: float = 0, admits: bool = True) 
         engine.update(obj)
 
     engine.start_with(filter(attrgetter("node_name"), pods.values()))
+    engine.state.now = now
     # The queue sorts by priority, then by arrival. A pod with no creation time is yet to be made.
     for pod in sorted(fresh, key=lambda pod: pod.created.timestamp() if pod.created else math.inf):
         engine.update(pod)
