@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from itertools import count, islice
 
 import msgspec
 import psutil
@@ -20,7 +21,8 @@ _NODES = 500
 _CHURNED = 100_000
 _RUNNING = 2_000
 _PARKED = 5_000
-_TIMED = 30_000
+_TIMED = 60_000
+_TURN = 250
 _PODS_A_SECOND = 1_000  # The pace of the engine's clock, by which parked pods are tried again.
 _PODS_A_NAMESPACE = 4
 
@@ -107,19 +109,29 @@ def _churn(pods: int) -> list[tuple[int, int]]:
     return samples
 
 
-def _rate(pods: int, parked: int) -> tuple[float, int]:
-    """Pods bound in a CPU second, and failed attempts. Each pod that leaves wakes the parked."""
-    cluster, alive = _Cluster(), deque[Manifest]()
-    for number in range(parked):
+def _stream(cluster: _Cluster) -> Iterator[float]:
+    """The CPU seconds of each turn. Each pod that leaves wakes those that are parked."""
+    alive = deque[Manifest]()
+    for first in count(0, _TURN):
+        started = time.process_time()
+        for number in range(first, first + _TURN):
+            alive.append(objects.pod(f"p{number}", "100m", "128Mi", labels={"app": "web"}))
+            assert cluster.schedule(alive[-1])
+            if len(alive) > _RUNNING:
+                cluster.delete(alive.popleft())
+        yield time.process_time() - started
+
+
+def _rates(turns: int) -> tuple[float, float, int]:
+    """Pods bound in a CPU second without and with parked pods, and how often those were retried."""
+    clear, crowded = _Cluster(), _Cluster()
+    for number in range(_PARKED):
         hopeless = objects.pod(f"big{number}", 65 + number % 50, labels={"app": f"a{number % 50}"})
-        assert not cluster.schedule(hopeless)
-    cluster.failures, started = 0, time.process_time()
-    for number in range(pods):
-        alive.append(objects.pod(f"p{number}", "100m", "128Mi", labels={"app": "web"}))
-        assert cluster.schedule(alive[-1])
-        if len(alive) > _RUNNING:
-            cluster.delete(alive.popleft())
-    return pods / (time.process_time() - started), cluster.failures
+        assert not crowded.schedule(hopeless)
+    # The two take turns, so that the machine's noise falls on both alike.
+    seconds = islice(zip(_stream(clear), _stream(crowded), strict=True), turns)
+    alone, beside = (turns * _TURN / sum(each) for each in zip(*seconds, strict=True))
+    return alone, beside, crowded.failures - _PARKED
 
 
 def report_endurance(scale: float = 1.0) -> Iterator[tuple[str, str, str]]:
@@ -132,9 +144,7 @@ def report_endurance(scale: float = 1.0) -> Iterator[tuple[str, str, str]]:
             ", ".join(f"{size / 2**20:.0f}" for _, size in samples) + " MiB",
             "flat",
         )
-        pods = int(_TIMED * scale)
-        alone, _ = pool.submit(_rate, pods, 0).result()
-        beside, retries = pool.submit(_rate, pods, _PARKED).result()
+        alone, beside, retries = pool.submit(_rates, int(_TIMED * scale) // _TURN).result()
         yield (
             f"pods/s as others leave, without and with {_PARKED:,} unschedulable pods",
             f"{alone:,.0f} and {beside:,.0f} ({beside / alone:.2f}x; {retries:,} retries)",

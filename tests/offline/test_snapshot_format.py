@@ -8,10 +8,14 @@ import msgspec.inspect
 import pytest
 
 from berth.api.pod import WirePod
+from berth.offline.kinds import KINDS
 from berth.offline.loading import load_files
-from berth.offline.pruning import KEPT
+from berth.offline.pruning import KEPT, prune
 from testbed.objects import app, node, pod, scheduler_config
-from tests.helpers import run_cli
+from tests.helpers import explanations, run_cli
+from tests.random_devices import RandomDevices
+from tests.random_objects import RandomObjects
+from tests.random_storage import RandomStorage
 
 V1 = Path(__file__).parent / "snapshots" / "v1.json"
 
@@ -74,6 +78,46 @@ def test_a_snapshot_that_cannot_be_trusted_is_refused(spoil, words):
     result = run_cli("simulate", "-", stdin=spoil(V1.read_text()))
 
     assert result.exit_code == 2 and words in result.stderr
+
+
+def pods_and_nodes(draw):
+    found = [draw.node(name) for name in draw.node_names]
+    found += [draw.service(f"s{i}") for i in range(5)]
+    found += [draw.pod(f"old-{i}", draw.choice(draw.node_names)) for i in range(30)]
+    return found + [draw.pod(f"p{i}") for i in range(30)]
+
+
+def pods_and_volumes(draw):
+    return draw.cluster() + [draw.pod(f"p{i}") for i in range(30)]
+
+
+def pods_and_devices(draw):
+    probes = [draw.probe(f"p{i}") for i in range(15)]
+    return draw.cluster() + [each for asking, claims in probes for each in (asking, *claims)]
+
+
+CLUSTERS = {
+    pods_and_nodes: RandomObjects,
+    pods_and_volumes: RandomStorage,
+    pods_and_devices: RandomDevices,
+}
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("build", CLUSTERS)
+def test_pruning_changes_no_explanation(build, seed):
+    whole = build(CLUSTERS[build](seed))
+    pruned = [
+        json.loads(prune(KINDS[each["apiVersion"], each["kind"]], json.dumps(each).encode()))
+        for each in whole
+    ]
+
+    before, after = (
+        {name: (each.message, each.scores) for name, each in explanations(*objects).items()}
+        for objects in (whole, pruned)
+    )
+
+    assert before == after and len(before) >= 15
 
 
 def dropped(wire, kept, at):
