@@ -1,5 +1,6 @@
 """A loopback proxy in front of the real API server, which can spoil chosen requests."""
 
+import base64
 import json
 import select
 import socket
@@ -7,6 +8,7 @@ import threading
 import time
 from contextlib import closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, urlsplit
 
 # The API server answers a watch from too old a version with 200, and then this event.
 _GONE = {"kind": "Status", "code": 410, "reason": "Expired", "message": "too old resource version"}
@@ -26,6 +28,9 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header("Retry-After", "1")
             self.send_header("Content-Length", "0")
             self.end_headers()
+            return
+        if fault == "expire the page":
+            self._expire_page()
             return
         with closing(server.api.connect()) as upstream, suppress(OSError):
             upstream.request(self.command, self.path, body, dict(self.headers))
@@ -50,6 +55,17 @@ class Handler(BaseHTTPRequestHandler):
                     return
                 self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))
             self.wfile.write(b"0\r\n\r\n")
+
+    def _expire_page(self):
+        """As after a compaction: a 410 with a token that goes on from the newest version."""
+        (token,) = parse_qs(urlsplit(self.path).query)["continue"]
+        newest = json.loads(base64.urlsafe_b64decode(token + "==")) | {"rv": -1}
+        token = base64.urlsafe_b64encode(json.dumps(newest).encode()).decode().rstrip("=")
+        body = json.dumps(_GONE | {"metadata": {"continue": token}}).encode()
+        self.send_response(410)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
 
     do_GET = do_POST = do_PATCH = do_PUT = do_DELETE = forward
 

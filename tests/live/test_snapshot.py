@@ -222,6 +222,27 @@ def test_a_user_who_may_not_list_some_kinds_is_told(plane, create):
     assert [each["name"] for each in json.loads(later.stdout)["pods"]] == ["plain"]
 
 
+def test_a_pod_that_needs_a_kind_that_cannot_be_read_says_so(plane, create):
+    by_label = term(HOSTNAME, app="web") | {"namespaceSelector": {"matchLabels": {"team": "a"}}}
+    disk = {"name": "data", "persistentVolumeClaim": {"claimName": "data"}}
+    needs = {
+        "namespaces of v1": pod("shy", affinity=apart(by_label)),
+        "of resource.k8s.io/v1": pod(
+            "gpu", resourceClaims=[{"name": "c", "resourceClaimName": "c"}]
+        ),
+        "persistentvolumeclaims of v1": pod("disk", volumes=[disk]),
+    }
+    plane.api.create_all([node("n"), *needs.values()])
+    user = reader_of(plane, create, "nodes", "pods")
+
+    simulated = as_json("simulate", "-", stdin=run_cli("snapshot", user).stdout)["pods"]
+
+    messages = {each["name"]: each["message"] for each in simulated}
+    for words, needy in needs.items():
+        name = needy["metadata"]["name"]
+        assert words in messages[name] and words in as_json("explain", name, user)["message"]
+
+
 def test_a_failed_snapshot_leaves_the_earlier_file(plane, create, tmp_path):
     (path := tmp_path / "cluster.json").write_text("earlier")
 
@@ -245,7 +266,7 @@ def test_a_failed_snapshot_leaves_the_earlier_file(plane, create, tmp_path):
 
 def test_a_long_list_is_read_in_pages_and_nothing_is_written(plane):
     plane.api.create_all(node(f"n{i}") for i in range(501))
-    faults = [500, "lose the reply"]
+    faults = ["expire the page", 500, "lose the reply"]
 
     def spoil_second_page(_, path):
         return faults.pop() if "continue=" in path and faults else None
