@@ -217,7 +217,7 @@ def test_a_user_who_may_not_list_some_kinds_is_told(plane, create):
     assert {"Service", "ReplicaSet", "Namespace"} <= {*as_json("explain", "plain", user)["unread"]}
     for result in live, taken, later:
         assert result.exit_code == 0
-        assert "Service objects could not be read" in result.stderr
+        assert "Service objects, so default topology spreading" in result.stderr
         assert 'cannot list resource "services"' in result.stderr
     assert [each["name"] for each in json.loads(later.stdout)["pods"]] == ["plain"]
 

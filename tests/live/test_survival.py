@@ -192,7 +192,7 @@ def test_an_api_server_that_lacks_an_api_and_is_restarted_with_it(monkeypatch):
             wait_bound(plane, "first")
             wait_message(plane, "claiming", "of resource.k8s.io/v1")
             said = run_cli("explain", "claiming", "--kubeconfig", plane.admin_kubeconfig())
-            assert "ResourceClaim objects could not be read" in said.stderr
+            assert "could not read" in said.stderr and "ResourceSlice" in said.stderr
 
             plane.api.create_all(tight_cluster.pods())
             eventually(lambda: len(bound(plane)) > 5, "a burst")

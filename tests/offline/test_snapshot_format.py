@@ -36,7 +36,7 @@ def test_version_1_gives_its_pods_time_configuration_and_unread_kinds():
     assert on_top() == {"waiting": "used"}
     assert inputs.time == datetime(2026, 1, 5, 9, tzinfo=UTC).timestamp()
     assert [kind.name for kind in inputs.unread] == ["Job"]
-    assert "Job objects could not be read" in run_cli("simulate", V1).stderr
+    assert "could not read Job objects" in run_cli("simulate", V1).stderr
 
 
 def test_a_configuration_that_is_given_replaces_the_embedded_one():

@@ -7,10 +7,11 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Raw, Struct
 
+from berth.api.budgets import BUDGET
 from berth.api.decoding import decode, without_nulls
 from berth.api.documents import Document, read_documents
 from berth.api.errors import FieldError, InputError, Problem
-from berth.api.kinds import CONTROLLERS, NAMESPACE, SERVICE
+from berth.api.kinds import CONTROLLERS, SERVICE
 from berth.api.wire import Timestamp, Wire
 from berth.offline.kinds import POLICIES
 from berth.pods import engine
@@ -23,7 +24,7 @@ _EFFECTS = {
     **{kind.name: "a pod that may need them stays pending" for kind in engine.KINDS},
     **{kind.name: "default topology spreading leaves them out" for kind in (SERVICE, *CONTROLLERS)},
     **dict.fromkeys(POLICIES, "pods from manifests are defaulted without them"),
-    NAMESPACE.name: "a namespaceSelector sees only their names",
+    BUDGET.name: "no pod is preempted",
 }
 
 
@@ -61,14 +62,19 @@ def parse_header(document: Document) -> Header:
 
 
 def unread_warnings(source: str, unread: Iterable[Unread]) -> list[Problem]:
-    """An add-on that is not installed is not worth one."""
-    warnings = []
+    """One for each effect, with the server's first answer. An absent add-on is not worth one."""
+    groups: dict[str, list[Unread]] = {}
     for each in unread:
         effect = f", so {_EFFECTS[each.kind]}" if each.kind in _EFFECTS else ""
         if each.served or effect:
-            where = f"{source}: {each.kind} objects could not be read{effect}"
-            warnings.append(Problem(where, each.message))
-    return warnings
+            groups.setdefault(effect, []).append(each)
+    return [
+        Problem(
+            f"{source}: could not read {', '.join(each.kind for each in group)} objects{effect}",
+            group[0].message,
+        )
+        for effect, group in groups.items()
+    ]
 
 
 def as_list(items: Iterable[bytes]) -> Iterator[bytes]:
