@@ -34,6 +34,11 @@ class Unread(Struct, rename="camel"):
     served: bool  # False: the cluster has no such API, and so no such objects.
     message: str
 
+    @property
+    def matters(self) -> bool:
+        """Nothing is missed of an add-on that is not installed."""
+        return self.served or self.kind in _EFFECTS
+
 
 class Header(Wire, tag="Snapshot", tag_field="kind"):
     api_version: str
@@ -56,17 +61,19 @@ def parse_header(document: Document) -> Header:
         message = f"is a snapshot of version {document.api_version}; this berth reads {API_VERSION}"
         raise InputError(Problem(document.file, message, "upgrade berth"))
     try:
-        return decode(document.data, Header)
+        header = decode(document.data, Header)
     except FieldError as error:
         raise InputError(document.problem(error)) from None
+    header.unread = tuple(each for each in header.unread if each.matters)
+    return header
 
 
 def unread_warnings(source: str, unread: Iterable[Unread]) -> list[Problem]:
-    """One for each effect, with the server's first answer. An absent add-on is not worth one."""
+    """One for each effect, with the server's first answer."""
     groups: dict[str, list[Unread]] = {}
     for each in unread:
         effect = f", so {_EFFECTS[each.kind]}" if each.kind in _EFFECTS else ""
-        if each.served or effect:
+        if each.matters:
             groups.setdefault(effect, []).append(each)
     return [
         Problem(

@@ -27,7 +27,10 @@ _DEFAULTS = {
     "--leader-elect": "true",
 }
 _V1BETA3, _V1BETA4 = "kubeadm.k8s.io/v1beta3", "kubeadm.k8s.io/v1beta4"
-_TIMEOUTS = ("apiServer", "timeoutForControlPlane"), ("timeouts", "controlPlaneComponentHealthCheck")
+_TIMEOUTS = (
+    ("apiServer", "timeoutForControlPlane"),
+    ("timeouts", "controlPlaneComponentHealthCheck"),
+)
 _IGNORED = "kubeadm only warns, and ignores it"
 
 
@@ -143,7 +146,9 @@ def _scheduler(tree: Tree) -> _Scheduler4:
         hint = f"in this apiVersion it is {shape}" if error.field == "extraArgs" else error.hint
         message = f"cannot unmarshal: {error.message}"
         raise FieldError(error.field, message, hint).under("scheduler") from None
-    return _Scheduler4(tuple(_Argument(*each) for each in old.extra_args.items()), old.extra_volumes)
+    return _Scheduler4(
+        tuple(_Argument(*each) for each in old.extra_args.items()), old.extra_volumes
+    )
 
 
 def _flags(arguments: Sequence[_Argument]) -> dict[str, Values]:
@@ -167,7 +172,9 @@ def _reordered(arguments: Sequence[_Argument], flags: Mapping[str, Values]) -> I
 def _unknown_fields(tree: Tree) -> Iterator[FieldError]:
     written = tree.get("scheduler", {})
     is_old = tree["apiVersion"] == _V1BETA3
-    parts: list[tuple[str, Tree, type[Wire]]] = [("", written, _Scheduler3 if is_old else _Scheduler4)]
+    parts: list[tuple[str, Tree, type[Wire]]] = [
+        ("", written, _Scheduler3 if is_old else _Scheduler4)
+    ]
     lists: dict[str, type[Wire]] = {"extraVolumes": _Volume}
     lists |= {} if is_old else {"extraArgs": _Argument, "extraEnvs": _Variable}
     for name, shape in lists.items():

@@ -47,7 +47,10 @@ def _require_one_of_each(sources: Sequence[Source]) -> None:
     seen: dict[tuple[str, str], int] = {}
     for each in sources:
         key = each.file, each.kind
-        if each.kind in ("", "KubeSchedulerConfig") and seen.setdefault(key, each.line) != each.line:
+        if (
+            each.kind in ("", "KubeSchedulerConfig")
+            and seen.setdefault(key, each.line) != each.line
+        ):
             message = f"duplicate document {each.kind or 'v1alpha1'} is not allowed"
             where = f"{each.file}: line {each.line}"
             raise InputError(Problem(where, message, "put each patch in a file of its own"))

@@ -149,7 +149,12 @@ def _probes(pod: Tree, flags: Flags) -> Iterator[FieldError]:
         message = f"is {port}, but the probes stay on port {PORT}, {fate}"
         yield FieldError("--secure-port", message, "remove the flag")
     address = flags["bind-address"]
-    if probes[0].get("host") == "localhost" and address not in ("127.0.0.1", "::1", "0.0.0.0", "::"):
+    if probes[0].get("host") == "localhost" and address not in (
+        "127.0.0.1",
+        "::1",
+        "0.0.0.0",
+        "::",
+    ):
         message = f"is {address}, but the probes go to localhost, {fate}"
         yield FieldError("--bind-address", message, "use 0.0.0.0")
     patterns = flags["authorization-always-allow-paths"]
@@ -192,7 +197,9 @@ def _config_faults(
         return
     found, at = Findings(_outranked(config, flags)), "clientConnection.kubeconfig"
     kubeconfig = dig(config, *at.split("."))
-    message = "is not set, and --kubeconfig is ignored with --config: no configuration has been provided"
+    message = (
+        "is not set, and --kubeconfig is ignored with --config: no configuration has been provided"
+    )
     found.require(kubeconfig or flags["master"], at, message, f"set it to {flags['kubeconfig']}")
     found += [_not_mounted(at, kubeconfig)] if _is_outside(pod, kubeconfig) else []
     yield from (each.located(launch.config_source, schema.KIND) for each in found)

@@ -49,7 +49,9 @@ def container_of(pod: Tree) -> Tree:
 def on_host(pod: Tree, path: str) -> str | None:
     """Where a file of the container is on the host, if it is."""
     inside, found = PurePosixPath("/", path), []
-    for mount, volume in zip(container_of(pod)["volumeMounts"], pod["spec"]["volumes"], strict=True):
+    for mount, volume in zip(
+        container_of(pod)["volumeMounts"], pod["spec"]["volumes"], strict=True
+    ):
         root = PurePosixPath("/", mount["mountPath"])
         if "hostPath" in volume and inside.is_relative_to(root):
             found.append((root, str(volume["hostPath"]["path"] / inside.relative_to(root))))

@@ -24,7 +24,9 @@ def _value_of(text: str) -> Any:
 
 
 def _mismatch(value: Any, wanted: str) -> FieldError:
-    found = "!!seq" if isinstance(value, list) else "!!map" if isinstance(value, dict) else "a scalar"
+    found = (
+        "!!seq" if isinstance(value, list) else "!!map" if isinstance(value, dict) else "a scalar"
+    )
     return FieldError("", f"cannot unmarshal {found} into {wanted}")
 
 

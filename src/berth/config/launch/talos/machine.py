@@ -10,7 +10,13 @@ from berth.config.launch.scalars import dig
 from berth.config.launch.sources import Source
 from berth.config.launch.talos import json_patch
 from berth.config.launch.talos.fields import read_document, read_machine_config
-from berth.config.launch.talos.merging import Deletion, delete, merged, void_zeros, without_deletions
+from berth.config.launch.talos.merging import (
+    Deletion,
+    delete,
+    merged,
+    void_zeros,
+    without_deletions,
+)
 from berth.config.launch.talos.releases import DOCUMENT, HAS_DOCUMENT, HAS_LISTS, default_image
 from berth.config.launch.versions import Release
 
@@ -82,7 +88,9 @@ class Machine:
         self._tree = self._read(tree)
         self._forget_deleted()
         changes = _changes(_scheduler_in(before), self._scheduler)
-        arguments = _changes(_scheduler_in(before).get("extraArgs", {}), changes.get("extraArgs", {}))
+        arguments = _changes(
+            _scheduler_in(before).get("extraArgs", {}), changes.get("extraArgs", {})
+        )
         self._record(source.file, changes | {"extraArgs": arguments})
 
     def _read(self, tree: Tree) -> Tree:

@@ -8,8 +8,13 @@ from berth.config.launch.model import Tree
 from berth.config.launch.scalars import dig
 
 _GO_TYPES = {
-    **{str: "string", int: "int", float: "float64", bool: "bool", type(None): "nil"},
-    **{dict: "map[string]interface {}", list: "[]interface {}"},
+    str: "string",
+    int: "int",
+    float: "float64",
+    bool: "bool",
+    type(None): "nil",
+    dict: "map[string]interface {}",
+    list: "[]interface {}",
 }
 _MAPS = {"extraArgs", "env", "requests", "limits", "config"}
 _FAILED = "failed to delete path: lookup failed"

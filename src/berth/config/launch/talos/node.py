@@ -13,7 +13,12 @@ from berth.config.launch.talos.config_file import config_file, whole_numbers
 from berth.config.launch.talos.machine import Machine
 from berth.config.launch.talos.pod import CONFIG, SECRETS, talos_pod
 from berth.config.launch.talos.releases import HAS_LISTS, image_fault
-from berth.config.launch.talos.resource import Resource, as_machine_config, is_resource, read_resource
+from berth.config.launch.talos.resource import (
+    Resource,
+    as_machine_config,
+    is_resource,
+    read_resource,
+)
 from berth.config.launch.versions import Release
 
 _PROGRAM = f"/usr/local/bin/{NAME}"
@@ -120,7 +125,9 @@ def _finished(source: Source, resource: Resource, release: Release) -> Launch:
     for flag, _, value in (word.partition("=") for word in command[1:]):
         flags[flag] = (*flags.get(flag, ()), value)
     # The resource does not say whose a flag is, so one that is as Talos sets it counts as Talos's.
-    own = layer(built_in(Origin.DEFAULT, TALOS, _DEFAULTS), built_in(Origin.ENFORCED, TALOS, _ENFORCED))
+    own = layer(
+        built_in(Origin.DEFAULT, TALOS, _DEFAULTS), built_in(Origin.ENFORCED, TALOS, _ENFORCED)
+    )
     settings = layer(Layer(Origin.USER, source.file, flags))
     settings |= {flag: each for flag, each in own.items() if flags.get(flag) == each.values}
     launch = Launch(name, spec, settings, command, whole_numbers(spec.config), source.file)
@@ -134,7 +141,9 @@ def _with_pod(launch: Launch, release: Release, version: str, file: str) -> Laun
     except FieldError as error:
         raise InputError(*launch.refusals, error.located(file)) from None
     hint = f"tag it with a Kubernetes version that this Talos runs, such as {KUBERNETES}"
-    faults = [Problem(f"{file}: image", each, hint) for each in [image_fault(spec.image, release)] if each]
+    faults = [
+        Problem(f"{file}: image", each, hint) for each in [image_fault(spec.image, release)] if each
+    ]
     return replace(launch, pod=pod, findings=(*launch.findings, *faults))
 
 

@@ -61,7 +61,9 @@ def _environment(spec: SchedulerSpec) -> list[Tree]:
     for name, value in sorted(spec.environment_variables.items()):
         variables.append({"name": name, "value": value.replace("$", "$$")})
     if nanos := parse_quantities(spec.resources.limits, "resources.limits").get("memory"):
-        variables.append({"name": "GOMEMLIMIT", "value": str(to_amount("memory", nanos) * 95 // 100)})
+        variables.append(
+            {"name": "GOMEMLIMIT", "value": str(to_amount("memory", nanos) * 95 // 100)}
+        )
     return variables
 
 

@@ -5,7 +5,11 @@ from functools import cache
 from typing import Any
 
 from google.protobuf import descriptor_pool, json_format, message_factory, struct_pb2
-from google.protobuf.descriptor_pb2 import DescriptorProto, FieldDescriptorProto, FileDescriptorProto
+from google.protobuf.descriptor_pb2 import (
+    DescriptorProto,
+    FieldDescriptorProto,
+    FileDescriptorProto,
+)
 from google.protobuf.message import DecodeError
 
 from berth.api.errors import InputError, Problem
@@ -18,7 +22,12 @@ from berth.config.launch.talos.releases import FINAL_ID
 # Each message's fields, from number 1. `T[]` is repeated, and `T{}` a map with string keys.
 _MESSAGES = {
     "ArgValues": {"values": "string[]"},
-    "ExtraVolume": {"name": "string", "hostPath": "string", "mountPath": "string", "readonly": "bool"},
+    "ExtraVolume": {
+        "name": "string",
+        "hostPath": "string",
+        "mountPath": "string",
+        "readonly": "bool",
+    },
     "Resources": {"requests": "string{}", "limits": "string{}"},
     "SchedulerConfigSpec": {
         "enabled": "bool",
