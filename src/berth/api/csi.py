@@ -108,7 +108,7 @@ def _parse_capacity(data: Json) -> Capacity:
         size = _size(wire.maximum_volume_size, "maximumVolumeSize")
     else:
         size = -1 if wire.capacity is None else _size(wire.capacity, "capacity")
-    name = f"{wire.metadata.namespace}/{wire.metadata.name}"
+    name = f"{wire.metadata.scope}/{wire.metadata.name}"
     return Capacity(name, wire.storage_class_name, () if selector is None else (selector,), size)
 
 

@@ -21,7 +21,7 @@ from berth.api.errors import FieldError, require_one_of
 from berth.api.kinds import Auxiliary, Kind
 from berth.api.quantity import Quantity
 from berth.api.selectors import Labels, NodeSelector, Requirement, Selector, parse_node_selector
-from berth.api.wire import Timestamp, Whole, Wire
+from berth.api.wire import Metadata, Owner, Whole, Wire
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 _BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
@@ -100,21 +100,11 @@ class StorageClass(Auxiliary, frozen=True):
         return self.provisioner != "kubernetes.io/no-provisioner"
 
 
-class _Owner(Wire):
-    kind: str = ""
-    name: str = ""
+class _Owner(Owner, frozen=True):
     uid: str = ""
-    controller: bool = False
 
 
-class _Metadata(Wire):
-    name: str = ""
-    namespace: str = ""
-    uid: str = ""
-    resource_version: str = ""
-    creation_timestamp: Timestamp | None = None
-    deletion_timestamp: Timestamp | None = None
-    labels: dict[str, str] = {}
+class _Metadata(Metadata):
     annotations: dict[str, str] = {}
     owner_references: tuple[_Owner, ...] = ()
 
@@ -183,7 +173,7 @@ def parse_claim(data: Json) -> Claim:
     meta = wire.metadata
     owner = next((each for each in meta.owner_references if each.controller), _Owner())
     return Claim(
-        key=ClaimKey(meta.namespace or "default", meta.name),
+        key=ClaimKey(meta.scope, meta.name),
         demand=parse_demand(wire.spec, meta.annotations),
         uid=meta.uid,
         version=meta.resource_version,
