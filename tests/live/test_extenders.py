@@ -201,3 +201,19 @@ def test_an_extender_that_times_out_fails_the_attempt(plane):
             wait_bound(plane, "p")
 
     assert said["reason"] == "SchedulerError" and "no reply in 0.3 s" in said["message"]
+
+
+def test_a_binder_that_never_answers_is_given_up_on(plane):
+    plane.api.create_all([node("a"), pod("p")])
+    done = threading.Event()
+
+    with extender(lambda *_: done.wait(60)) as server:
+        url = server.url.replace("//", "//me:s3cret€@")
+        with berth(
+            plane, extenders=[{"urlPrefix": url, "bindVerb": "bind", "httpTimeout": "100ms"}]
+        ):
+            said = eventually(lambda: condition(plane, "p"), "a condition")
+        done.set()
+
+    assert said["message"] == f'Post "{server.url}/bind": no reply in 0.1 s'
+    assert "s3cret" not in log_of(plane)

@@ -60,7 +60,7 @@ def test_an_eviction_that_is_refused_is_reported_and_tried_again(plane):
     refusing = [True]
 
     def fault(method, path):
-        return 400 if refusing and path.endswith("/victim/status") else None
+        return 422 if refusing and path.endswith("/victim/status") else None
 
     with (
         proxy(plane, fault) as server,

@@ -110,3 +110,11 @@ def test_a_plugin_that_cannot_start_matters_only_where_it_is_enabled(install, so
 
     assert refused.exit_code == 2 and words in refused.stderr
     assert run_cli("simulate", "-", stdin=json.dumps(scheduler_config())).exit_code == 0
+
+
+def test_a_rejected_pod_is_tried_again_when_another_arrives(install):
+    install(EXAMPLE["python"])
+
+    result = outcomes(CONFIG, gpu_node("n", 6, 1), pod("cpu", 1), pod("gpu", gpus=1))
+
+    assert result["cpu"].node == "n"

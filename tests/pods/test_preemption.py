@@ -111,3 +111,11 @@ def test_the_commands_name_the_victims():
     assert json.loads(run("explain", "p", "-f", "-", "-o", "json"))["preemptions"] == [
         {"node": "a", "victims": ["default/x"], "budgetViolations": 1}
     ]
+
+
+def test_a_nomination_stays_where_other_nodes_only_tie():
+    deleted = {"deletionTimestamp": "2026-01-01T00:00:00Z"}
+    cluster = [x for n in "abcdefgh" for x in (node(n), low(f"on-{n}", on=n, metadata=deleted))]
+    engine = engine_with(*cluster, pod("p", 4, priority=5))
+
+    assert len({engine.decide(400 * n).nomination for n in range(10)}) == 1

@@ -4,21 +4,15 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
-import msgspec
 from msgspec.structs import replace
 
-from berth.api.decoding import decode
-from berth.api.errors import FieldError
-from berth.api.pod import Pod
-from berth.api.wire import Named, Wire
 from berth.config.schema import Extender
 from berth.kube.client import Client, NoReply, Refused, retry_delay
-from berth.kube.nesting import shallow
 from berth.live import devices, volumes
 from berth.live.conditions import pod_path
+from berth.live.placement import read_node_of
 from berth.live.pod_metrics import PodMetrics
 from berth.live.preparation import Means, PreBindError
 from berth.live.reporter import Reporter
@@ -36,14 +30,6 @@ MOST_UNACKNOWLEDGED = 32
 _MOST_UNSETTLED = 256
 _TRIES = 3
 _PREPARERS = volumes.PREPARERS | devices.PREPARERS
-
-
-class _Placement(Wire):
-    node_name: str = ""
-
-
-class _PodPlacement(Named):
-    spec: _Placement | None = None
 
 
 class Binder:
@@ -97,9 +83,7 @@ class Binder:
             self._give_up(bind, str(error))
         else:
             # A pod can be preempted, or lose its node, in the minutes that this may take.
-            if bind.node not in self._engine.state.nodes.by_name:
-                self._give_up(bind, f'node "{bind.node}" not found')
-            elif self._engine.is_assumed(bind.pod.uid):
+            if self._engine.is_assumed(bind.pod.uid) and not self._has_lost_its_node(bind):
                 self._send_prepared(bind)
         finally:
             self._engine.release(bind.reservations)
@@ -168,37 +152,30 @@ class Binder:
             message = (
                 str(failure) if bind.binder else f'running Bind plugin "DefaultBinder": {failure}'
             )
-            if _is_refusal(failure, tries):
+            if _is_refusal(failure, tries) or (bind.binder and tries >= _TRIES):
                 self._give_up(bind, message)
                 return
             if tries == _TRIES:
                 self._reporter.failed(Wait(bind.pod, message, bind.profile, is_error=True))
             await asyncio.sleep(retry_delay(tries))
+            if self._has_lost_its_node(bind):
+                return
             failure, tries = await self._attempt(bind), tries + 1
 
     async def _is_bound_or_gone(self, bind: Bind) -> bool:
-        pod, engine, found = bind.pod, self._engine, await self._read(bind.pod)
-        if found.metadata.uid != pod.uid:
+        pod, engine, node = bind.pod, self._engine, await read_node_of(self._client, bind.pod)
+        if node is None:
             engine.remove(pod)
-            return True
-        node = found.spec.node_name if found.spec else ""
-        if node == bind.node:
+        elif node == bind.node:
             self._succeed(bind)
         elif node and engine.is_assumed(pod.uid):
             engine.update(replace(pod, node_name=node))
-        return bool(node)
+        return node != ""
 
-    async def _read(self, pod: Pod) -> _PodPlacement:
-        """Asks until the server says. A pod that is gone has no uid."""
-        failures = 0
-        while True:
-            with suppress(NoReply, msgspec.DecodeError, FieldError):
-                response = await self._client.request("GET", pod_path(pod))
-                if response.ok:
-                    return decode(shallow(response.body), _PodPlacement)
-                if response.status == 404:
-                    return _PodPlacement()
-            await asyncio.sleep(retry_delay(failures := failures + 1))
+    def _has_lost_its_node(self, bind: Bind) -> bool:
+        if is_lost := bind.node not in self._engine.state.nodes.by_name:
+            self._give_up(bind, f'node "{bind.node}" not found')
+        return is_lost
 
 
 def _is_refusal(failure: NoReply | Refused, tries: int) -> bool:

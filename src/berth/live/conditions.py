@@ -3,8 +3,11 @@
 import time
 from typing import Any
 
+from berth.api.decoding import decode
 from berth.api.pod import Pod
+from berth.api.wire import Named
 from berth.kube.client import STRATEGIC_MERGE, Client, Refused
+from berth.kube.nesting import shallow
 from berth.kube.timestamps import seconds_stamp
 from berth.pods.bounded import BoundedCache
 from berth.pods.engine import PodEngine, Wait
@@ -34,6 +37,8 @@ class ConditionWriter:
     async def write(self, uid: str) -> None:
         """Writes the newest verdict, unless the pod no longer waits."""
         verdict, pod = self._verdicts.get(uid), self._engine.waiting(uid)
+        if pod is None and verdict is not None and verdict[0].is_error:
+            pod = self._engine.assumed(uid)  # Its binding keeps failing.
         if verdict is not None and pod is not None:
             if self._is_stale(pod):
                 raise Refused(409, f"the watch has not shown the last change to {pod}")
@@ -42,12 +47,18 @@ class ConditionWriter:
                 response = await self._client.request("PATCH", path, patch, STRATEGIC_MERGE)
                 if not response.ok and response.status != 404:
                     raise Refused(response.status, f"the condition of {pod}: {response.message}")
-                self._superseded.put(uid, pod.resource_version)
+                # A patch that changes nothing makes no new version for the watch to show.
+                if response.ok and _version(response.body) != pod.resource_version:
+                    self._superseded.put(uid, pod.resource_version)
         if self._verdicts.get(uid) is verdict:
             self._verdicts.drop(uid)
 
     def _is_stale(self, pod: Pod) -> bool:
         return self._superseded.get(pod.uid) == pod.resource_version
+
+
+def _version(body: bytes) -> str:
+    return decode(shallow(body), Named).metadata.resource_version
 
 
 def _patch(pod: Pod, wait: Wait, reason: str) -> dict[str, Any] | None:

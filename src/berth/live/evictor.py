@@ -9,6 +9,7 @@ from berth.api.pod import Pod
 from berth.kube.client import JSON, STRATEGIC_MERGE, Client, NoReply, Refused, retry_delay
 from berth.kube.timestamps import seconds_stamp
 from berth.live.conditions import pod_path
+from berth.live.placement import read_node_of
 from berth.live.reporter import Reporter
 from berth.live.tasks import Tasks
 from berth.pods.engine import PodEngine, Wait
@@ -46,26 +47,31 @@ class Evictor:
                 self.in_flight.start(self._attempt(victim, preemption, 1))
 
     async def _attempt(self, victim: Pod, preemption: Wait, tries: int) -> None:
-        if tries > 1:
-            await asyncio.sleep(retry_delay(tries))
         try:
             await self._delete(victim, preemption.pod)
         except _Gone:
             self._engine.remove(victim)
         except (NoReply, Refused) as error:
             log.warning("preempting %s for %s: %s", victim, preemption.pod, error)
-            may_pass = isinstance(error, NoReply) or error.may_pass
-            # With its preemptor gone or placed elsewhere, the victim can stay.
-            if may_pass and tries < _TRIES and self._engine.waiting(preemption.pod.uid):
-                self.retrying.start(self._attempt(victim, preemption, tries + 1))
+            if tries < _TRIES and (isinstance(error, NoReply) or error.may_pass):
+                self.retrying.start(self._retry(victim, preemption, tries + 1, error))
                 return
-            for wait in self._engine.spare(
-                victim, f"preempting {victim}: {error}", time.monotonic()
-            ):
-                self._reporter.failed(wait)
+            self._spare(victim, error)
         else:
             self._reporter.preempted(victim, preemption)
         self._evicting.remove(victim.uid)
+
+    async def _retry(self, victim: Pod, preemption: Wait, tries: int, error: Exception) -> None:
+        await asyncio.sleep(retry_delay(tries))
+        if self._engine.waiting(preemption.pod.uid):
+            await self._attempt(victim, preemption, tries)
+        else:  # With its preemptor gone, the victim can stay.
+            self._spare(victim, error)
+            self._evicting.remove(victim.uid)
+
+    def _spare(self, victim: Pod, error: Exception) -> None:
+        for wait in self._engine.spare(victim, f"preempting {victim}: {error}", time.monotonic()):
+            self._reporter.failed(wait)
 
     async def _delete(self, victim: Pod, preemptor: Pod) -> None:
         """The uid keeps both writes from a pod that has since been made under the same name."""
@@ -78,13 +84,20 @@ class Evictor:
             "lastTransitionTime": seconds_stamp(time.time()),
         }
         patch = {"metadata": {"uid": victim.uid}, "status": {"conditions": [condition]}}
-        await self._write("PATCH", f"{pod_path(victim)}/status", patch, STRATEGIC_MERGE)
-        await self._write("DELETE", pod_path(victim), {"preconditions": {"uid": victim.uid}}, JSON)
+        await self._write(victim, "PATCH", f"{pod_path(victim)}/status", patch, STRATEGIC_MERGE)
+        await self._write(
+            victim, "DELETE", pod_path(victim), {"preconditions": {"uid": victim.uid}}, JSON
+        )
 
-    async def _write(self, method: str, path: str, body: object, content_type: str) -> None:
+    async def _write(
+        self, victim: Pod, method: str, path: str, body: object, content_type: str
+    ) -> None:
         response = await self._client.request(method, path, body, content_type)
         if not response.ok:
-            is_another = response.status in (409, 422) and "uid" in response.message.lower()
-            if response.status == 404 or is_another:
+            # The last two are how the server refuses another uid, but also other things.
+            if (
+                response.status in (404, 409, 422)
+                and await read_node_of(self._client, victim) is None
+            ):
                 raise _Gone
             raise Refused(response.status, response.message)

@@ -6,7 +6,7 @@ from typing import TypeAlias
 from msgspec.structs import replace
 
 from berth.api.pod import Pod
-from berth.pods.consultation import Answer, Question, consult
+from berth.pods.consultation import Answer, Question, consult, screeners
 from berth.pods.cycle import Cycle, reserve
 from berth.pods.decisions import AttemptError, Bind, Wait
 from berth.pods.failure import Failure
@@ -43,14 +43,14 @@ class Attempts:
             raise self._fault(entry, error) from error
 
     def next(self, now: float) -> Decision | None:
-        while True:
-            self._lanes.call_next()
-            if (entry := self._queue.pop(now)) is None:
-                return None
-            self._state.now, pod = now, entry.pod
-            consultation = consult(pod, self._planner(pod), self._cycle, self._state)
-            if (decision := self._advance(Asking(entry, consultation), None)) is not None:
-                return decision
+        self._lanes.call_next()
+        if (entry := self._queue.pop(now)) is None:
+            return None
+        self._state.now, pod, planner = now, entry.pod, self._planner(entry.pod)
+        if self._lanes.turns_away(entry, screeners(planner.extenders_for(pod))):
+            return None
+        consultation = consult(pod, planner, self._cycle, self._state)
+        return self._advance(Asking(entry, consultation, self._queue.stirrings), None)
 
     def resume(self, question: Question, answer: Answer | str, now: float) -> Decision | None:
         self._state.now, asking = now, self._lanes.leave(question)
@@ -62,7 +62,11 @@ class Attempts:
         if isinstance(answer, str):
             raise AttemptError(self.set_back(entry, answer, now))
         self._queue.remove(entry.pod.uid)
-        return self._advance(asking, answer)
+        was_stirred = asking.stirrings != self._queue.stirrings
+        decision = self._advance(asking, answer)
+        if was_stirred:  # What happened meanwhile may help the pod, if it has been parked.
+            self._queue.wake(entry)
+        return decision
 
     def bind(self, entry: Entry, plan: Plan, row: Row) -> Bind:
         pod, node = entry.pod, row.node.name
@@ -103,14 +107,17 @@ class Attempts:
                 return None
         except Exception as error:
             raise self._fault(entry, error) from error
-        return question if self._lanes.enter(question, asking) else None
+        if self._lanes.turns_away(entry, question.extenders):
+            return None
+        self._lanes.enter(question, asking)
+        return question
 
     def _conclude(self, entry: Entry, plan: Plan, outcome: Row | Failure) -> Bind | Wait:
         if isinstance(outcome, Row):
             return self.bind(entry, plan, outcome)
         victims: tuple[Pod, ...] = ()
         if outcome.candidates:
-            node, victims, _ = self._cycle.choose_victims(outcome.candidates)
+            node, victims, _ = self._cycle.choose_victims(entry.pod, outcome.candidates)
             self._displace(entry.pod, node)
             self._intake.nominate(entry, node)
         elif not outcome.keeps_nomination and entry.pod.uid in self._state.nominations.pods:

@@ -14,15 +14,19 @@ class Change(Enum):
     NODE_TAINTS = "NodeUpdateNodeTaint"
     NODE_ALLOCATABLE = "NodeUpdateNodeAllocatable"
     NODE_LOAD = "NodeUpdateNodeAnnotation"  # A node cooled, or its sample went stale.
-    POD_LEFT = (
-        "AssignedPodDelete"  # A placed pod was deleted or scaled down, or a nomination ended.
-    )
+    POD_LEFT = "AssignedPodDelete"  # Or it was scaled down, or a nomination ended.
     POD_RELABELLED = "AssignedPodUpdatePodLabel"  # Or it began to terminate.
     GROUPING = "NamespaceUpdate"  # A namespace's labels, a Service or a controller.
+    NODE_OTHER = "NodeUpdate"  # Told only where there are extenders.
     NODE_ADDED = "NodeAdd"
     # Any object that the volume plugins or DynamicResources read, or one of their reservations.
     STORAGE = "PersistentVolumeClaimUpdate"
     DEVICES = "resource.k8s.io/ResourceClaimUpdate"
 
 
-OF_PODS_AND_NODES = frozenset(Change) - {Change.NODE_LOAD, Change.STORAGE, Change.DEVICES}
+OF_PODS_AND_NODES = frozenset(Change) - {
+    Change.NODE_OTHER,
+    Change.NODE_LOAD,
+    Change.STORAGE,
+    Change.DEVICES,
+}

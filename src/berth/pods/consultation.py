@@ -7,12 +7,13 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from berth.api.constraints import PodMatcher
 from berth.api.pod import Pod
 from berth.config.schema import Extender
 from berth.pods.cycle import Cycle
 from berth.pods.failure import Failure
 from berth.pods.plan import Plan, Planner, Rule, Tier
-from berth.pods.plugin import Plugin, Reason, Rejections, ShiftedFilter
+from berth.pods.plugin import ANY_POD, Plugin, Reason, Rejections, ShiftedFilter
 from berth.pods.preemption.candidates import Candidate, Candidates
 from berth.pods.state import ClusterState
 from berth.pods.views import Indexes, Nodes, Row, Values
@@ -62,6 +63,9 @@ class _Extenders(Plugin):
     def shifted(self, need: Advice, rows: Indexes) -> ShiftedFilter:
         return lambda _: ()  # Upstream's search for victims asks no extender's filter.
 
+    def awaits(self, need: Advice) -> tuple[PodMatcher, ...]:
+        return (ANY_POD,)
+
     def score(self, need: Advice, nodes: Nodes) -> Values:
         table = self.state.nodes
         scores = np.zeros(len(table.rows), dtype=np.int64)
@@ -71,9 +75,13 @@ class _Extenders(Plugin):
         return scores
 
 
+def screeners(extenders: tuple[Extender, ...]) -> tuple[Extender, ...]:
+    return tuple(each for each in extenders if each.filter_verb or each.prioritize_verb)
+
+
 def consult(pod: Pod, planner: Planner, cycle: Cycle, state: ClusterState) -> Consultation:
     plan, outcome, advice = planner.plan(pod), None, None
-    screening = tuple(each for each in plan.extenders if each.filter_verb or each.prioritize_verb)
+    screening = screeners(plan.extenders)
     if screening and (nominated := cycle.nominated_row(pod, plan)):
         on_one = yield NodeQuestion(pod, screening, [nominated.node.name])
         if row := cycle.nominated_row(pod, _advised(plan := planner.plan(pod), on_one, state)):
@@ -90,11 +98,11 @@ def consult(pod: Pod, planner: Planner, cycle: Cycle, state: ClusterState) -> Co
     vetting = tuple(each for each in plan.extenders if each.preempt_verb)
     if isinstance(outcome, Row) or not (vetting and outcome.candidates):
         return plan, outcome
-    proposed = outcome.candidates.listed()
+    proposed = outcome.candidates.shortlist()
     kept = yield VictimQuestion(pod, vetting, proposed)
     if not kept:
         return plan, outcome.without_preemption("no candidate node for preemption", True)
-    best = cycle.choose_victims(Candidates.of(kept))
+    best = cycle.choose_victims(pod, Candidates.of(kept))
     if not _stands(
         best, proposed, cycle.choose(pod, _advised(planner.plan(pod), advice, state)), state
     ):
@@ -108,12 +116,10 @@ def _stands(
     """Whether berth would still propose what it did for that node, and its victims are there."""
     if isinstance(fresh, Row) or not fresh.candidates:
         return False
-    is_same = _victims_on(best.node, fresh.candidates.listed()) == _victims_on(best.node, proposed)
-    return is_same and all(victim.uid in state.placed for victim in best.victims)
-
-
-def _victims_on(node: str, candidates: list[Candidate]) -> set[str]:
-    return {victim.uid for each in candidates if each.node == node for victim in each.victims}
+    position = fresh.candidates.position_of(best.node)
+    now = set() if position is None else {each.uid for each in fresh.candidates[position].victims}
+    before = {victim.uid for each in proposed if each.node == best.node for victim in each.victims}
+    return now == before and all(victim.uid in state.placed for victim in best.victims)
 
 
 def _feasible(pod: Pod, plan: Plan, cycle: Cycle, state: ClusterState) -> list[str]:

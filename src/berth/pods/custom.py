@@ -8,9 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from berth import plugin as public
+from berth.api.constraints import PodMatcher
 from berth.api.errors import InputError, Problem
 from berth.api.pod import Pod
-from berth.pods.plugin import MAX_SCORE, Plugin, PluginError, Reason, Rejections, ShiftedFilter
+from berth.pods.plugin import (
+    ANY_POD,
+    MAX_SCORE,
+    Plugin,
+    PluginError,
+    Reason,
+    Rejections,
+    ShiftedFilter,
+)
 from berth.pods.shifts import ShiftedRows
 from berth.pods.state import ClusterState
 from berth.pods.table import NodeTable
@@ -105,6 +114,9 @@ class Custom(Plugin):
 
     def shifted(self, need: _Need, rows: Indexes) -> ShiftedFilter:
         return lambda shift: self._filter(need, rows, ShiftedRows(self.state.nodes, rows, shift))
+
+    def awaits(self, need: _Need) -> tuple[PodMatcher, ...]:
+        return (ANY_POD,)
 
     def rank(self, need: _Need, feasible: Feasible) -> Values:
         table, rows = self.state.nodes, feasible.mask.nonzero()[0]

@@ -69,8 +69,11 @@ class Cycle:
             return self._failure(pod, plan)
         return self._state.nodes.row(self._draw(standings.leaders()))
 
-    def choose_victims(self, candidates: Candidates) -> Candidate:
-        return candidates[self._draw(candidates.leaders())]
+    def choose_victims(self, pod: Pod, candidates: Candidates) -> Candidate:
+        """A tie goes to the pod's nominated node, since each change wakes other pods."""
+        leaders, node = candidates.leaders(), self._state.nominations.node_of(pod.uid)
+        kept = candidates.position_of(node) if node else None
+        return candidates[kept if kept is not None and kept in leaders else self._draw(leaders)]
 
     def nominated_row(self, pod: Pod, plan: Plan) -> Row | None:
         """The pod's nominated node, if it fits there."""

@@ -89,7 +89,10 @@ class PodEngine:
         return None if entry is None else self._attempts.alone(entry, now)
 
     def decide_or_ask(self, now: float) -> Decision | None:
-        """`decide` for a driver that can reach extenders. Every question must get an `answer`."""
+        """`decide` for a driver that can reach extenders. Every question must get an `answer`.
+
+        None may also mean that a pod was set aside, and then `next_due` is at once.
+        """
         return self._attempts.next(now) if self.extenders else self.decide(now)
 
     def answer(self, question: Question, answer: Answer | str, now: float) -> Decision | None:
@@ -119,6 +122,11 @@ class PodEngine:
     @property
     def assumed_count(self) -> int:
         return len(self._intake.assumed)
+
+    def assumed(self, uid: str) -> Pod | None:
+        """The newest copy of a pod whose binding is not yet seen."""
+        entry = self._intake.assumed.get(uid)
+        return entry.pod if entry else None
 
     def is_assumed(self, uid: str) -> bool:
         return uid in self._intake.assumed

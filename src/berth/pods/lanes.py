@@ -3,6 +3,7 @@
 import heapq
 from typing import NamedTuple
 
+from berth.config.schema import Extender
 from berth.pods.consultation import Consultation, Question
 from berth.pods.queue import Entry, PodQueue
 
@@ -10,37 +11,41 @@ from berth.pods.queue import Entry, PodQueue
 class Asking(NamedTuple):
     entry: Entry
     consultation: Consultation
+    stirrings: int  # The queue's, when the attempt began.
 
 
 class Lanes:
     def __init__(self, queue: PodQueue) -> None:
         self._queue = queue
         self._open: dict[tuple[int, ...], Asking] = {}
-        self.waiting: dict[tuple[int, ...], list[tuple[int, int, Entry]]] = {}
+        self._waiting: dict[tuple[int, ...], list[tuple[int, int, Entry]]] = {}
 
-    def enter(self, question: Question, asking: Asking) -> bool:
-        """Whether the question may be asked. If not, the pod starts again in its turn."""
-        entry, lane = asking.entry, _lane(question)
+    def turns_away(self, entry: Entry, extenders: tuple[Extender, ...]) -> bool:
+        """If they are busy, the pod waits its turn, and then starts again."""
+        if (lane := _lane(extenders)) not in self._open:
+            return False
         self._queue.hold(entry, "active")
-        if self._open.setdefault(lane, asking) is asking:
-            return True
         place = -entry.pod.shape.priority, entry.arrival, entry
-        heapq.heappush(self.waiting.setdefault(lane, []), place)
-        return False
+        heapq.heappush(self._waiting.setdefault(lane, []), place)
+        return True
+
+    def enter(self, question: Question, asking: Asking) -> None:
+        self._queue.hold(asking.entry, "active")
+        self._open[_lane(question.extenders)] = asking
 
     def leave(self, question: Question) -> Asking:
-        return self._open.pop(_lane(question))
+        return self._open.pop(_lane(question.extenders))
 
     def call_next(self) -> None:
-        for lane in [lane for lane in self.waiting if lane not in self._open]:
-            line = self.waiting[lane]
+        for lane in [lane for lane in self._waiting if lane not in self._open]:
+            line = self._waiting[lane]
             while line:
                 if self._queue.holds(entry := heapq.heappop(line)[-1]):
                     self._queue.resume(entry)
                     break
             if not line:
-                del self.waiting[lane]
+                del self._waiting[lane]
 
 
-def _lane(question: Question) -> tuple[int, ...]:
-    return tuple(map(id, question.extenders))
+def _lane(extenders: tuple[Extender, ...]) -> tuple[int, ...]:
+    return tuple(map(id, extenders))

@@ -7,12 +7,14 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 from berth.api.constraints import PodMatcher, Value
 from berth.api.kinds import Kind
 from berth.api.pod import Pod
+from berth.api.selectors import Selector
 from berth.pods.change import Change
 from berth.pods.shifts import Shift
 from berth.pods.state import ClusterState
 from berth.pods.views import Feasible, Indexes, Mask, Nodes, Row, Values
 
 MAX_SCORE = 100
+ANY_POD = PodMatcher(Selector(), frozenset(), Selector())
 
 
 class Depends(Enum):

@@ -65,6 +65,7 @@ class PodQueue:
         self._catalog, self._backoff = catalog, backoff
         # A safety net, as upstream's: no pod stays parked for good because a wake-up was missed.
         self._longest_parked = longest_parked
+        self.stirrings = 0  # How many changes have come that might wake a pod.
         self.incoming: Counter[tuple[str, str]] = Counter()  # By upstream's event and queue.
         self.entries: dict[str, Entry] = {}
         self._tickets = count()
@@ -114,7 +115,9 @@ class PodQueue:
         return None
 
     def next_due(self) -> float:
-        """When `pop` may next give a pod, if it gives none now and nothing changes."""
+        """When `pop` may next give a pod, if nothing changes."""
+        if self._ready or self._woken:
+            return -math.inf
         sweep = self._next_sweep if self._parked else math.inf
         return min([sweep, *(heap[0][0] for heap in (self._errored, self._resting) if heap)])
 
@@ -164,6 +167,7 @@ class PodQueue:
             self._back_off(entry, entry.rejections, self._woken)
 
     def wake_on(self, change: Change) -> None:
+        self.stirrings += 1
         if self._parked:
             for awaited in [each for each in self._parked if change in each.changes]:
                 self._wake_all(awaited, change.value)

@@ -14,6 +14,7 @@ from berth.live.extenders import replies
 from berth.live.extenders.originals import KeepingFeed
 from berth.live.extenders.replies import read_reply
 from berth.live.extenders.transport import Transport, failure
+from berth.pods.change import Change
 from berth.pods.consultation import Advice, Answer, NodeQuestion, Question, VictimQuestion
 from berth.pods.engine import Bind, PodEngine
 from berth.pods.plugin import Reason
@@ -35,8 +36,13 @@ class Extenders:
         def wants_pod(uid: str) -> bool:
             return wants_victims or uid not in engine.state.placed or engine.is_assumed(uid)
 
+        def wake_for_a_node() -> None:
+            """Extenders read parts of a node that berth does not, such as its annotations."""
+            engine.queue.wake_on(Change.NODE_OTHER)
+            on_change()
+
         self.feeds: dict[Kind, KeepingFeed] = {
-            NODE: KeepingFeed(NODE, engine, on_change, lambda _: wants_nodes),
+            NODE: KeepingFeed(NODE, engine, on_change, lambda _: wants_nodes, wake_for_a_node),
             POD: KeepingFeed(POD, engine, on_change, wants_pod),
         }
 

@@ -17,10 +17,11 @@ class KeepingFeed(Feed):
         engine: PodEngine,
         on_change: Callable[[], None],
         is_wanted: Callable[[str], bool],
+        on_any_change: Callable[[], None] = lambda: None,
     ) -> None:
         """`is_wanted` is given an object's uid, once the engine has seen the object."""
         super().__init__(kind, engine, on_change)
-        self._is_wanted = is_wanted
+        self._is_wanted, self._on_any_change = is_wanted, on_any_change
         self._kept: dict[tuple[str, str], tuple[str, Raw]] = {}
 
     def original(self, namespace: str, name: str) -> Raw | None:
@@ -28,6 +29,7 @@ class KeepingFeed(Feed):
 
     def changed(self, identity: Identity, data: Raw) -> None:
         super().changed(identity, data)
+        self._on_any_change()
         if self._is_wanted(identity.uid):
             # A copy, so that it does not keep a whole page of a list alive.
             self._kept[identity.namespace, identity.name] = identity.uid, data.copy()

@@ -1,11 +1,12 @@
 """One extender's HTTP endpoint."""
 
+import base64
 import logging
 import os
 import ssl
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote_to_bytes, urlsplit
 
 import aiohttp
 import msgspec
@@ -30,18 +31,21 @@ def failure(message: str) -> Refused:
 
 class Transport:
     def __init__(self, extender: Extender) -> None:
-        self._prefix = extender.url_prefix.rstrip("/")
         self._timeout = parse_duration(extender.http_timeout, "httpTimeout") or _DEFAULT_TIMEOUT
         self._session: aiohttp.ClientSession | None = None
         written = extender.tls_config or ExtenderTls()
         try:
-            url = urlsplit(self._prefix)
+            url = urlsplit(extender.url_prefix.rstrip("/"))
             # A password in the URL must reach no log, and no pod's condition.
             self.name = url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()
             proxy = proxy_for(url, os.environ)
         except ValueError as error:
             raise InputError(Problem("extenders: urlPrefix", str(error))) from None
-        self._options: dict[str, Any] = {"proxy": proxy or None}
+        headers = {"Content-Type": "application/json"}
+        if url.username is not None:
+            secret = unquote_to_bytes(f"{url.username}:{url.password or ''}")
+            headers["Authorization"] = f"Basic {base64.b64encode(secret).decode()}"
+        self._options: dict[str, Any] = {"proxy": proxy or None, "headers": headers}
         if url.scheme == "https":
             tls = self._tls(written, extender.enable_https)
             self._options |= {"ssl": tls, "server_hostname": written.server_name or None}
@@ -67,11 +71,10 @@ class Transport:
         """Raises Refused, or NoReply where the extender may have acted."""
         if self._session is None:
             self._session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(self._timeout))
-        payload, headers = msgspec.json.encode(body), {"Content-Type": "application/json"}
         doing = f'Post "{self.name}/{verb}"'
         try:
             async with self._session.post(
-                f"{self._prefix}/{verb}", data=payload, headers=headers, **self._options
+                f"{self.name}/{verb}", data=msgspec.json.encode(body), **self._options
             ) as response:
                 if response.status != 200:
                     at = f"URL {self.name}/{verb}, code {response.status}"

@@ -3,6 +3,7 @@ from typing import NamedTuple
 
 from berth.api.budgets import BUDGET
 from berth.api.pod import Pod
+from berth.config.plugin_args import PreemptionArgs
 from berth.pods.plugin import Plugin
 from berth.pods.preemption.candidates import Candidates
 from berth.pods.preemption.lineup import BudgetTracker
@@ -21,10 +22,11 @@ class NoPreemption(NamedTuple):
 class DefaultPreemption(Plugin):
     """Finds the pods of lower priority whose eviction would make room. It tries every node."""
 
+    args: PreemptionArgs
     points = ("preEnqueue", "postFilter")
     reads = (BUDGET,)
 
-    def __init__(self, args: object, state: ClusterState) -> None:
+    def __init__(self, args: PreemptionArgs, state: ClusterState) -> None:
         super().__init__(args, state)
         self._tracker = state.tracker(BudgetTracker)
 
@@ -37,6 +39,8 @@ class DefaultPreemption(Plugin):
         lineup = self._tracker.lineup(pod.shape.priority) if evictable.any() else None
         found = find_victims(pod, evictable, lineup, self.state, what_if)
         if isinstance(found, Candidates):
+            share = int(evictable.sum()) * self.args.percentage // 100
+            found.shortlist_size = max(share, self.args.absolute, 1)
             return found
         return NoPreemption(no_fit_message(len(self.state.nodes), found), keeps_nomination=False)
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from berth.api.pod import Pod
 from berth.pods.preemption.lineup import by_importance, start_of
-from berth.pods.views import Indexes, Integers, Mask
+from berth.pods.views import Indexes, Integers, Mask, Values
 
 
 class Candidate(NamedTuple):
@@ -30,6 +30,7 @@ class Candidates:
     ) -> None:
         self._is_victim, self._priority, self._started = is_victim, priority, started
         self._violations, self._lined_up = violations, lined_up
+        self.shortlist_size = len(violations)
 
     @classmethod
     def of(cls, listed: Sequence[Candidate]) -> "Candidates":
@@ -54,14 +55,26 @@ class Candidates:
     def listed(self) -> list[Candidate]:
         return [self[position] for position in range(len(self))]
 
+    def position_of(self, node: str) -> int | None:
+        return next((at for at in range(len(self)) if self._lined_up(at)[0] == node), None)
+
+    def shortlist(self) -> list[Candidate]:
+        """The least harmful, for an extender to choose from."""
+        best = np.lexsort(self._harms()[::-1])[: self.shortlist_size]
+        return [self[position] for position in best.tolist()]
+
     def leaders(self) -> Indexes:
-        """The positions that tie on every one of upstream's measures of harm."""
+        """The positions that tie on every measure of harm."""
+        tied = np.arange(len(self))
+        for harm in self._harms():
+            tied = tied[harm[tied] == harm[tied].min()]
+        return tied
+
+    def _harms(self) -> list[Values]:
+        """Upstream's measures, the weightiest first."""
         is_victim = self._is_victim
         # Offset, so that every victim adds to the sum and an empty slot does not.
         weight = (self._priority.astype(np.int64) + 2**31) * is_victim
         top = weight.max(axis=0)
         oldest = np.where(is_victim & (weight == top), self._started, np.inf).min(axis=0)
-        tied = np.arange(len(self))
-        for harm in self._violations, top, weight.sum(axis=0), is_victim.sum(axis=0), -oldest:
-            tied = tied[harm[tied] == harm[tied].min()]
-        return tied
+        return [self._violations, top, weight.sum(axis=0), is_victim.sum(axis=0), -oldest]
