@@ -146,6 +146,24 @@ def test_a_write_with_no_sure_answer_keeps_its_slot(garden):
     assert [each["reason"] for each in garden.events("s")] == ["SchedulingSuccessful"]
 
 
+def test_a_delayed_assignment_is_decided_afresh_if_the_seeds_have_changed(garden):
+    garden.create(seed("a"), seed("b"), shoot("s"))
+    outage = [True]
+
+    def unreadable(method, path):
+        return 504 if outage and method == "GET" and path.endswith("/shoots/s") else None
+
+    with proxy(garden.plane, unreadable) as server, garden.berth(server.kubeconfig):
+        eventually(lambda: f"assigning Shoot {NAMESPACE}/s to a" in garden.log(), "a failed try")
+        garden.edit(seed("a"), "spec", taints=[{"key": "closed"}])
+        garden.create(shoot("witness", seedSelector={"matchLabels": {"no": "seed"}}))
+        garden.create(seed("c", "us-east-1"))
+        garden.wait_failure("witness", "none out of the 3 seeds")  # So berth has seen the taint.
+        outage.clear()
+
+        assert garden.wait_assigned("s") == {"s": "b"}
+
+
 def test_another_writer_is_never_overwritten(garden):
     garden.create(seed("a"), seed("b", "us-east-1"), shoot("taken"), shoot("moved"))
     edits = {"taken": {"seedName": "by-hand"}, "moved": {"region": "us-east-1"}}

@@ -94,6 +94,11 @@ def test_explain_helps_to_find_the_shoot():
     assert (result.exit_code, f"try -n {NAMESPACE}" in result.stderr) == (2, True)
 
 
+def test_a_malformed_shoot_that_is_self_hosted_is_still_left_alone():
+    objects = [shoot("s", region=1, workers=[{"controlPlane": {}}])]
+    assert "self-hosted" in run("simulate", "-", objects=objects).stdout
+
+
 WARNINGS = {
     "a bad CIDR": (seed("x", networks={"pods": "10/8"}), 'Seed x: spec.networks.pods\n  "10/8"'),
     "a misspelt field": (shoot("x", seedSelecter={}), 'did you mean "seedSelector"?'),
@@ -101,6 +106,10 @@ WARNINGS = {
         region_config({}) | {"metadata": region_config({})["metadata"] | {"namespace": "x"}},
         'must be "garden"',
     ),
+    "a ConfigMap for no profile": (region_config({}, profiles=" "), "must name a cloud profile"),
+    "a bad distance": (region_config({"eu": "us: far"}), 'data[eu]\n  the distance of "us"'),
+    "a misspelt purpose": (shoot("x", purpose="Testing"), "Shoot garden-dev/x: spec.purpose"),
+    "a misspelt family": (shoot("x", networking={"ipFamilies": ["v6"]}), "networking.ipFamilies"),
     "another ConfigMap": (manifest("v1", "ConfigMap", "x", data={"a": 1}), "skipped 1 object"),
     "a misspelt setting": (
         gardener_config() | {"schedulers": {"shoot": {"strategy": "MinimalDistance"}}},

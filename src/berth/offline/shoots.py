@@ -1,5 +1,6 @@
 """Gardener's objects in the input, and where their Shoots would go."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -8,7 +9,12 @@ from berth.api.documents import Document
 from berth.api.errors import FieldError, InputError, Problem, did_you_mean
 from berth.api.gardener import kinds
 from berth.api.gardener.parts import GardenObject
-from berth.api.gardener.profiles import RegionConfig, is_region_config
+from berth.api.gardener.profiles import (
+    FOR_PROFILES,
+    GARDEN_NAMESPACE,
+    RegionConfig,
+    is_region_config,
+)
 from berth.api.gardener.shoot import Shoot
 from berth.api.kinds import Kind
 from berth.config.gardener import GardenerConfig, Strategy
@@ -38,10 +44,21 @@ class GardenInputs:
             warnings.append(error)
             obj = kind.salvage(document.data, error)
         assert isinstance(obj, GardenObject)
-        if isinstance(obj, RegionConfig) and not obj.profiles:
-            warnings.append(FieldError("metadata.namespace", 'must be "garden" for it to be used'))
+        if isinstance(obj, RegionConfig):
+            warnings += _defects(obj)
         self.objects[kind.name, str(obj)] = obj
         return warnings
+
+
+def _defects(config: RegionConfig) -> Iterator[FieldError]:
+    if config.namespace != GARDEN_NAMESPACE:
+        yield FieldError("metadata.namespace", f'must be "{GARDEN_NAMESPACE}" for it to be used')
+    elif not config.profiles:
+        at = f"metadata.annotations[{FOR_PROFILES}]"
+        yield FieldError(at, "must name a cloud profile for it to be used")
+    for region, table in config.distances.items():
+        if isinstance(table, str):
+            yield FieldError(f"data[{region}]", table)
 
 
 class ShootOutcome(Struct, frozen=True, gc=False):

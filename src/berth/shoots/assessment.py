@@ -60,7 +60,7 @@ def _filter(case: Case, full: SeedSet, result: Assessment) -> SeedSet:
     for each in FILTERS:
         kept = left & each.keep(case, left)
         if kept != left:
-            result.filtered.append((each, left & ~kept))
+            result.filtered.append((each, left ^ kept))
         if not kept:
             raise Unplaceable(each.failure(case, left.bit_count()))
         left = kept

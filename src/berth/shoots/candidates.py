@@ -37,16 +37,16 @@ class Ineligible(Struct, frozen=True, gc=False):
 
 def find_ineligible(fleet: Fleet, needs: Needs, left: SeedSet, full: SeedSet) -> Ineligible:
     clashing = left & networks.clashing(fleet, needs.networks)
-    tainted = left & ~clashing & _untolerated(fleet, needs.tolerations)
+    tainted = (left ^ clashing) & _untolerated(fleet, needs.tolerations)
     # Without the ranges that did no harm, many Shoots share one long message.
     uses = needs.networks if clashing else ()
-    return Ineligible(clashing, tainted, left & ~clashing & ~tainted & full, uses)
+    return Ineligible(clashing, tainted, (left ^ clashing ^ tainted) & full, uses)
 
 
 @per_fleet
 def failure(fleet: Fleet, ineligible: Ineligible) -> str:
-    reasons = sorted((seed.name, reason) for seed, _, reason in ineligible.reasons(fleet))
-    listed = ", ".join(f"{name} => {reason}" for name, reason in reasons)
+    reasons = {seed.name: reason for seed, _, reason in ineligible.reasons(fleet)}
+    listed = ", ".join([f"{name} => {reasons[name]}" for name in sorted(reasons)])
     return f"0/{len(reasons)} seed cluster candidate(s) are eligible for scheduling: {{{listed}}}"
 
 

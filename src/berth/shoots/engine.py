@@ -1,7 +1,5 @@
 """Takes object changes and a time, and gives each waiting Shoot a seed or a reason."""
 
-from collections import Counter
-
 from msgspec import Struct
 
 from berth.api.gardener.parts import GardenObject
@@ -37,8 +35,8 @@ class ShootEngine:
         self._assumed: dict[str, Assign] = {}
         self._short_of_room: set[str] = set()
         # Apart, so that a long wait for a seed does not slow the retry of one refused write.
-        self._failures: Counter[str] = Counter()
-        self._refusals: Counter[str] = Counter()
+        self._failures: dict[str, int] = {}
+        self._refusals: dict[str, int] = {}
 
     @property
     def waiting(self) -> int:
@@ -68,7 +66,6 @@ class ShootEngine:
             return None
         shoot = self.shoots[key]
         self._short_of_room.discard(key)
-        before = self.seeds_of(key)
         try:
             result = assess(self.garden, shoot, self.strategy)
         except Exception as error:
@@ -80,7 +77,8 @@ class ShootEngine:
             self._rest(key, self._failures, now)
             return Wait(shoot, result.message)
         decision = self._assumed[key] = Assign(shoot, result.seed)
-        self._recount(before, before | {result.seed})
+        if result.seed != shoot.running_on:
+            self.garden.usage.add(result.seed, 1)
         return decision
 
     def refuse(self, decision: Assign, now: float) -> None:
@@ -105,8 +103,7 @@ class ShootEngine:
         if (shoot := self.shoots.get(key)) is None:
             return set()
         assumed = self._assumed.get(key)
-        names = assumed.seed if assumed else shoot.seed_name, shoot.running_on
-        return {name for name in names if name}
+        return {assumed.seed if assumed else shoot.seed_name or "", shoot.running_on} - {""}
 
     def _update_shoot(self, shoot: Shoot) -> None:
         key = str(shoot)
@@ -119,7 +116,8 @@ class ShootEngine:
                 self._forget(key)
             elif old is None or _is_worth_a_try(old, shoot):
                 self._queue.add(shoot)
-        self._recount(before, self.seeds_of(key))
+        if before != (after := self.seeds_of(key)):
+            self._recount(before, after)
 
     def _recount(self, before: set[str], after: set[str]) -> None:
         for name in after - before:
@@ -128,8 +126,8 @@ class ShootEngine:
             self.garden.usage.add(name, -1)
             self._queue.wake(self._short_of_room)
 
-    def _rest(self, key: str, counts: Counter[str], now: float) -> None:
-        counts[key] += 1
+    def _rest(self, key: str, counts: dict[str, int], now: float) -> None:
+        counts[key] = counts.get(key, 0) + 1
         self._queue.rest(key, now + backoff(counts[key]))
 
     def _forget(self, key: str) -> None:

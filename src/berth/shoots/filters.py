@@ -1,6 +1,5 @@
 """Gardener's seed filters, in its order and its words. Each answers for every seed at once."""
 
-from collections.abc import Iterator
 from typing import Protocol
 
 from msgspec import Struct
@@ -162,9 +161,11 @@ class Domain:
 
     def keep(self, case: Case, left: SeedSet) -> SeedSet:
         domain, owners, prefix = case.needs.domain, case.fleet.by_domain, f"{case.domain_prefix}."
-        if not left & owners.any_of(_parents(domain)):
-            return left  # A custom domain, as far as these seeds know.
-        return owners[domain.removeprefix(prefix)] if domain.startswith(prefix) else 0
+        parent = domain
+        while parent := parent.partition(".")[2]:
+            if left & owners[parent]:
+                return owners[domain.removeprefix(prefix)] if domain.startswith(prefix) else 0
+        return left  # A custom domain, as far as these seeds know.
 
     def failure(self, case: Case, entered: int) -> str:
         return (
@@ -174,12 +175,6 @@ class Domain:
 
     def reason(self, case: Case, seed: Seed) -> str:
         return f"{case.needs.domain} is not {case.domain_prefix} under one of its default domains"
-
-
-def _parents(domain: str) -> Iterator[str]:
-    while "." in domain:
-        domain = domain.partition(".")[2]
-        yield domain
 
 
 class EmergencyStop:

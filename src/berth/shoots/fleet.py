@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import lru_cache, wraps
+from itertools import compress
 from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 from berth.api.gardener.seed import Seed
@@ -64,8 +65,7 @@ class Fleet:
 
     def members(self, seeds: SeedSet) -> Iterator[Seed]:
         """By name."""
-        digits = reversed(f"{seeds:b}")
-        return (seed for seed, digit in zip(self.seeds, digits, strict=False) if digit == "1")
+        return compress(self.seeds, map("1".__eq__, reversed(f"{seeds:b}")))
 
     def first(self, seeds: SeedSet) -> Seed:
         return self.seeds[(seeds & -seeds).bit_length() - 1]

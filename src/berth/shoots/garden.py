@@ -29,14 +29,15 @@ class Garden:
         self._project_names: dict[str, str] = {}
         self._region_configs: dict[str, RegionConfig] = {}
         self._changed: set[type[GardenObject]] = set()
+        self.revision = 0  # Counts the changes to anything but Shoots.
 
     def update(self, obj: GardenObject) -> None:
         self._objects[type(obj)][str(obj)] = obj
-        self._changed.add(type(obj))
+        self._note_change(obj)
 
     def remove(self, obj: GardenObject) -> None:
         self._objects[type(obj)].pop(str(obj), None)
-        self._changed.add(type(obj))
+        self._note_change(obj)
 
     def refresh(self) -> None:
         """Brings the indexes up to date, once for any number of changes."""
@@ -64,6 +65,10 @@ class Garden:
 
     def region_config_of(self, shoot: Shoot) -> RegionConfig | None:
         return self._region_configs.get(shoot.needs.profile_name)
+
+    def _note_change(self, obj: GardenObject) -> None:
+        self._changed.add(type(obj))
+        self.revision += 1
 
     def _profile(self, kind: str, name: str, key: str) -> Profile:
         profile = self._objects[Profile].get(key)

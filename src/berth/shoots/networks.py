@@ -2,7 +2,6 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from functools import lru_cache
 from itertools import accumulate
 from operator import or_
 
@@ -23,6 +22,11 @@ _RESERVED = {
         "reserved shoot pod network mapping range": "244.0.0.0/8",
     }.items()
     if (reserved := parse_range(cidr))
+}
+# Nearly every range lies below them all.
+_LOWEST_RESERVED = {
+    family: min(each.first for each in _RESERVED.values() if each.family == family)
+    for family in ("IPv4", "IPv6")
 }
 
 
@@ -66,8 +70,9 @@ def _objections(seed: Seed, use: str, own: Range | None) -> Iterator[str]:
         yield f"{use} network intersects with {name} ({_RESERVED[name].cidr})"
 
 
-@lru_cache(maxsize=4096)
 def _reserved_within(own: Range) -> list[str]:
+    if own.last < _LOWEST_RESERVED[own.family]:
+        return []
     return [name for name, reserved in _RESERVED.items() if own.overlaps(reserved)]
 
 

@@ -26,10 +26,13 @@ class Usage:
             self._mark(row)
 
     def emptiest(self, seeds: SeedSet) -> SeedSet:
-        least = min(count for count, having in self._by_count.items() if having & seeds)
-        return self._by_count[least] & seeds
+        for count in sorted(self._by_count):
+            if found := self._by_count[count] & seeds:
+                return found
+        return 0
 
     def _mark(self, row: int) -> None:
         seed = self._fleet.seeds[row]
         is_full = seed.capacity is not None and self.counts[seed.name] >= seed.capacity
-        self.full = self.full & ~(1 << row) | is_full << row
+        if is_full != self.full >> row & 1:
+            self.full ^= 1 << row

@@ -44,18 +44,18 @@ class WireSeedSelector(LabelSelector):
     provider_types: tuple[str, ...] = ()
 
 
-_EMPTY = WireSeedSelector()
-
-
 class SeedSelector(Struct, frozen=True, gc=False):
     labels: Selector = Selector()
     text: str = ""  # As Kubernetes prints it.
     provider_types: tuple[str, ...] = ()
 
 
+_EMPTY, _ANY_SEED = WireSeedSelector(), SeedSelector()
+
+
 def parse_seed_selector(wire: WireSeedSelector | None, at: str) -> SeedSelector:
     if wire is None or wire == _EMPTY or (labels := parse_selector(wire, at)) is None:
-        return SeedSelector()
+        return _ANY_SEED
     terms = [(key, f"{key}={value}") for key, value in wire.match_labels.items()]
     for each in wire.match_expressions:
         text = f"{each.key} {each.operator.lower()} ({','.join(sorted(each.values))})"

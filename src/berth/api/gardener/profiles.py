@@ -134,12 +134,12 @@ def salvage_region_config(data: Json, error: FieldError) -> RegionConfig:
 def _region_config(
     meta: AnnotatedMetadata, distances: dict[str, Distances | str], fault: str
 ) -> RegionConfig:
-    listed = meta.annotations.get(FOR_PROFILES, "").split(",")
+    listed = map(str.strip, meta.annotations.get(FOR_PROFILES, "").split(","))
     return RegionConfig(
         name=meta.name,
         namespace=meta.scope,
         fault=fault,
-        profiles=tuple(name.strip() for name in listed if meta.scope == GARDEN_NAMESPACE),
+        profiles=tuple(filter(None, listed)) if meta.scope == GARDEN_NAMESPACE else (),
         distances=distances,
     )
 

@@ -24,6 +24,8 @@ from berth.api.wire import Metadata, Wire
 
 FAILURE_PREFIX = "Failed to schedule Shoot: "
 
+_PURPOSES = ("", "evaluation", "testing", "development", "production", "infrastructure")
+
 
 class _Worker(Wire):
     zones: tuple[str, ...] = ()
@@ -196,6 +198,7 @@ def salvage_shoot(data: Json, error: FieldError) -> Shoot:
         seed_name=_text(tree, "spec", "seedName"),
         running_on=_text(tree, "status", "seedName") or "",
         is_deleting=bool(_text(tree, "metadata", "deletionTimestamp")),
+        is_self_hosted=_is_self_hosted(tree),
         reported=reported if reported.startswith(FAILURE_PREFIX) else "",
     )
 
@@ -206,6 +209,13 @@ def _text(tree: Any, *path: str) -> str | None:
             tree = tree[key]
         return tree if isinstance(tree, str) else None
     return None
+
+
+def _is_self_hosted(tree: Any) -> bool:
+    with suppress(KeyError, TypeError, AttributeError):
+        workers = tree["spec"]["provider"]["workers"]
+        return any(each.get("controlPlane") is not None for each in workers)
+    return False
 
 
 def _spec_hash(data: Json) -> int:
@@ -220,6 +230,10 @@ def _needs(wire: WireShoot) -> Needs:
     tolerance = spec.control_plane.high_availability.failure_tolerance.type
     at = "spec.controlPlane.highAvailability.failureTolerance.type"
     require_one_of(tolerance, ("", "node", "zone"), at)
+    require_one_of(spec.purpose, _PURPOSES, "spec.purpose")
+    for family in spec.networking.ip_families:
+        require_one_of(family, ("IPv4", "IPv6"), "spec.networking.ipFamilies")
+    workers, restrictions = spec.provider.workers, spec.access_restrictions
     return Needs(
         profile_kind=kind,
         profile_name=profile.name,
@@ -229,8 +243,8 @@ def _needs(wire: WireShoot) -> Needs:
         selector=parse_seed_selector(spec.seed_selector, "spec.seedSelector"),
         tolerates_zone_failure=tolerance == "zone",
         control_plane_zones=spec.control_plane.zones,
-        worker_zones=frozenset(zone for each in spec.provider.workers for zone in each.zones),
-        access_restrictions=tuple(each.name for each in spec.access_restrictions),
+        worker_zones=frozenset([zone for each in workers for zone in each.zones]),
+        access_restrictions=tuple([each.name for each in restrictions]),
         domain=spec.dns.domain,
         networks=tuple(_network_uses(wire)),
         tolerations=spec.tolerations,

@@ -21,6 +21,7 @@ _TRIES = 3
 @dataclass
 class _Attempt:
     decision: Assign
+    revision: int  # The garden's, when it was decided.
     failures: int = 0
     # A write had no sure answer, so only a fresh read may free the slot.
     in_doubt: bool = False
@@ -48,7 +49,7 @@ class Assigner:
 
     def send(self, decision: Assign) -> None:
         self._first_tries += 1
-        self.tasks.start(self._assign(_Attempt(decision)))
+        self.tasks.start(self._assign(_Attempt(decision, self._engine.garden.revision)))
 
     async def _assign(self, attempt: _Attempt) -> None:
         is_over = await self._try(attempt)
@@ -92,6 +93,8 @@ class Assigner:
             self._give_up(attempt, None)
         elif attempt.refusal is not None:
             self._give_up(attempt, Wait(shoot, str(attempt.refusal)))
+        elif self._is_stale(attempt):
+            self._give_up(attempt, None)
         else:
             before, attempt.in_doubt = attempt.in_doubt, True
             try:
@@ -102,6 +105,11 @@ class Assigner:
                 raise
             self._reporter.scheduled(decision)
         return True
+
+    def _is_stale(self, attempt: _Attempt) -> bool:
+        """A retry may come minutes later, when the seed is tainted, shrunk or gone."""
+        is_free_to_change = attempt.failures > 0 and not attempt.in_doubt
+        return is_free_to_change and attempt.revision != self._engine.garden.revision
 
     def _give_up(self, attempt: _Attempt, wait: Wait | None) -> None:
         self._engine.refuse(attempt.decision, time.monotonic())

@@ -70,7 +70,7 @@ class ShootReporter:
         """Going by the watch, this also tidies up after a scheduler that was killed."""
         if not shoot.is_waiting:
             self.forget(shoot)
-        if self._wanted(shoot) == "" != shoot.reported:
+        if shoot.reported and self._wanted(shoot) == "":
             self._statuses.put(str(shoot))
 
     def forget(self, shoot: Shoot) -> None:
