@@ -102,6 +102,10 @@ def test_a_malformed_shoot_that_is_self_hosted_is_still_left_alone():
 WARNINGS = {
     "a bad CIDR": (seed("x", networks={"pods": "10/8"}), 'Seed x: spec.networks.pods\n  "10/8"'),
     "a misspelt field": (shoot("x", seedSelecter={}), 'did you mean "seedSelector"?'),
+    "in a worker": (shoot("x", workers=[{"zone": ["a"]}]), "workers[0].zone\n"),
+    "in a toleration": (shoot("x", tolerations=[{"operator": "Exists"}]), "[0].operator\n"),
+    "in a setting": (seed("x", settings={"zoneSelection": {"mod": "Enforce"}}), 'mean "mode"?'),
+    "in a status": (seed("x", status={"alocatable": {"shoots": 0}}), 'mean "allocatable"?'),
     "a misplaced ConfigMap": (
         region_config({}) | {"metadata": region_config({})["metadata"] | {"namespace": "x"}},
         'must be "garden"',

@@ -2,12 +2,12 @@
 
 import sys
 from collections.abc import Iterable, Sequence
-
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from typing import TYPE_CHECKING
 
 from berth.cli.text import printable
+
+if TYPE_CHECKING:  # rich is slow to import, and -o json has no use for it.
+    from rich.text import Text
 
 # In a pipe nothing should wrap, so that a line can be found with grep.
 _PIPE_WIDTH = 10_000
@@ -15,13 +15,20 @@ _PIPE_WIDTH = 10_000
 
 class Page:
     def __init__(self) -> None:
+        from rich.console import Console
+
         self._console = Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH)
 
     def line(self, text: str = "", style: str = "") -> None:
+        from rich.text import Text
+
         self._console.print(Text(printable(text), style), soft_wrap=True)
 
     def table(self, headers: Sequence[str], rows: Iterable[Sequence[str | int]]) -> None:
         """Numbers are set to the right. A blank line comes first."""
+        from rich.table import Table
+        from rich.text import Text
+
         cells = [[_cell(value) for value in row] for row in rows]
         table = Table(box=None, pad_edge=False, header_style="bold")
         for header, first in zip(headers, cells[0], strict=True):
@@ -35,5 +42,7 @@ class Page:
             self._console.print(line, soft_wrap=True)
 
 
-def _cell(value: str | int) -> Text:
+def _cell(value: str | int) -> "Text":
+    from rich.text import Text
+
     return Text(f"{value:,}", justify="right") if isinstance(value, int) else Text(printable(value))

@@ -23,7 +23,9 @@ def show(result: Simulation, output: str) -> None:
         note = f"extenders are not asked offline, so these are unverified: {some(unverified)}"
         click.echo(f"warning: {printable(note)}", err=True)
     if output == "json":
-        click.echo(msgspec.json.format(msgspec.json.encode(_as_data(result))))
+        # Asking for the newline in the same call would copy what may be many megabytes.
+        click.echo(msgspec.json.format(msgspec.json.encode(_as_data(result))), nl=False)
+        click.echo()
     elif output == "yaml":
         click.echo(yaml.dump(_as_data(result), Dumper=yaml.CSafeDumper, sort_keys=False), nl=False)
     else:

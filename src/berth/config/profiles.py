@@ -79,7 +79,10 @@ def build_profile(
         found.require(len(sorts) == 1, "plugins.queueSort", "only one queue sort plugin required")
         found.require(binds, "plugins.bind", "at least one bind plugin is needed")
     weights = {entry.name: entry.weight or 1 for entry in (*multi_point, *sets["score"].enabled)}
-    return Profile(name, merged, weights, _args(written, registry, found), sets)
+    # Going through the whole registry would search every installed package for plugins.
+    enabled = {entry.name for each in sets.values() for entry in each.enabled}
+    defaults = {plugin: read_args(plugin, None, found) for plugin in sorted(enabled)}
+    return Profile(name, merged, weights, defaults | _args(written, registry, found), sets)
 
 
 def _checked(plugins: PluginSet, point: str, registry: Registry, found: Findings) -> PluginSet:
@@ -126,7 +129,7 @@ def _merge_point(
 
 
 def _args(written: schema.Profile, registry: Registry, found: Findings) -> dict[str, object]:
-    args = {name: read_args(name, None, found) for name in registry}
+    args: dict[str, object] = {}
     seen = set()
     for index, entry in enumerate(written.plugin_config):
         at = f"pluginConfig[{index}]"

@@ -4,8 +4,12 @@ berth reads only part of each object, so it lists here what else Kubernetes 1.34
 """
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any, TypeAlias
 
+import msgspec
+
+from berth.api.decoding import Json, decode
 from berth.api.errors import FieldError, did_you_mean
 
 # For each field, those below it; or None where they are not checked.
@@ -125,31 +129,51 @@ _KINDS = {
 _GARDENER_KINDS = {
     "Shoot": _object(
         spec=_fields(
-            """accessRestrictions addons cloudProfile cloudProfileName credentialsBindingName
+            """addons cloudProfileName credentialsBindingName
             exposureClassName extensions hibernation kubernetes maintenance monitoring purpose
-            region resources schedulerName secretBindingName seedName seedSelector systemComponents
-            tolerations""",
-            controlPlane=_fields("zones", highAvailability=_fields("failureTolerance")),
+            region resources schedulerName secretBindingName seedName seedSelector
+            systemComponents""",
+            accessRestrictions=_fields("name options"),
+            cloudProfile=_fields("kind name"),
+            controlPlane=_fields(
+                "zones", highAvailability=_fields("", failureTolerance=_fields("type"))
+            ),
             dns=_fields("domain providers"),
             networking=_fields("ipFamilies nodes pods providerConfig services type"),
             provider=_fields(
-                "controlPlaneConfig infrastructureConfig type workers workersSettings"
+                "controlPlaneConfig infrastructureConfig type workersSettings",
+                workers=_fields(
+                    """annotations caBundle clusterAutoscaler controlPlane cri dataVolumes
+                    kubeletDataVolumeName kubernetes labels machine machineControllerManager
+                    maxSurge maxUnavailable maximum minimum name priority providerConfig sysctls
+                    systemComponents taints updateStrategy volume zones"""
+                ),
             ),
+            tolerations=_fields("key value"),
         )
     ),
     "Seed": _object(
+        "",
+        status=_fields(
+            """allocatable capacity clientCertificateExpirationTimestamp clusterIdentity conditions
+            constraints gardener kubernetesVersion lastOperation observedGeneration"""
+        ),
         spec=_fields(
-            "accessRestrictions backup extensions ingress resources volume",
+            "backup extensions ingress resources volume",
+            accessRestrictions=_fields("name"),
             dns=_fields("defaults internal provider"),
-            networks=_fields("blockCIDRs ipFamilies nodes pods services shootDefaults"),
+            networks=_fields(
+                "blockCIDRs ipFamilies nodes pods services", shootDefaults=_fields("pods services")
+            ),
             provider=_fields("providerConfig region type zones"),
             settings=_fields(
                 """dependencyWatchdog excessCapacityReservation loadBalancerServices
-                persistentVolumeClaimAutoscaler scheduling topologyAwareRouting
-                verticalPodAutoscaler zoneSelection"""
+                persistentVolumeClaimAutoscaler topologyAwareRouting verticalPodAutoscaler""",
+                scheduling=_fields("visible"),
+                zoneSelection=_fields("mode"),
             ),
             taints=_fields("key value"),
-        )
+        ),
     ),
     "CloudProfile": _object(
         spec=_fields(
@@ -160,10 +184,30 @@ _GARDENER_KINDS = {
 }
 
 
-def unknown_fields(kind: str, tree: Any) -> Iterator[FieldError]:
-    if kind in _GARDENER_KINDS:
-        return _walk(tree, _GARDENER_KINDS[kind], "Gardener 1.150")
-    return _walk(tree, _KINDS.get(kind) or _object("spec status"), "Kubernetes 1.34")
+def unknown_fields(kind: str, data: Json) -> Iterator[FieldError]:
+    try:  # Most objects have none, and msgspec sees that several times as fast as a walk.
+        _strict_decoder(kind).decode(data)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        system = "Gardener 1.150" if kind in _GARDENER_KINDS else "Kubernetes 1.34"
+        yield from _walk(decode(data, dict[str, Any]), _known(kind), system)
+
+
+def _known(kind: str) -> _Fields:
+    return _GARDENER_KINDS.get(kind) or _KINDS.get(kind) or _object("spec status")
+
+
+@cache
+def _strict_decoder(kind: str) -> "msgspec.json.Decoder[Any]":
+    return msgspec.json.Decoder(_strict(_known(kind)))
+
+
+def _strict(known: _Fields) -> Any:
+    fields = [
+        (name, msgspec.Raw if below is None else _strict(below), None)
+        for name, below in known.items()
+    ]
+    struct: Any = msgspec.defstruct("Known", fields, forbid_unknown_fields=True, gc=False)
+    return struct | list[struct] | None
 
 
 def _walk(tree: Any, known: _Fields, system: str) -> Iterator[FieldError]:

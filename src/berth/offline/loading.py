@@ -4,7 +4,6 @@ import difflib
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -309,7 +308,7 @@ class Loader:
             self._warn(document, FieldError("", message))
 
     def _check_fields(self, document: Document) -> None:
-        for error in unknown_fields(document.kind, decode(document.data, dict[str, Any])):
+        for error in unknown_fields(document.kind, document.data):
             self._warn(document, error)
 
     def _warn(self, document: Document, error: FieldError) -> None:
