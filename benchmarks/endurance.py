@@ -122,11 +122,14 @@ def _stream(cluster: _Cluster) -> Iterator[float]:
         yield time.process_time() - started
 
 
-def _rates(turns: int) -> tuple[float, float, int]:
+def _rates(turns: int, cpu: int) -> tuple[float, float, int]:
     """Pods bound in a CPU second without and with parked pods, and how often those were retried."""
     clear, crowded = _Cluster(), _Cluster()
+    for number, cluster in product(range(_NODES), (clear, crowded)):
+        cluster.put(objects.pod(f"resident{number}", 1, nodeName=f"n{number}"))
     for number in range(_PARKED):
-        hopeless = objects.pod(f"big{number}", 65 + number % 50, labels={"app": f"a{number % 50}"})
+        kind = number % 50
+        hopeless = objects.pod(f"big{number}", cpu, f"{1 + kind}Gi", labels={"app": f"a{kind}"})
         assert not crowded.schedule(hopeless)
     # The two take turns, so that the machine's noise falls on both alike.
     seconds = islice(zip(_stream(clear), _stream(crowded), strict=True), turns)

@@ -4,7 +4,10 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from berth.api.pod import Pod
+from berth.pods.change import Change
 from berth.pods.diagnosis import Rejection, evictable
 from berth.pods.plan import Plan
 from berth.pods.plugin import Errand, Plugin, Remedy
@@ -56,13 +59,13 @@ def conclude(
             text = f'running "{rule.plugin.name}" filter plugin: {reason.text}'
             return Failure(text, Awaited.of([rule]), is_error=True)
         counts[reason.text] += size
-    rules = [plan.refused_by] if plan.refused_by else [each.rule for each in rejections]
     verdict = no_fit_message(len(nodes), refusal.text if refusal else counts)
-    failure = Failure(verdict, Awaited.of(dict.fromkeys(rules)), keeps_nomination=True)
+    curable = evictable(rejections, nodes.alive)
+    failure = Failure(verdict, _awaited(plan, rejections, curable), keeps_nomination=True)
     for plugin in plan.profile.at["postFilter"]:
         if isinstance(plugin, DefaultPreemption):
             failure = failure._replace(considered_preemption=True)
-            found = plugin.search(pod, evictable(rejections, nodes.alive), what_if)
+            found = plugin.search(pod, curable, what_if)
             if isinstance(found, Candidates):
                 return failure._replace(candidates=found)
             failure = failure.without_preemption(*found)
@@ -73,6 +76,17 @@ def conclude(
             tails = (*failure.tails, remedy.text) if remedy.text else failure.tails
             failure = failure._replace(tails=tails, errand=remedy.errand or failure.errand)
     return failure
+
+
+def _awaited(plan: Plan, rejections: list[Rejection], curable: Mask) -> Awaited:
+    if plan.refused_by:
+        return Awaited.of([plan.refused_by])
+    awaited = Awaited.of(dict.fromkeys(each.rule for each in rejections))
+    minding = (each for each in rejections if Change.POD_LEFT in each.rule.plugin.retry_on)
+    # No pod's leaving helps one that is too big for every node that it may use.
+    if all(each.reason.eviction_helps for each in minding) and not curable.any():
+        return replace(awaited, changes=awaited.changes - {Change.POD_LEFT})
+    return awaited
 
 
 def _remedy(
