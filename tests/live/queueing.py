@@ -1,0 +1,204 @@
+"""Kueue's kinds on the real API server. Set KUEUE_CRDS to a folder to test on Kueue's own CRDs."""
+
+import json
+import os
+import threading
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from testbed.api import ApiError, collection, eventually
+from testbed.objects import manifest
+from testbed.queues import CRDS, GROUP, ROOT, install_crds, kueue_config
+from tests.live.watching import PODS, log_of
+
+RBAC = "rbac.authorization.k8s.io"
+JOBS = "/apis/batch/v1/namespaces/default/jobs"
+WORKLOADS = f"{ROOT}/namespaces/default/workloads"
+LOCAL_QUEUES = f"{ROOT}/namespaces/default/localqueues"
+CLUSTER_WIDE = (
+    "clusterqueues cohorts resourceflavors admissionchecks topologies workloadpriorityclasses"
+)
+NOW = "?gracePeriodSeconds=0&propagationPolicy=Background"
+
+
+def rule(group, resources, verbs):
+    return {"apiGroups": [group], "resources": resources.split(), "verbs": verbs.split()}
+
+
+# What docs/admission.md lists.
+RULES = [
+    rule(GROUP, "*", "get list watch patch"),
+    rule(GROUP, "workloads", "create delete"),
+    rule("batch", "jobs jobs/status", "get list watch patch"),
+    rule("", "pods pods/status", "get list watch patch delete"),
+    rule("", "namespaces nodes limitranges", "list watch"),
+    rule("apps", "deployments statefulsets", "list watch"),
+    rule("scheduling.k8s.io", "priorityclasses", "list watch"),
+    rule("node.k8s.io", "runtimeclasses", "list watch"),
+    rule("events.k8s.io", "events", "create patch"),
+    rule("coordination.k8s.io", "leases", "create get update"),
+]
+
+
+@contextmanager
+def installed(plane):
+    api, folder = plane.api, os.environ.get("KUEUE_CRDS")
+    role = {"apiGroup": RBAC, "kind": "ClusterRole", "name": "admission"}
+    subjects = [{"kind": "User", "name": "system:kube-scheduler"}]
+    rights = [
+        manifest(f"{RBAC}/v1", "ClusterRole", "admission", rules=RULES),
+        manifest(f"{RBAC}/v1", "ClusterRoleBinding", "admission", subjects=subjects, roleRef=role),
+    ]
+    api.create_all(rights)
+    definitions = install_crds(api, folder and Path(folder))
+    try:
+        yield
+    finally:
+        for each in (*rights, *definitions):
+            api.delete(each)
+        eventually(
+            lambda: all(each["spec"]["group"] != GROUP for each in api.list(CRDS)),
+            "the CRDs to go",
+            90,
+        )
+
+
+def holds(obj, type_, status="True"):
+    conditions = obj.get("status", {}).get("conditions", ())
+    return next((c for c in conditions if (c["type"], c["status"]) == (type_, status)), None)
+
+
+class Cluster:
+    def __init__(self, plane):
+        self.plane, self.api = plane, plane.api
+
+    def where(self, obj):
+        path = collection(obj)
+        is_scoped = obj["kind"] in ("Workload", "LocalQueue") or GROUP not in obj["apiVersion"]
+        return path if is_scoped else path.replace("/namespaces/default", "")
+
+    def path(self, obj):
+        return f"{self.where(obj)}/{obj['metadata']['name']}"
+
+    def create(self, *objects):
+        for obj in objects:
+            self.api.call("POST", self.where(obj), obj)
+            if GROUP in obj["apiVersion"] and "status" in obj:
+                self.edit(obj, "status", **obj["status"])
+
+    def get(self, obj):
+        return self.api.call("GET", self.path(obj))
+
+    def exists(self, obj):
+        return obj["metadata"]["name"] in self.all(self.where(obj))
+
+    def all(self, path):
+        return {each["metadata"]["name"]: each for each in self.api.list(path)}
+
+    def edit(self, obj, section, **fields):
+        """Reads, changes and writes back, until no other writer comes between."""
+
+        def attempt():
+            found = self.get(obj)
+            found[section] = found.get(section, {}) | fields
+            try:
+                return self.api.call(
+                    "PUT", self.path(obj) + "/status" * (section == "status"), found
+                )
+            except ApiError as error:
+                assert error.status == 409, error
+
+        eventually(attempt, "an edit")
+
+    def delete(self, obj):
+        self.api.raw("DELETE", self.path(obj) + NOW)
+
+    def wait(self, obj, test, what):
+        return eventually(lambda: test(found := self.get(obj)) and found, what)
+
+    def workload(self, name):
+        """By its own name, or by its job's."""
+        for key, each in self.all(WORKLOADS).items():
+            if name in (key, key.partition("-")[2].rpartition("-")[0]):
+                return each
+        return {}
+
+    def wait_for(self, name, type_, status="True", words=""):
+        def probe():
+            condition = holds(found := self.workload(name), type_, status)
+            return condition and words in condition["reason"] + condition["message"] and found
+
+        return eventually(probe, f"{name} to have {type_}={status} {words}")
+
+    def pods(self, prefix=""):
+        pods = [each | {"apiVersion": "v1", "kind": "Pod"} for each in self.api.list(PODS)]
+        return [
+            p
+            for p in pods
+            if p["metadata"]["name"].startswith(prefix) and "deletionTimestamp" not in p["metadata"]
+        ]
+
+    def wait_bound(self, prefix, count):
+        def probe():
+            bound = [each for each in self.pods(prefix) if "nodeName" in each["spec"]]
+            return len(bound) == count and bound
+
+        return eventually(probe, f"{count} pods of {prefix} to be bound")
+
+    def set_phase(self, pods, phase):
+        """As a kubelet would."""
+        ready = [{"type": "Ready", "status": str(phase == "Running")}]
+        for each in pods:
+            self.api.patch(each, {"status": {"phase": phase, "conditions": ready}}, "/status")
+
+    def wait_event(self, name, reason):
+        def probe():
+            events = self.api.list("/apis/events.k8s.io/v1/namespaces/default/events")
+            return [e for e in events if (e["regarding"]["name"], e["reason"]) == (name, reason)]
+
+        return eventually(probe, f"the event {reason} on {name}")[0]
+
+    @contextmanager
+    def berth(self, *flags, controllers="pods,admission", kubeconfig=None, elects=False, **config):
+        path = self.plane.folder / "kueue-config.json"
+        path.write_text(json.dumps(kueue_config(**config)))
+        own = self.plane.config_file(
+            clientConnection={"kubeconfig": kubeconfig} if kubeconfig else {},
+            leaderElection={"leaderElect": elects},
+        )
+        flags = f"--controllers={controllers}", f"--config={path}", *flags
+        with self.plane.scheduler("berth", own, *flags) as child:
+            try:
+                yield child
+            finally:
+                print(log_of(self.plane)[-3000:])
+        assert "Traceback" not in log_of(self.plane)
+
+    def empty(self):
+        others = (f"{ROOT}/{plural}" for plural in CLUSTER_WIDE.split())
+        for path in JOBS, PODS, WORKLOADS, LOCAL_QUEUES, *others:
+            self.api.raw("DELETE", path + NOW)
+            eventually(lambda path=path: not self._release(path), f"{path} to be empty")
+
+    def _release(self, path):
+        left = self.all(path)
+        for name, each in left.items():
+            each["metadata"]["finalizers"] = []
+            with suppress(ApiError):
+                self.api.call("PUT", f"{path}/{name}", each)
+                self.api.raw("DELETE", f"{path}/{name}{NOW}")
+        return left
+
+
+@contextmanager
+def history(api, path):
+    """Every version of every object under the path, in the order in which they were stored."""
+    versions = []
+    stream = api.watch(path, api.call("GET", path)["metadata"]["resourceVersion"])
+
+    def follow():
+        with suppress(Exception), closing(stream):  # The API server goes away under it at the end.
+            versions.extend(json.loads(line)["object"] for line in stream)
+
+    threading.Thread(target=follow, daemon=True).start()
+    yield versions
