@@ -1,6 +1,8 @@
 """simulate, explain and manifests for Shoots, and Gardener's configuration."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 import yaml
@@ -51,6 +53,15 @@ def test_simulate_lists_shoots_beside_pods():
     ]
     assert json.loads(result.stdout)["pods"][0]["node"] == "n1"
     assert result.stderr == ""
+
+
+def test_json_output_needs_neither_rich_nor_a_search_for_plugins():
+    command = [sys.executable, "-X", "importtime", "-m", "berth", "simulate", "-", "-o", "json"]
+    done = subprocess.run(command, input=json.dumps(FLEET), capture_output=True, text=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+    assert done.returncode == 0 and "msgspec" in imported
+    assert imported.isdisjoint({"rich", "importlib.metadata"})
 
 
 def test_simulate_for_a_person():

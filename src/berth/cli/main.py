@@ -1,6 +1,7 @@
 """The `berth` command. A command imports what it needs when it runs, so --help stays quick."""
 
 import io
+import os
 import sys
 from pathlib import Path
 
@@ -35,6 +36,8 @@ for command in demo, simulate, explain, queues, snapshot, convert, run, config, 
 
 
 def main() -> None:
+    # berth does no linear algebra, yet importing NumPy would start a spinning thread on each core.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name must not fail in an ASCII locale.
         sys.stdout.reconfigure(errors="backslashreplace")
     is_plugin = Path(sys.argv[0]).name == "kubectl-berth"

@@ -114,7 +114,7 @@ class ZoneSelection:
             return left
         if needs.control_plane_zones:
             return fleet.by_zone.all_of(needs.control_plane_zones)
-        if not needs.worker_zones:
+        if not needs.worker_zones or not left & ~fleet.by_zone_mode[""]:
             return left
         apart = ~fleet.by_zone.any_of(needs.worker_zones)
         allowed = left & ~(fleet.by_zone_mode["Enforce"] & apart)

@@ -41,6 +41,8 @@ class Garden:
 
     def refresh(self) -> None:
         """Brings the indexes up to date, once for any number of changes."""
+        if not self._changed:
+            return
         if Seed in self._changed:
             self.fleet = Fleet(self._all(Seed))
             self.usage = Usage(self.fleet, self.usage.counts)
