@@ -77,7 +77,7 @@ class DynamicResourcesArgs:
 class DynamicArgs:
     policy_path: str
     zone_name: str
-    # The percent of its request that a pod is expected to use, by resource. Empty: no estimate.
+    # The percent of its size that a pod is expected to use, by resource. Empty: no estimate.
     estimate: tuple[tuple[str, int], ...]
     # `dynamic.with_policy` fills these in.
     policy: LoadPolicy | None = None

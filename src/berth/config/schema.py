@@ -163,8 +163,8 @@ class DynamicResourcesArgs(Typed):
 
 class LoadEstimate(Whole):
     enabled: bool = False
-    cpu_percent: Int32 = 100
-    memory_percent: Int32 = 100
+    cpu_percent: Int32 = 85
+    memory_percent: Int32 = 70
 
 
 class DynamicArgs(Typed):

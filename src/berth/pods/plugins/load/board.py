@@ -24,9 +24,9 @@ FAULTS = ("missing", "garbled", "stale")
 Bounds: TypeAlias = tuple[tuple[str, int, Reason], ...]
 
 
-def too_high(metric: str, node: str = "") -> str:
-    """Crane's words. With no node they serve a summary, which counts the nodes of each reason."""
-    return f"Load[{metric}] of {f'node[{node}]' if node else 'node(s)'} is too high"
+def _too_high(metric: str) -> Reason:
+    """Crane's words name the node, which would make a summary list each node apart."""
+    return Reason(f"Load[{metric}] of node(s) is too high", subject=metric)
 
 
 class NodeLoad:
@@ -49,7 +49,7 @@ class Board:
         periods = dict(self.policy.periods)
         used = dict(self.policy.limits + self.policy.weights)
         self.lifetimes = {name: periods[name] + GRACE for name in used if name in periods}
-        self._reasons = [Reason(too_high(name), subject=name) for name, _ in self.policy.limits]
+        self._reasons = [_too_high(name) for name, _ in self.policy.limits]
         self._total_weight = 0.0
         for _, weight in self.policy.weights:  # `sum` rounds otherwise than Go's loop.
             self._total_weight += weight

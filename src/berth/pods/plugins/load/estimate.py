@@ -1,8 +1,12 @@
 """Crane's formula on the load that a node will have once its newest pods are running."""
 
 import math
+from functools import lru_cache
 
 from berth.api.pod import Pod
+from berth.api.quantity import parse_quantities, to_amount
+from berth.api.requests import Amounts, Ask, combine, containers_of, requests_or_limits
+from berth.api.shape import Shape
 from berth.config.plugin_args import DynamicArgs
 from berth.pods.plugins.load.board import Board, Bounds, NodeLoad
 from berth.pods.table import NodeTable
@@ -10,6 +14,8 @@ from berth.pods.views import Nodes, Row, Values
 
 _RESOURCES = {"cpu_": "cpu", "mem_": "memory"}
 _WITH_NO_REQUEST = {"cpu": 250, "memory": 200 * 2**20}
+# A limit is often set far above any use, so it counts only up to this many times the request.
+_MOST_BURST = 4
 # A five-minute average takes this long to show a pod in full.
 _LAG = 300.0
 # Columns hold integers, and 0 where nothing is known: so amounts are offset, and points scaled.
@@ -21,23 +27,38 @@ def resource_of(metric: str) -> str | None:
     return _RESOURCES.get(metric[:4])
 
 
+@lru_cache(maxsize=4096)
+def _expected_use(shape: Shape, percents: Amounts) -> dict[str, int]:
+    """A share of the pod's limit, or of its request if it has no limit."""
+    spec = shape.spec()
+    limits = combine(
+        Ask(
+            role,
+            requests_or_limits(each.resources, at) | parse_quantities(each.resources.limits, at),
+        )
+        for each, role, at in containers_of(spec)
+    )
+    if spec.resources is not None:
+        limits |= parse_quantities(spec.resources.limits, "resources.limits")
+    requests, use = _WITH_NO_REQUEST | dict(shape.requests.plain), {}
+    for name, percent in percents:
+        limit = min(to_amount(name, limits.get(name, 0)), _MOST_BURST * requests[name])
+        use[name] = min(max(limit, requests[name]) * percent // 100, _OFFSET // 2)
+    return use
+
+
 class EstimateBoard(Board):
     """`recent` holds, for each metric of a resource, the use that its sample cannot show."""
 
     def __init__(self, args: DynamicArgs, nodes: NodeTable, prefix: str) -> None:
         super().__init__(args, nodes, prefix)
-        self._percent = dict(args.estimate)
         self._tied = {name: tie for name in self.lifetimes if (tie := resource_of(name))}
         self._score = f"{prefix}score"
         self._excess = [f"{prefix}excess {index}" for index in range(len(self._reasons))]
-        self._costs = {resource: f"{prefix}cost {resource}" for resource in self._percent}
+        self._costs = {resource: f"{prefix}cost {resource}" for resource, _ in args.estimate}
 
     def estimate(self, pod: Pod) -> dict[str, int]:
-        requests = _WITH_NO_REQUEST | dict(pod.shape.requests.plain)
-        return {
-            resource: min(requests[resource] * percent // 100, _OFFSET // 2)
-            for resource, percent in self._percent.items()
-        }
+        return _expected_use(pod.shape, self.args.estimate)
 
     def added(self, row: Row, metric: str, pod: Pod) -> float:
         """The share of the node that is added to a fresh sample, for the pod and recent ones."""
