@@ -125,8 +125,9 @@ def _stream(cluster: _Cluster) -> Iterator[float]:
 def _rates(turns: int, cpu: int) -> tuple[float, float, int]:
     """Pods bound in a CPU second without and with parked pods, and how often those were retried."""
     clear, crowded = _Cluster(), _Cluster()
-    for number, cluster in product(range(_NODES), (clear, crowded)):
-        cluster.put(objects.pod(f"resident{number}", 1, nodeName=f"n{number}"))
+    for number in range(_NODES):
+        for cluster in clear, crowded:
+            cluster.put(objects.pod(f"resident{number}", 1, nodeName=f"n{number}"))
     for number in range(_PARKED):
         kind = number % 50
         hopeless = objects.pod(f"big{number}", cpu, f"{1 + kind}Gi", labels={"app": f"a{kind}"})
@@ -147,9 +148,10 @@ def report_endurance(scale: float = 1.0) -> Iterator[tuple[str, str, str]]:
             ", ".join(f"{size / 2**20:.0f}" for _, size in samples) + " MiB",
             "flat",
         )
-        alone, beside, retries = pool.submit(_rates, int(_TIMED * scale) // _TURN).result()
-        yield (
-            f"pods/s as others leave, without and with {_PARKED:,} unschedulable pods",
-            f"{alone:,.0f} and {beside:,.0f} ({beside / alone:.2f}x; {retries:,} retries)",
-            "no slower",
-        )
+        for which, cpu in ("too big for any node", 65), ("that need an empty node", 64):
+            alone, beside, retries = pool.submit(_rates, int(_TIMED * scale) // _TURN, cpu).result()
+            yield (
+                f"pods/s as others leave, without and with {_PARKED:,} pods {which}",
+                f"{alone:,.0f} and {beside:,.0f} ({beside / alone:.2f}x; {retries:,} retries)",
+                "no slower",
+            )

@@ -90,6 +90,7 @@ def test_a_waiting_pod_sleeps_through_changes_that_cannot_help():
 
     for change in node("n", zone="a"), DB, PROD, pod("p", cpu=8, status={"phase": "Pending"}):
         engine.update(parse(change))
+    engine.remove(parse(DB))
 
     assert decisions(engine, now=299) == []
     assert decisions(engine, now=330) == [("p", None)]
@@ -238,7 +239,7 @@ def test_a_fault_in_a_plugin_delays_only_its_pod():
 
 def test_a_hopeless_pod_is_not_retried_for_every_deletion():
     others = [pod(f"other-{i}", nodeName="n") for i in range(20)]
-    engine = engine_with(node("n"), *others, pod("p", cpu=5))
+    engine = engine_with(node("n"), HOG, *others, pod("p", cpu=4))
     tries = decisions(engine)
     for other in others:
         engine.remove(parse(other))
