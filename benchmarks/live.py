@@ -157,10 +157,10 @@ def _backlog(workload: Workload) -> Iterator[tuple[ControlPlane, _Observer]]:
             yield plane, observer
 
 
-def race(scheduler: str, workload: Workload) -> tuple[Result, dict[str, str]]:
+def race(scheduler: str, workload: Workload, **fields: object) -> tuple[Result, dict[str, str]]:
     """Also gives the placements."""
     with _backlog(workload) as (plane, seen):
-        config = plane.config_file(clientConnection={"qps": QPS, "burst": QPS})
+        config = plane.config_file(clientConnection={"qps": QPS, "burst": QPS}, **fields)
         started = time.monotonic()
         with plane.scheduler(scheduler, config) as child:
             eventually(seen.has_every_event, f"all of {scheduler}'s events", _PATIENCE)

@@ -10,6 +10,7 @@ from msgspec import Struct
 from berth.api.decoding import Json
 from berth.api.errors import FieldError
 from berth.api.groupings import Namespace, PodSet, parse_namespace, parse_pod_set
+from berth.api.load import DEFAULT_METRICS, HOT_VALUE
 from berth.api.node import Node, parse_node
 from berth.api.pod import Pod, parse_pod
 from berth.api.salvage import salvage_pod
@@ -50,7 +51,7 @@ def _pod_set(api_version: str, name: str) -> Kind:
     return Kind(api_version, name, partial(parse_pod_set, name))
 
 
-NODE = Kind("v1", "Node", parse_node, namespaced=False)
+NODE = Kind("v1", "Node", parse_node, namespaced=False, annotations=(*DEFAULT_METRICS, HOT_VALUE))
 NAMESPACE = Kind("v1", "Namespace", parse_namespace, namespaced=False)
 POD = Kind(
     "v1",

@@ -108,7 +108,7 @@ def build_pod(wire: WirePod, fault: str = "") -> Pod:
         shape=shape,
         usage=usage,
         node_name=shared_text(spec.node_name),
-        owner=_shared_owner(meta.controller),
+        owner=_shared_owner(meta.controller or _daemon_set(meta.owner_references)),
         created=meta.creation_timestamp,
         started=status.start_time,
         generated_claims=status.resource_claim_statuses,
@@ -121,6 +121,11 @@ def build_pod(wire: WirePod, fault: str = "") -> Pod:
         unscheduled=unscheduled,
         fault=fault,
     )
+
+
+def _daemon_set(owners: tuple[Owner, ...]) -> Owner | None:
+    """The Dynamic plugin exempts a DaemonSet's pods even if it is not named as their controller."""
+    return next((each for each in owners if each.kind == "DaemonSet"), None) if owners else None
 
 
 @lru_cache(maxsize=1 << 14)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from berth.api.pod import Pod
+from berth.cluster.load_report import NodeReport
 from berth.pods.cycle import Assessment, Scored
 from berth.pods.engine import PodEngine
 from berth.pods.plugin import PluginError, Reason
@@ -32,6 +33,7 @@ class Explanation:
     # What the pod would preempt. More than one tie for the least harm.
     preemptions: tuple[Candidate, ...] = field(default=(), compare=False)
     is_unverified: bool = False  # An extender would have had a say.
+    load: dict[str, NodeReport] = field(default_factory=dict)  # By node, under Dynamic.
 
     @property
     def best(self) -> list[str]:

@@ -40,8 +40,12 @@ class Event(Struct, eq=False, gc=False):
     is_stored: bool = False
     is_due: bool = False
 
+    @property
+    def namespace(self) -> str:
+        return self.regarding.namespace or "default"  # A node has none.
+
     def __str__(self) -> str:
-        return f"the event {self.regarding.namespace}/{self.name}"
+        return f"the event {self.namespace}/{self.name}"
 
 
 class EventWriter:
@@ -81,7 +85,7 @@ class EventWriter:
 
     async def write(self, event: Event) -> None:
         event.is_due, event.sent_at = False, time.time()
-        path = f"/apis/events.k8s.io/v1/namespaces/{event.regarding.namespace}/events"
+        path = f"/apis/events.k8s.io/v1/namespaces/{event.namespace}/events"
         if event.is_stored:
             patch = {"series": _series(event)}
             response = await self._client.request(
@@ -104,7 +108,7 @@ class EventWriter:
         return {
             "apiVersion": "events.k8s.io/v1",
             "kind": "Event",
-            "metadata": {"name": event.name, "namespace": event.regarding.namespace},
+            "metadata": {"name": event.name, "namespace": event.namespace},
             "eventTime": micro_stamp(event.first_at),
             "series": _series(event),
             "reportingController": event.controller,

@@ -12,6 +12,7 @@ from berth.api.pod import Pod
 from berth.cluster.second_opinion import Opinion, Verdict, second_opinion
 from berth.kube.client import Client
 from berth.live.feed import Feed
+from berth.live.load_watch import LoadWatch
 from berth.live.mirror import Mirror
 from berth.pods.engine import PodEngine
 
@@ -33,6 +34,7 @@ class Shadow:
         self._mirror = Mirror(
             client, {kind: Feed(kind, self, self._changed.set) for kind in engine.kinds}
         )
+        self._load_watch = LoadWatch(engine, registry)
         self._verdicts: Tally[Verdict] = Tally()
         self._unverified = 0
         about = "The incumbent's bindings, by what berth makes of the node."
@@ -82,6 +84,7 @@ class Shadow:
             self._changed.clear()
             await self._changed.wait()
         log.info("shadowing, with %d nodes: nothing is written", len(self._engine.state.nodes))
+        await self._load_watch.run()
 
     def _record(self, pod: Pod, opinion: Opinion) -> None:
         is_unverified = self._engine.is_unverified(pod)

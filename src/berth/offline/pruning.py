@@ -4,14 +4,18 @@ Where users write free text (pods, their templates, all metadata) only listed fi
 kinds lose the fields that are known to carry a driver's settings.
 """
 
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import msgspec
 from msgspec import Raw
 
 from berth.api.decoding import Json
+from berth.api.errors import FieldError
 from berth.api.gardener import kinds as gardener
-from berth.api.kinds import Kind
+from berth.api.kinds import NODE, Kind
+from berth.api.load import looks_like_load
+from berth.api.node import parse_node
 from berth.offline.apps import APP_KINDS
 from berth.offline.kinds import KINDS
 
@@ -135,10 +139,24 @@ _decode_level = msgspec.json.Decoder(dict[str, Raw] | list[Raw] | _Scalar).decod
 
 def prune(kind: Kind, data: Json) -> bytes:
     """The items of a list do not say their kind, so that is added."""
-    fields = KEPT.get(kind.name, _without()) | {"metadata": _METADATA}
+    fields = KEPT.get(kind.name, _without()) | {"metadata": _metadata(kind, data)}
     return msgspec.json.encode(
         {"apiVersion": kind.api_version, "kind": kind.name, **_keep(data, fields)}
     )
+
+
+def _metadata(kind: Kind, data: Json) -> Fields:
+    """A load policy names its own metrics, so their annotations are known by their form."""
+    if kind is NODE:
+        with suppress(FieldError):
+            if load := parse_node(data).load:
+                samples = [
+                    key for key, text in load.annotations.items() if looks_like_load(key, text)
+                ]
+                return _METADATA | {
+                    "annotations": dict.fromkeys((*NODE.annotations, *samples), True)
+                }
+    return _METADATA
 
 
 def _keep(data: Json, fields: Fields) -> Any:
