@@ -6,6 +6,7 @@ from typing import Any
 import click
 import msgspec
 
+from berth.cli import load_view
 from berth.cli.page import Page
 from berth.cli.text import plural, some
 from berth.cluster.explanation import Explanation
@@ -31,6 +32,7 @@ def show(explanation: Explanation, output: str, unread: Sequence[str] = ()) -> N
         )
     if explanation.scores:
         _show_scores(page, explanation)
+    load_view.show(page, explanation)
 
 
 def _as_data(explanation: Explanation) -> dict[str, Any]:
@@ -41,7 +43,9 @@ def _as_data(explanation: Explanation) -> dict[str, Any]:
     for group in explanation.rejected:
         for name in group.nodes:
             blank = {"feasible": False, "plugin": group.plugin, "reasons": []}
-            verdicts.setdefault(name, blank)["reasons"].append(group.reason)
+            verdicts.setdefault(name, blank)["reasons"].append(load_view.reason_on(name, group))
+    for name, report in explanation.load.items():
+        verdicts[name]["load"] = load_view.as_data(report)
     return {
         "best": explanation.best,
         "message": explanation.message,

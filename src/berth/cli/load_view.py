@@ -1,15 +1,23 @@
 """The part of an explanation that shows measured load."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from berth.cli.page import Page
 from berth.cli.text import plural, some
+from berth.cluster.explanation import Explanation, RejectedGroup
 from berth.cluster.load_report import Metric, NodeReport
 from berth.config.durations import format_duration
-from berth.config.dynamic import ZONE_ADVICE
+from berth.config.dynamic import NAME, ZONE_ADVICE
 
-_NODES_SHOWN = 5
+_NODES_SHOWN = 3
+
+
+def reason_on(node: str, group: RejectedGroup) -> str:
+    """Crane's reason names the node, and a group's cannot."""
+    return (
+        group.reason.replace("node(s)", f"node[{node}]") if group.plugin == NAME else group.reason
+    )
 
 
 def as_data(report: NodeReport) -> dict[str, Any]:
@@ -26,10 +34,14 @@ def as_data(report: NodeReport) -> dict[str, Any]:
     return {"metrics": metrics, "hotValue": report.hot_value}
 
 
-def show(page: Page, reports: Mapping[str, NodeReport], *groups: Sequence[str]) -> None:
-    """Shows the first few nodes of each group, and of those with an unknown metric."""
+def show(page: Page, explanation: Explanation) -> None:
+    """Shows a few nodes of each sort: too busy, best, and with an unknown metric."""
+    if not (reports := explanation.load):
+        return
+    busy = [name for each in explanation.rejected if each.plugin == NAME for name in each.nodes]
+    best = sorted(explanation.scores, key=lambda name: (-explanation.scores[name].total, name))
     blind = sorted(name for name, each in reports.items() if any(m.unknown for m in each.metrics))
-    shown = dict.fromkeys(name for group in (*groups, blind) for name in group[:_NODES_SHOWN])
+    shown = dict.fromkeys(name for group in (busy, best, blind) for name in group[:_NODES_SHOWN])
     if rows := [row for name in shown for row in _rows(name, reports[name])]:
         page.table(("NODE", "METRIC", "LOAD", "THRESHOLD", "AGE", "NOTE"), rows)
     if blind:

@@ -1,7 +1,10 @@
 """Finds a pod in the input, or among those that its controllers would create, and explains it."""
 
+from dataclasses import replace
+
 from berth.api.errors import InputError, Problem, did_you_mean
 from berth.cluster.explanation import Explanation, explain_pod
+from berth.cluster.load_report import load_reports
 from berth.offline.loading import Inputs
 from berth.offline.simulation import prepare
 
@@ -13,7 +16,8 @@ def explain_from_files(
     engine, uid = prepared.engine, f"{namespace}/{name}"
     pods = engine.state.placed | {pod.uid: pod for pod in prepared.pending}
     if uid in pods:
-        return explain_pod(engine, pods[uid])
+        load = load_reports(engine, inputs.config, pods[uid])
+        return replace(explain_pod(engine, pods[uid]), load=load)
     if uid in inputs.finished:
         raise InputError(Problem(f"pod {uid}", "has finished, so the scheduler no longer sees it"))
     for (kind, *path), app in inputs.apps.items():
