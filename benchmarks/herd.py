@@ -38,6 +38,7 @@ TRAFFIC_TITLES = ("a period of all six metrics", "queries", "writes")
 
 NODES, PODS, CORES, LIMIT = 100, 500, 32, 0.65
 _SEEDS = range(5)
+_LIVE_RUNS = 3  # Two runs of one race differ by more than the plugin costs.
 _MOST_LOSS = 0.10
 # Crane's hot value changes only with the next sample, so during a burst it has none.
 _WITHOUT_HOT_VALUE = load.policy(**DEFAULT_POLICY["spec"] | {"hotValue": []})
@@ -115,6 +116,9 @@ def report_cost(scale: float = 1.0) -> Iterator[tuple[str, ...]]:
         target = f"{_MOST_LOSS:.0%}" + (" **missed**" if 1 - on / off > _MOST_LOSS else "")
         return where, f"{off:,.0f}", f"{on:,.0f}", f"{1 - on / off:.0%}", target
 
+    def rate(**fields: object) -> float:
+        return live.race("berth", _with_load(plain(Setting(True, scale=scale))), **fields)[0].rate
+
     workload = _with_load(plain(Setting(False, scale=scale)))
     with_policy = replace(workload, others=[DEFAULT_POLICY, _weighted(3)])
     yield row("offline", offline.pods_a_second(workload), offline.pods_a_second(with_policy))
@@ -122,11 +126,8 @@ def report_cost(scale: float = 1.0) -> Iterator[tuple[str, ...]]:
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "policy.json")).write_text(json.dumps(DEFAULT_POLICY))
         profile = load.dynamic_profile(policyConfigPath=str(path), timeZone="UTC")
-        rates = [
-            live.race("berth", _with_load(plain(Setting(True, scale=scale))), **fields)[0].rate
-            for fields in ({}, {"profiles": [profile]})
-        ]
-    yield row("live", *rates)
+        runs = [(rate(), rate(profiles=[profile])) for _ in range(_LIVE_RUNS)]
+    yield row("live", *map(statistics.median, zip(*runs, strict=True)))
 
 
 def report_traffic(nodes: int = 1000) -> Iterator[tuple[str, ...]]:

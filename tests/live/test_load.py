@@ -21,7 +21,7 @@ from testbed.plane import BERTH, free_port, process
 from testbed.prometheus import Machine, prometheus, serving
 from tests.helpers import run_cli
 from tests.live.probing import Port
-from tests.live.watching import berth, events, log_of, wait_bound, wait_message
+from tests.live.watching import PODS, berth, events, log_of, wait_bound, wait_message
 
 CPU = "cpu_usage_avg_5m"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/default/leases"
@@ -229,3 +229,14 @@ def test_a_snapshot_keeps_the_load_and_the_policy(plane, tmp_path, write):
     (stored,) = (each for each in json.loads(path.read_text())["items"] if each["kind"] == "Node")
     assert stored["metadata"]["annotations"] == kept
     assert "Load[disk_busy] of node(s) is too high" in run_cli("simulate", path).stdout
+
+
+def test_a_shadow_judges_by_load(plane, write):
+    plane.api.create_all([loaded("hot", samples(time.time(), 0.9)), pod("p")])
+    with berth(
+        plane, "--shadow", f"--config={write(DEFAULT_POLICY)}", profiles=[dynamic_profile()]
+    ):
+        eventually(lambda: "shadowing, with" in log_of(plane), "the lists")
+        binding = {"metadata": {"name": "p"}, "target": {"kind": "Node", "name": "hot"}}
+        plane.api.call("POST", f"{PODS}/p/binding", binding)
+        eventually(lambda: "is too high" in log_of(plane), "the verdict")

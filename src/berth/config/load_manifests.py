@@ -4,12 +4,6 @@ from berth.api.load import DEFAULT_METRICS
 
 LEASE_NAME = "crane-scheduler-controller"
 
-RBAC = (
-    {"apiGroups": [""], "resources": ["nodes"], "verbs": ["list", "watch", "patch"]},
-    {"apiGroups": [""], "resources": ["events"], "verbs": ["list", "watch"]},
-    {"apiGroups": ["events.k8s.io"], "resources": ["events"], "verbs": ["create", "patch"]},
-)
-
 # Crane's period, limit and weight for each span, of CPU and then of memory.
 _SETTINGS = dict(
     zip(DEFAULT_METRICS, (("3m", 0.65, 0.2), ("15m", 0.75, 0.3), ("3h", 0, 0.5)) * 2, strict=True)
