@@ -1,8 +1,9 @@
 import click
 
 from berth.cli.config_check import check
+from berth.cli.config_render import render
 
 
-@click.group(commands=[check])
+@click.group(commands=[render, check])
 def config() -> None:
     """Render and check a scheduler's configuration."""

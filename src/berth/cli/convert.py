@@ -13,7 +13,7 @@ def convert(paths: tuple[str, ...], output: str) -> None:
     import msgspec
 
     from berth.cli.problems import bad_input_exits, report
-    from berth.cli.yaml_text import as_yaml
+    from berth.config.yaml_text import to_yaml_stream
     from berth.offline.converting import convert_files
 
     with bad_input_exits():
@@ -23,4 +23,4 @@ def convert(paths: tuple[str, ...], output: str) -> None:
         listed = {"apiVersion": "v1", "kind": "List", "items": trees}
         click.echo(msgspec.json.format(msgspec.json.encode(listed)))
     else:
-        click.echo(as_yaml(trees), nl=False)
+        click.echo(to_yaml_stream(trees), nl=False)

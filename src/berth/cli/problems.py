@@ -24,3 +24,7 @@ def report(level: str, problems: Sequence[Problem]) -> None:
         click.echo(f"{level}: " + "\n".join(map(printable, str(problem).split("\n"))), err=True)
     if len(problems) >= MAX_PROBLEMS:
         click.echo(f"only the first {MAX_PROBLEMS} {level}s are shown", err=True)
+
+
+def one_line(problem: Problem) -> str:
+    return f"{problem.where}: {problem.message}" + (f" ({problem.hint})" if problem.hint else "")

@@ -1,6 +1,7 @@
 """Writes YAML that Kubernetes reads back as it was meant."""
 
 import sys
+from collections.abc import Iterable
 
 import yaml
 
@@ -20,7 +21,11 @@ class Dumper(yaml.SafeDumper):
 Dumper.add_representer(str, Dumper.represent_text)
 
 
-def to_yaml(*documents: object, sort_keys: bool = False, dumper: type[Dumper] = Dumper) -> str:
-    return yaml.dump_all(
-        documents, Dumper=dumper, allow_unicode=True, sort_keys=sort_keys, width=sys.maxsize
+def to_yaml(document: object, sort_keys: bool = False, dumper: type[Dumper] = Dumper) -> str:
+    return yaml.dump(
+        document, Dumper=dumper, allow_unicode=True, sort_keys=sort_keys, width=sys.maxsize
     )
+
+
+def to_yaml_stream(documents: Iterable[object]) -> str:
+    return "".join(f"---\n{to_yaml(each)}" for each in documents)

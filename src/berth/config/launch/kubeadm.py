@@ -195,7 +195,7 @@ def _pod(spec: SchedulerSpec, command: Sequence[str], found: _Gathered) -> Tree:
     host = "" if address in ("0.0.0.0", "::") else address
     patient = {"initialDelaySeconds": 10, "periodSeconds": 10, "timeoutSeconds": 15}
     tries = int(found.startup_seconds) // 10
-    variables = [to_builtins(found.variables[name]) for name in sorted(found.variables)]
+    variables = [_variable(found.variables[name]) for name in sorted(found.variables)]
     container = {
         "image": spec.image,
         "imagePullPolicy": "IfNotPresent",
@@ -217,3 +217,10 @@ def _pod(spec: SchedulerSpec, command: Sequence[str], found: _Gathered) -> Tree:
         securityContext={"seccompProfile": {"type": "RuntimeDefault"}},
     )
     return pod | {"status": {}}
+
+
+def _variable(given: _Variable) -> Tree:
+    variable: Tree = to_builtins(given)
+    if isinstance(reference := dig(variable, "valueFrom", "fieldRef"), dict):
+        reference.setdefault("apiVersion", "v1")
+    return variable

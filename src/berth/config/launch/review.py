@@ -14,7 +14,7 @@ from berth.config import flag_syntax, schema
 from berth.config.checks import Findings
 from berth.config.durations import parse_duration
 from berth.config.flag_checks import check_flags, overrides_config
-from berth.config.flag_table import BERTH_FLAGS, FLAGS
+from berth.config.flag_table import FLAGS, UPSTREAM_FLAGS
 from berth.config.flags import Flags, parse_flags
 from berth.config.gates import Gates
 from berth.config.launch.layers import Origin, words
@@ -93,7 +93,7 @@ def _fault(word: str) -> FieldError | None:
 def _bad_words(launch: Launch) -> Iterator[FieldError]:
     yield from filter(None, map(_fault, words(launch.settings)))
     for flag in launch.settings:
-        if _name(flag) in BERTH_FLAGS and "berth" not in launch.spec.image:
+        if _name(flag) in FLAGS.keys() - UPSTREAM_FLAGS and "berth" not in launch.spec.image:
             hint = f"it is berth's own, and the image is {launch.spec.image}"
             yield FieldError(flag, f"unknown flag: {flag}", hint)
 

@@ -9,8 +9,11 @@ from berth.config.scheduler import Election
 
 Manifest: TypeAlias = dict[str, Any]
 
+NAME = "berth"
 GROUP = "rbac.authorization.k8s.io"
 _ONE_NAMESPACE = "metadata.namespace="
+# Never printed, so that `kubectl delete -f` cannot reach them: garden holds Gardener's data.
+_EXISTING = {"", "default", "kube-system", "kube-public", "kube-node-lease", "garden"}
 
 
 class Grant(NamedTuple):
@@ -58,7 +61,15 @@ SECURE_PORT = (
 
 def metadata(name: str, namespace: str = "") -> Manifest:
     place = {"namespace": namespace} if namespace else {}
-    return {"name": name, **place, "labels": {"app.kubernetes.io/name": "berth"}}
+    return {"name": name, **place, "labels": {"app.kubernetes.io/name": NAME}}
+
+
+def namespaces(names: set[str]) -> list[Manifest]:
+    """They have no label, so that deleting berth by its label leaves them."""
+    return [
+        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
+        for name in sorted(names - _EXISTING)
+    ]
 
 
 def roles(name: str, grants: set[Grant], subject: Manifest | None) -> Iterator[Manifest]:

@@ -1,0 +1,91 @@
+"""What puts berth in kube-scheduler's place."""
+
+from collections.abc import Sequence
+
+from berth.api.errors import InputError, Problem
+from berth.config.flags import split_flags
+from berth.config.launch.model import KUBERNETES
+from berth.config.launch.rendering import render
+from berth.config.launch.sources import ACS_ENGINE, KUBEADM, TALOS, Source
+from berth.config.launch.static_pod import container_of
+from berth.config.launch.talos.node import DENIED
+from berth.config.launch.talos.releases import DOCUMENT, HAS_DOCUMENT, HAS_LISTS, image_fault, infer_release
+from berth.config.launch.versions import Release, Versions
+from berth.config.yaml_text import to_yaml_stream
+from berth.live.install.deployment import LOCKED_DOWN
+from berth.live.install.needs import grants_for
+from berth.live.install.rbac import GROUP, SECURE_PORT, Manifest, namespaces, roles
+
+_ROLE = "berth-as-kube-scheduler"
+_SCHEDULER = {"apiGroup": GROUP, "kind": "User", "name": "system:kube-scheduler"}
+_STOCK = {
+    KUBEADM: {
+        "apiVersion": "kubeadm.k8s.io/v1beta4",
+        "kind": "ClusterConfiguration",
+        "kubernetesVersion": KUBERNETES,
+    },
+    ACS_ENGINE: {"apiVersion": "vlabs", "properties": {}},
+}
+
+
+def replacing(
+    installer: str,
+    controllers: Sequence[str],
+    image: str,
+    sources: Sequence[Source],
+    versions: Versions,
+    flags: Sequence[str],
+) -> list[Manifest]:
+    """`sources` are the cluster's own files, whose settings are kept."""
+    for source in sources:
+        if source.installer not in ("", installer):
+            raise InputError(Problem(source.file, f"is for {source.installer}, not {installer}"))
+    if "annotator" in controllers or "pods" not in controllers:
+        message = "with --replace, it must hold pods, and the annotator has no policy file"
+        hint = "install the others apart, without --replace"
+        raise InputError(Problem("--controllers", message, hint))
+    chosen = [f"--controllers={','.join(controllers)}"] if len(controllers) > 1 else []
+    words = [*chosen, *flags]
+    beyond = grants_for(words, {}) - grants_for([], {}) - SECURE_PORT
+    rbac = [*namespaces({grant.namespace for grant in beyond}), *roles(_ROLE, beyond, _SCHEDULER)]
+    if installer == TALOS:
+        return _talos_patch(image, words, rbac, versions.talos or infer_release(sources))
+    stock = [Source(installer, 1, _STOCK[installer], "", installer)]
+    pod = render([*stock, *sources], versions).pod
+    assert pod is not None  # Only Talos can disable the scheduler.
+    return [_with_berth(pod, image, words), *rbac]
+
+
+def _with_berth(pod: Manifest, image: str, words: Sequence[str]) -> Manifest:
+    container = container_of(pod)
+    container["image"] = image
+    container["args" if "args" in container else "command"] += words
+    # The image's own user could not read the kubeconfig, which is root's.
+    container["securityContext"] = {"runAsUser": 0, **LOCKED_DOWN}
+    return {key: value for key, value in pod.items() if key != "status"}
+
+
+def _talos_patch(
+    image: str, words: Sequence[str], rbac: Sequence[Manifest], release: Release
+) -> list[Manifest]:
+    if fault := image_fault(image, release):
+        hint = f"Talos needs a Kubernetes version for a tag, such as {KUBERNETES}-berth.1"
+        raise InputError(Problem("--image", fault, hint))
+    arguments = _arguments(words, release)
+    scheduler = {"image": image, **({"extraArgs": arguments} if arguments else {})}
+    inline = {"inlineManifests": [{"name": _ROLE, "contents": to_yaml_stream(rbac)}]} if rbac else {}
+    if release < HAS_DOCUMENT:
+        return [{"cluster": {"scheduler": scheduler, **inline}}]
+    document = {"apiVersion": "v1alpha1", "kind": DOCUMENT, **scheduler}
+    return [{"cluster": inline}, document] if inline else [document]
+
+
+def _arguments(words: Sequence[str], release: Release) -> Manifest:
+    values: dict[str, list[str]] = {}
+    for name, value in split_flags(words):
+        values.setdefault(name, []).append(value)
+        if f"--{name}" in DENIED:
+            raise InputError(Problem(f"--{name}", f'extra arg "{name}" is not allowed by Talos'))
+        if len(values[name]) > 1 and release < HAS_LISTS:
+            raise InputError(Problem(f"--{name}", f"Talos {release} takes each flag once"))
+    return {name: each[0] if len(each) == 1 else each for name, each in values.items()}
