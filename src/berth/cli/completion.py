@@ -31,9 +31,14 @@ def pending_pods(context: click.Context, _parameter: click.Parameter, start: str
 
     given = context.params
     prefix = "pod/" if start.startswith("pod/") else ""
-    if not any(given.get(name) for name in ("paths", "files")):
-        with suppress(SurveyError), survey(given["kubeconfig"] or "", given["context"] or "") as cluster:
-            selector = f"spec.nodeName=,metadata.namespace={given['namespace'] or cluster.namespace}"
+    if not given["paths"]:
+        with (
+            suppress(SurveyError),
+            survey(given["kubeconfig"] or "", given["context"] or "") as cluster,
+        ):
+            selector = (
+                f"spec.nodeName=,metadata.namespace={given['namespace'] or cluster.namespace}"
+            )
             pods = cluster.objects(replace(POD, field_selector=selector))
             names = [prefix + decode(each, Named).metadata.name for each in pods]
             return [name for name in names if name.startswith(start)]

@@ -1,5 +1,6 @@
 import click
 
+from berth.cli.completion import pending_pods
 from berth.cli.options import cluster_options, config_option, now_option, time_to_decide_at
 
 _QUEUED = {
@@ -9,7 +10,7 @@ _QUEUED = {
 
 
 @click.command(short_help="Say why a pod, job or Shoot is pending, or where it would go.")
-@click.argument("target", metavar="[pod/|job/|workload/|shoot/]NAME")
+@click.argument("target", metavar="[pod/|job/|workload/|shoot/]NAME", shell_complete=pending_pods)
 @click.option("-n", "--namespace", default="", help="Default: the context's; with -f, default.")
 @click.option(
     "-f",

@@ -90,7 +90,9 @@ def _matching(pattern: str, what: str) -> Any:
     type=click.Choice(["rbac", "workload"]),
     help="Print only the namespaces and RBAC, or only the rest.",
 )
-@click.option("--read-only", is_flag=True, help="Print the role for explain, snapshot and --shadow.")
+@click.option(
+    "--read-only", is_flag=True, help="Print the role for explain, snapshot and --shadow."
+)
 @click.option("--crds", is_flag=True, help="Print CustomResourceDefinitions.")
 @click.option(
     "--policies",
@@ -170,7 +172,9 @@ def _embedded(paths: Sequence[str]) -> list["Document"]:
     from berth.config.flags import Flags
     from berth.live.controllers import CONFIG_KINDS
 
-    return list(run_options(Flags({"config": paths, "controllers": ()}), CONFIG_KINDS).documents.values())
+    return list(
+        run_options(Flags({"config": paths, "controllers": ()}), CONFIG_KINDS).documents.values()
+    )
 
 
 def _reader(controllers: Sequence[str]) -> list["Manifest"]:

@@ -1,12 +1,13 @@
 import sys
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import click
+from click.shell_completion import CompletionItem
 
 from berth import __version__
 
 if TYPE_CHECKING:
-    from berth.api.errors import Problem
     from berth.config.flags import Flags
     from berth.config.options import Options
 
@@ -17,6 +18,13 @@ class _GoFlagsCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.params["words"] = args
         return []
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        from berth.config.flag_table import FLAGS
+
+        if not incomplete.startswith("-"):
+            return [CompletionItem(incomplete, "file")]
+        return [CompletionItem(f"--{name}") for name in FLAGS if f"--{name}".startswith(incomplete)]
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         from berth.config.flag_table import BERTH_FLAGS, LOAD_FLAGS, SECTIONS
@@ -51,15 +59,20 @@ def run(words: list[str]) -> None:
         click.echo(click.get_current_context().get_help())
     elif flags["version"]:
         click.echo(f"berth {__version__} (follows kube-scheduler 1.34)")
+    elif flags["from"]:
+        from berth.cli.run_from import from_installer
+
+        sys.exit(_logged(*from_installer(flags)))
     else:
-        sys.exit(_logged(flags))
+        sys.exit(_logged(flags, {}))
 
 
-def _logged(flags: "Flags") -> int:
+def _logged(flags: "Flags", files: Mapping[str, bytes]) -> int:
     """Gives the exit code. From here on, all that berth says is a log line."""
     import logging
 
     from berth.api.errors import MAX_PROBLEMS, InputError
+    from berth.cli.problems import one_line
     from berth.cluster.wiring import run_options
     from berth.kube.credentials import CredentialsError
     from berth.live.controllers import CONFIG_KINDS
@@ -69,14 +82,14 @@ def _logged(flags: "Flags") -> int:
     start_logging(flags)
     log = logging.getLogger("berth")
     try:
-        options = run_options(flags, CONFIG_KINDS)
-        for warning in (*map(_one_line, options.warnings), *options.notes):
+        options = run_options(flags, CONFIG_KINDS, files)
+        for warning in (*map(one_line, options.warnings), *options.notes):
             log.warning("%s", warning)
         _start(options)
         return 0
     except InputError as error:
         for problem in error.problems[:MAX_PROBLEMS]:
-            log.error("%s", _one_line(problem))
+            log.error("%s", one_line(problem))
     except (CredentialsError, LeaseLost) as error:
         log.error("%s", error)
     except Exception:
@@ -106,7 +119,3 @@ def _write_config(options: "Options", path: str) -> None:
             file.write(as_yaml(options.scheduler))
     except OSError as error:
         raise InputError(Problem(path, f"cannot be written: {error.strerror}")) from None
-
-
-def _one_line(problem: "Problem") -> str:
-    return f"{problem.where}: {problem.message}" + (f" ({problem.hint})" if problem.hint else "")

@@ -1,6 +1,6 @@
 """The one place where a configuration and the engines are put together."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from berth.api.documents import Document
@@ -8,17 +8,22 @@ from berth.cluster.installed_plugins import ExtensionPoints, InstalledPlugins
 from berth.config import load_policy
 from berth.config.dynamic import with_policy
 from berth.config.flags import Flags
+from berth.config.gates import Gates
 from berth.config.options import Options, load_options
 from berth.config.scheduler import SchedulerConfig, load_config
 from berth.pods.engine import PodEngine
 
 
-def configure(document: Document | None) -> SchedulerConfig:
-    return load_config(document, ExtensionPoints(InstalledPlugins()))
+def configure(
+    document: Document | None, flags: Flags | None = None, gates: Gates | None = None
+) -> SchedulerConfig:
+    return load_config(document, ExtensionPoints(InstalledPlugins()), flags, gates)
 
 
-def run_options(flags: Flags, config_kinds: Collection[str]) -> Options:
-    options = load_options(flags, ExtensionPoints(InstalledPlugins()), config_kinds)
+def run_options(
+    flags: Flags, config_kinds: Collection[str], files: Mapping[str, bytes] | None = None
+) -> Options:
+    options = load_options(flags, ExtensionPoints(InstalledPlugins()), config_kinds, files or {})
     if "pods" not in map(str.strip, flags["controllers"]):
         return options
     policy = options.documents.get(load_policy.KIND)

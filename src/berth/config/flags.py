@@ -40,8 +40,11 @@ def parse_flags(words: Iterable[str]) -> Flags:
 
 def split_flags(words: Iterable[str]) -> Iterator[tuple[str, str]]:
     """Each flag's name, with its value as it is written."""
-    rest = iter(words)
+    rest, name = iter(words), ""
     for word in rest:
+        if name == "from" and not word.startswith("-"):  # It alone takes several words.
+            yield name, word
+            continue
         if word == "--" or len(word) < 2 or not word.startswith("-"):
             if stray := next(filter(None, rest), "") if word == "--" else word:
                 hint = "a boolean flag takes its value after ="

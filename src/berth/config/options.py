@@ -23,8 +23,13 @@ class Options:
     notes: tuple[str, ...]  # On the flags that have no effect.
 
 
-def load_options(flags: Flags, registry: Registry, kinds: Collection[str]) -> Options:
-    """`kinds` are those of the configuration documents that something reads."""
+def load_options(
+    flags: Flags, registry: Registry, kinds: Collection[str], files: Mapping[str, bytes]
+) -> Options:
+    """`kinds` are those of the configuration documents that something reads.
+
+    `files` stand in, by path, for those that an installer would write.
+    """
     found = Findings()
     gates = check_flags(flags, found)
     if found:
@@ -33,17 +38,19 @@ def load_options(flags: Flags, registry: Registry, kinds: Collection[str]) -> Op
     warnings: list[Problem] = []
     for path in flags["config"]:
         # As with any flag, the last one wins, and an empty one takes back those before it.
-        documents = documents | _read(path, kinds, warnings) if path else {}
+        documents = documents | _read(path, files, kinds, warnings) if path else {}
     scheduler = load_config(documents.get(schema.KIND), registry, flags, gates)
     notes = tuple(notes_on(flags, gates, schema.KIND in documents))
     return Options(flags, scheduler, documents, (*warnings, *scheduler.warnings), notes)
 
 
-def _read(path: str, kinds: Collection[str], warnings: list[Problem]) -> dict[str, Document]:
+def _read(
+    path: str, files: Mapping[str, bytes], kinds: Collection[str], warnings: list[Problem]
+) -> dict[str, Document]:
     """kube-scheduler reads only a file's first document, so a fault after it is only a warning."""
     name = display_name(path)
     documents: dict[str, Document] = {}
-    for each in _documents(name, read_file(path)):
+    for each in _documents(name, files.get(path) or read_file(path)):
         if isinstance(each, Document) and each.kind in kinds and each.kind not in documents:
             documents[each.kind] = each
             continue

@@ -1,5 +1,6 @@
 """kubeadm's ClusterConfiguration, v1beta3 and v1beta4."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -194,7 +195,7 @@ def _pod(spec: SchedulerSpec, command: Sequence[str], found: _Gathered) -> Tree:
     address = spec.extra_args.get("bind-address", ("127.0.0.1",))[-1]
     host = "" if address in ("0.0.0.0", "::") else address
     patient = {"initialDelaySeconds": 10, "periodSeconds": 10, "timeoutSeconds": 15}
-    tries = int(found.startup_seconds) // 10
+    tries = math.ceil(found.startup_seconds / 10)
     variables = [_variable(found.variables[name]) for name in sorted(found.variables)]
     container = {
         "image": spec.image,

@@ -25,7 +25,7 @@ def _admission() -> set[Grant]:
     from berth.live.admission.controller import READS
 
     protected = "clusterqueues", "resourceflavors", "admissionchecks", "topologies"
-    reported = "workloads", "clusterqueues", "localqueues", "cohorts"
+    reported = "workloads", "clusterqueues", "localqueues", "cohorts", "admissionchecks"
     return (
         reading(READS)
         | EVENTS
@@ -41,9 +41,11 @@ def _admission() -> set[Grant]:
 
 
 def _annotator() -> set[Grant]:
-    from berth.live.annotator.controller import READS
+    from berth.live.annotator.matching import TARGET
 
-    return reading(READS) | EVENTS | allow("patch", "", "nodes")
+    return (
+        reading([TARGET]) | EVENTS | allow("patch", "", "nodes") | allow("list watch", "", "events")
+    )
 
 
 def _shoots() -> set[Grant]:

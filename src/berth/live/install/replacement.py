@@ -9,7 +9,13 @@ from berth.config.launch.rendering import render
 from berth.config.launch.sources import ACS_ENGINE, KUBEADM, TALOS, Source
 from berth.config.launch.static_pod import container_of
 from berth.config.launch.talos.node import DENIED
-from berth.config.launch.talos.releases import DOCUMENT, HAS_DOCUMENT, HAS_LISTS, image_fault, infer_release
+from berth.config.launch.talos.releases import (
+    DOCUMENT,
+    HAS_DOCUMENT,
+    HAS_LISTS,
+    image_fault,
+    infer_release,
+)
 from berth.config.launch.versions import Release, Versions
 from berth.config.yaml_text import to_yaml_stream
 from berth.live.install.deployment import LOCKED_DOWN
@@ -73,7 +79,9 @@ def _talos_patch(
         raise InputError(Problem("--image", fault, hint))
     arguments = _arguments(words, release)
     scheduler = {"image": image, **({"extraArgs": arguments} if arguments else {})}
-    inline = {"inlineManifests": [{"name": _ROLE, "contents": to_yaml_stream(rbac)}]} if rbac else {}
+    inline = (
+        {"inlineManifests": [{"name": _ROLE, "contents": to_yaml_stream(rbac)}]} if rbac else {}
+    )
     if release < HAS_DOCUMENT:
         return [{"cluster": {"scheduler": scheduler, **inline}}]
     document = {"apiVersion": "v1alpha1", "kind": DOCUMENT, **scheduler}
