@@ -178,14 +178,13 @@ def _embedded(paths: Sequence[str]) -> list["Document"]:
 
 
 def _reader(controllers: Sequence[str]) -> list["Manifest"]:
-    """Only a garden has the one namespace that some of the reading is limited to."""
+    """Gardener's kinds only if asked for, since some are read in a namespace that may not exist."""
+    from berth.cli.capture import PODS, SHOOTS
     from berth.live.install.rbac import reading, roles
-    from berth.offline.kinds import KINDS
-    from berth.pods import engine
+    from berth.pods.engine import KINDS
 
-    grants = reading(KINDS.values(), "list") | reading(engine.KINDS)
-    kept = {grant for grant in grants if not grant.namespace or "shoots" in controllers}
-    return list(roles("berth-reader", kept, None))
+    listed = PODS.kinds + (SHOOTS.kinds if "shoots" in controllers else ())
+    return list(roles("berth-reader", reading(listed, "list") | reading(KINDS), None))
 
 
 def _only(part: str | None, objects: list["Manifest"]) -> list["Manifest"]:

@@ -11,7 +11,6 @@ Manifest: TypeAlias = dict[str, Any]
 
 NAME = "berth"
 GROUP = "rbac.authorization.k8s.io"
-_ONE_NAMESPACE = "metadata.namespace="
 # Never printed, so that `kubectl delete -f` cannot reach them: garden holds Gardener's data.
 _EXISTING = {"", "default", "kube-system", "kube-public", "kube-node-lease", "garden"}
 
@@ -35,8 +34,8 @@ def allow(
 def reading(kinds: Iterable[Kind], verbs: str = "list watch") -> set[Grant]:
     grants: set[Grant] = set()
     for kind in kinds:
-        selector, group = kind.field_selector, kind.api_version.rpartition("/")[0]
-        namespace = selector.removeprefix(_ONE_NAMESPACE) if _ONE_NAMESPACE in selector else ""
+        group = kind.api_version.rpartition("/")[0]
+        namespace = kind.path.partition("/namespaces/")[2].partition("/")[0]
         grants |= allow(verbs, group, kind.plural, namespace=namespace)
     return grants
 
