@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from berth.config.load_manifests import DEFAULT_POLICY, RULE_GROUPS
+from berth.config.load_manifests import DEFAULT_POLICY
 from testbed.api import eventually
 from testbed.load import METRICS, dynamic_profile, loaded, node_patches, policy, sample, samples
 from testbed.objects import node, pod
@@ -93,7 +93,7 @@ def test_a_hot_node_is_avoided_and_used_again_once_it_cools(plane, tmp_path, wri
     plane.api.create_all([large, node("cool"), node("broken"), node("unwatched")])
     given = write(QUICK)
     with (
-        prometheus(tmp_path, machines, json.dumps({"groups": RULE_GROUPS})) as url,
+        prometheus(tmp_path, machines, run_cli("manifests", "--recording-rules").stdout) as url,
         with_annotator(plane, given, url),
     ):
         for name, cpu, memory in ("hot", "0.70000", "0.20000"), ("cool", "0.25000", "0.40000"):
