@@ -206,7 +206,8 @@ def _live(sizes: list[Size], is_floor: bool, crds: Path | None) -> tuple[float, 
     with control_plane() as plane, ExitStack() as stack:
         queues.install_crds(plane.api, crds)
         plane.api.create_all(manifest("v1", "Namespace", name) for name in names)
-        plane.api.create_all(objects)
+        for each in objects:
+            plane.api.call("POST", queues.collection_of(each), each)
         kubeconfig, cpu = plane.admin_kubeconfig(), 0.0
         if not is_floor:
             config = plane.config_file(clientConnection={"kubeconfig": kubeconfig})

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from testbed.api import Api, ApiError, eventually
+from testbed.api import Api, ApiError, collection, eventually
 from testbed.objects import Manifest, app, container, manifest, pod
 
 GROUP = "kueue.x-k8s.io"
@@ -183,6 +183,11 @@ def queued_pod(
     notes = {"annotations": marks(pod_group_total_count=of[1]) if of else {}}
     spec = {"restartPolicy": "Never", "terminationGracePeriodSeconds": 0} | spec
     return pod(name, cpu, labels=labels, metadata=notes, **spec)
+
+
+def collection_of(obj: Manifest) -> str:
+    is_scoped = obj["kind"] in ("Workload", "LocalQueue") or GROUP not in obj["apiVersion"]
+    return collection(obj) if is_scoped else collection(obj).replace("/namespaces/default", "")
 
 
 def install_crds(api: Api, folder: Path | None = None) -> list[Manifest]:

@@ -191,6 +191,11 @@ CONVERSIONS = {
             priorityClassRef={"group": GROUP, "kind": "WorkloadPriorityClass", "name": "p"},
         ),
     ),
+    "a configuration": (
+        kueue_config(fairSharing={"enable": False}, waitForPodsReady={"enable": True})
+        | {"apiVersion": f"config.{BETA}"},
+        kueue_config(waitForPodsReady={"blockAdmission": True}),
+    ),
     "a job's annotation": (
         job("j", "", notes={QUEUE: "q", "a": "y"}),
         job("j", "q", notes={"a": "y"}),

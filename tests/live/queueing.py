@@ -6,9 +6,9 @@ import threading
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from testbed.api import ApiError, collection, eventually
+from testbed.api import ApiError, eventually
 from testbed.objects import manifest
-from testbed.queues import CRDS, GROUP, ROOT, install_crds, kueue_config
+from testbed.queues import CRDS, GROUP, ROOT, collection_of, install_crds, kueue_config
 from tests.live.watching import PODS, log_of
 
 RBAC = "rbac.authorization.k8s.io"
@@ -72,17 +72,12 @@ class Cluster:
     def __init__(self, plane):
         self.plane, self.api = plane, plane.api
 
-    def where(self, obj):
-        path = collection(obj)
-        is_scoped = obj["kind"] in ("Workload", "LocalQueue") or GROUP not in obj["apiVersion"]
-        return path if is_scoped else path.replace("/namespaces/default", "")
-
     def path(self, obj):
-        return f"{self.where(obj)}/{obj['metadata']['name']}"
+        return f"{collection_of(obj)}/{obj['metadata']['name']}"
 
     def create(self, *objects):
         for obj in objects:
-            self.api.call("POST", self.where(obj), obj)
+            self.api.call("POST", collection_of(obj), obj)
             if GROUP in obj["apiVersion"] and "status" in obj:
                 self.edit(obj, "status", **obj["status"])
 
@@ -90,7 +85,7 @@ class Cluster:
         return self.api.call("GET", self.path(obj))
 
     def exists(self, obj):
-        return obj["metadata"]["name"] in self.all(self.where(obj))
+        return obj["metadata"]["name"] in self.all(collection_of(obj))
 
     def all(self, path):
         return {each["metadata"]["name"]: each for each in self.api.list(path)}

@@ -16,6 +16,7 @@ from testbed.queues import (
     admission_check,
     cluster_queue,
     cohort,
+    collection_of,
     condition,
     flavor,
     group,
@@ -187,7 +188,7 @@ def test_beside_kube_scheduler_it_suspends_warns_and_can_insist(cluster):
 
     def is_refused(obj):
         try:
-            cluster.api.call("POST", cluster.where(obj) + "?dryRun=All", obj)
+            cluster.api.call("POST", collection_of(obj) + "?dryRun=All", obj)
         except ApiError as error:
             return "names a queue" in str(error)
         return False

@@ -1,5 +1,6 @@
 """Classic preemption: take back what others borrow, then what ranks lower in the queue itself."""
 
+import heapq
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from berth.admission.victims import (
     IN_QUEUE,
     RECLAMATION,
     WHILE_BORROWING,
+    Order,
     Search,
     eviction_order,
 )
@@ -19,21 +21,21 @@ from berth.admission.victims import (
 _OUTRANKED, _FOREIGN, _OWN = range(3)
 
 
-class _Candidate(NamedTuple):
-    order: tuple[bool, int, int, float, str]
-    entry: Entry
-    reason: str
-    borrowers: tuple[Branch, ...]  # Each must still borrow when its turn comes.
+class _Source(NamedTuple):
+    """A queue that has candidates."""
+
+    queue: Queue
+    rank: int
+    borrowers: tuple[Branch, ...]  # Each must still borrow when a candidate's turn comes.
 
 
 def classic_victims(search: Search) -> list[Victim]:
-    candidates = sorted(_candidates(search))
-    for may_borrow in _attempts(search, {each.order[1] for each in candidates}):
-        for order, entry, reason, borrowers in candidates:
-            if may_borrow and order[1] == _FOREIGN and reason == RECLAMATION:
-                continue
-            if all(branch.borrows(search.short) for branch in borrowers):
-                search.take(entry, reason)
+    sources = [each for each in _sources(search) if any(search.candidates(each.queue))]
+    for may_borrow in _attempts(search, {each.rank for each in sources}):
+        # Few of the candidates are ever reached, so they are merged as needed and never sorted.
+        for _, victim, source in heapq.merge(*(_line(search, s, may_borrow) for s in sources)):
+            if all(branch.borrows(search.short) for branch in source.borrowers):
+                search.take(*victim)
                 if search.fits(may_borrow):
                     search.spare_needless(may_borrow)
                     return search.restore()
@@ -51,9 +53,8 @@ def _attempts(search: Search, ranks: set[int]) -> tuple[bool, ...]:
     return (False, True) if is_forbidden and _OUTRANKED not in ranks else (True, False)
 
 
-def _candidates(search: Search) -> Iterator[_Candidate]:
-    for entry in search.candidates(search.queue):
-        yield _Candidate(eviction_order(entry, _OWN), entry, IN_QUEUE, ())
+def _sources(search: Search) -> Iterator[_Source]:
+    yield _Source(search.queue, _OWN, ())
     if search.queue.spec.preemption.reclaim_within_cohort == "Never":
         return
     rest, has_claim = dict(search.usage), False
@@ -62,26 +63,31 @@ def _candidates(search: Search) -> Iterator[_Candidate]:
         rest = {slot: max(0, amount - ours.unused_kept(slot)) for slot, amount in rest.items()}
         for sibling in ours.parent.children if ours.parent else ():
             if sibling is not ours and sibling.borrows(search.short):
-                yield from _foreign(search, (sibling,), has_claim)
+                yield from _borrowers(search, (sibling,), _OUTRANKED if has_claim else _FOREIGN)
 
 
-def _foreign(
-    search: Search, borrowers: tuple[Branch, ...], has_claim: bool
-) -> Iterator[_Candidate]:
-    branch = borrowers[-1]
+def _borrowers(search: Search, path: tuple[Branch, ...], rank: int) -> Iterator[_Source]:
+    if isinstance(branch := path[-1], Queue):
+        yield _Source(branch, rank, path)
     for child in branch.children:
         if child.borrows(search.short):
-            yield from _foreign(search, (*borrowers, child), has_claim)
-    if not isinstance(branch, Queue):
-        return
+            yield from _borrowers(search, (*path, child), rank)
+
+
+def _line(
+    search: Search, source: _Source, may_borrow: bool
+) -> Iterator[tuple[Order, Victim, _Source]]:
+    for entry in search.candidates(source.queue):
+        reason = IN_QUEUE if source.rank == _OWN else RECLAMATION
+        if source.rank == _FOREIGN and _yields_to_a_borrower(search, entry):
+            reason = WHILE_BORROWING
+        elif source.rank == _FOREIGN and may_borrow:
+            continue
+        yield eviction_order(entry, source.rank), Victim(entry, reason), source
+
+
+def _yields_to_a_borrower(search: Search, entry: Entry) -> bool:
     rule = search.queue.spec.preemption.borrow_within_cohort
-    highest = search.preemptor.priority - 1
-    if rule.max_priority_threshold is not None:
-        highest = min(highest, rule.max_priority_threshold)
-    may_borrow, rank = (
-        rule.policy != "Never" and not has_claim,
-        _OUTRANKED if has_claim else _FOREIGN,
-    )
-    for entry in search.candidates(branch):
-        reason = WHILE_BORROWING if may_borrow and entry.priority <= highest else RECLAMATION
-        yield _Candidate(eviction_order(entry, rank), entry, reason, borrowers)
+    threshold = rule.max_priority_threshold
+    is_low = threshold is None or entry.priority <= threshold
+    return rule.policy != "Never" and is_low and entry.priority < search.preemptor.priority

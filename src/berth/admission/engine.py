@@ -308,7 +308,9 @@ class AdmissionEngine:
         return self._set_aside.get(entry.uid)
 
     def _set_charge(self, entry: Entry, charge: Charge | None) -> None:
-        if (old := entry.charge) == charge:
+        for each in filter(None, (old := entry.charge, charge)):
+            each.queue.ranking = None
+        if old == charge:
             return
         if old is not None:
             old.queue.add(old.usage, -1)

@@ -44,7 +44,7 @@ def fair_victims(search: Search, strategies: tuple[str, ...]) -> list[Victim]:
     for queue in search.queue.tree.queues:
         is_open = queue is search.queue or queue.borrows(search.short)
         if is_open and (entries := list(search.candidates(queue))):
-            lines[queue] = sorted(entries, key=lambda each: eviction_order(each, 0), reverse=True)
+            lines[queue] = entries[::-1]
     if not lines:
         return []
     search.queue.add(search.usage)  # Shares are compared as if the preemptor were in.

@@ -57,6 +57,7 @@ class Queue(Branch):
         super().__init__(name)
         self.line = Line()
         self.holders: dict[str, Entry] = {}
+        self.ranking: list[Entry] | None = None  # Of the holders, until any of them changes.
         self.spec = ClusterQueueSpec()
         self.namespaces: Selector | None = None
         self.standing = _MISSING

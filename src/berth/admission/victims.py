@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from berth.admission.entry import Entry
 from berth.admission.hierarchy import Queue
 from berth.admission.offer import Victim
 from berth.admission.quota import Slot, Usage
 from berth.admission.room import Room
+
+Order: TypeAlias = tuple[bool, int, int, float, str]
 
 IN_QUEUE = "InClusterQueue"
 RECLAMATION = "InCohortReclamation"
@@ -36,6 +39,7 @@ class Search:
     victims: list[Victim] = field(default_factory=list)
 
     def candidates(self, queue: Queue) -> Iterator[Entry]:
+        """In the order in which they would be evicted."""
         policies, mine = self.queue.spec.preemption, self.preemptor
         policy = (
             policies.within_cluster_queue if queue is self.queue else policies.reclaim_within_cohort
@@ -43,7 +47,9 @@ class Search:
         if policy == "Never" or not queue.standing.is_active:
             return
         takes_newer = policy == "LowerOrNewerEqualPriority"
-        for entry in queue.holders.values():
+        if queue.ranking is None:
+            queue.ranking = sorted(queue.holders.values(), key=lambda each: eviction_order(each, 0))
+        for entry in queue.ranking:
             if (
                 policy == "Any"
                 or entry.priority < mine.priority
@@ -91,7 +97,7 @@ def shift(entries: Iterable[Entry], room: Room, sign: int) -> None:
         room.add(entry, sign)
 
 
-def eviction_order(entry: Entry, rank: int) -> tuple[bool, int, int, float, str]:
+def eviction_order(entry: Entry, rank: int) -> Order:
     return not entry.is_evicted, rank, entry.priority, -entry.reserved_at, entry.uid
 
 

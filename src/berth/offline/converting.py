@@ -13,6 +13,7 @@ from berth.api.kueue.kinds import TYPES
 from berth.api.kueue.versions import OLD_KINDS
 from berth.api.merging import Tree, merged
 from berth.config import schema
+from berth.config.admission import is_admission_config, load_admission_config
 from berth.config.beta_versions import BETA_VERSIONS, upgraded
 from berth.offline.queue_inputs import current_tree, is_kueues, read_resource
 
@@ -35,6 +36,8 @@ def convert_files(paths: Sequence[str]) -> tuple[list[Tree], list[Problem]]:
             trees.append(_converter(document)(document, found))
         except FieldError as error:
             problems.append(document.problem(error))
+        except InputError as error:
+            problems += error.problems
         warnings += map(document.problem, found)
     if problems:
         raise InputError(*problems)
@@ -52,6 +55,8 @@ def _documents(paths: Sequence[str]) -> Iterator[Document | Problem]:
 def _converter(document: Document) -> _Converter:
     if is_kueues(document):
         return _kueue_object
+    if is_admission_config(document):
+        return _kueue_configuration
     return _BY_KIND.get(document.kind, _unchanged)
 
 
@@ -70,6 +75,31 @@ def _kueue_object(document: Document, warnings: list[FieldError]) -> Tree:
         if document.api_version == names.VERSION
         else current_tree(document)
     )
+
+
+def _kueue_configuration(document: Document, warnings: list[FieldError]) -> Tree:
+    """In v1beta1 a feature is off unless it is enabled. In v1beta2 its block turns it on."""
+    config, tree = load_admission_config(document), _unchanged(document, warnings)
+    if not document.api_version.endswith("v1beta1"):
+        return tree
+    patch: Tree = {
+        "apiVersion": f"config.{names.VERSION}",
+        "waitForPodsReady": None,
+        "fairSharing": None,
+    }
+    if config.pods_ready is None:
+        patch["featureGates"] = {"DisableWaitForPodsReady": True}
+    else:
+        patch["waitForPodsReady"] = {
+            "enable": None,
+            "blockAdmission": config.pods_ready.blocks_admission,
+        }
+    if config.fair_strategies:
+        patch["fairSharing"] = {
+            "enable": None,
+            "preemptionStrategies": list(config.fair_strategies),
+        }
+    return merged(tree, patch)
 
 
 def _job(document: Document, warnings: list[FieldError]) -> Tree:

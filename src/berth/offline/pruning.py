@@ -63,7 +63,10 @@ _APP = _only(
         template=_only(metadata=_METADATA, spec=_POD_SPEC),
         volumeClaimTemplates=_CLAIM,
     ),
-    status=_only("active completedIndexes succeeded updateRevision", conditions=_CONDITION),
+    status=_only(
+        "active completedIndexes failedIndexes ready succeeded updateRevision",
+        conditions=_CONDITION,
+    ),
 )
 _VOLUME_SPEC = _without(
     "mountOptions", csi=_without("volumeAttributes"), flexVolume=_without("options")

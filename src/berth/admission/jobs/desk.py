@@ -88,9 +88,9 @@ class Desk:
         pods = self._pods.get(key, {}).values()
         if key.kind == "Job":
             queue = self._queue_of_job(key)
-            return (
-                None if queue is None else BatchJob(self.jobs[key], queue, pods, self._guarded, now)
-            )
+            if queue is None or self.jobs[key].metadata.deletion_timestamp:
+                return None
+            return BatchJob(self.jobs[key], queue, pods, self._guarded, now)
         if members := [each for each in pods if not is_let_go(each)]:
             group = key.name if key.kind == "Group" else ""
             return Pods(members, group, self._queue_of_pod(members[0].pod), now)

@@ -49,6 +49,8 @@ class Reconciler:
     def _changes(self, job: Job, workload: Workload | None) -> list[Change]:
         if workload is not None and workload.is_finished:
             return job.release() or self._unprotect(job, workload)
+        if workload is not None and workload.unreadable and not workload.is_deleted:
+            return [] if workload.may_run else job.stop(workload, *_why_stopped(workload))
         if outcome := job.outcome(workload):
             if workload is None:
                 return job.release()

@@ -121,8 +121,8 @@ class PodSetAssignment(Wire, omit_defaults=False):
 
 
 class Admission(Wire):
-    cluster_queue: str
-    pod_set_assignments: tuple[PodSetAssignment, ...]
+    cluster_queue: str = ""
+    pod_set_assignments: tuple[PodSetAssignment, ...] = ()
 
 
 class PodSetUpdate(Wire):

@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry
 from berth.admission.engine import AdmissionEngine
 from berth.admission.hierarchy import Queue
 from berth.admission.jobs.desk import Arrival, Desk, Key
-from berth.admission.jobs.objects import JOB, MEMBER, PARENTS
+from berth.admission.jobs.objects import JOB, MEMBER, PARENTS, Member
 from berth.api import policies
 from berth.api.kinds import NAMESPACE, NODE, Kind
 from berth.api.kueue import names
@@ -46,10 +46,10 @@ READS = (
 _SLICE = 0.01
 _IN_FLIGHT = 32
 _DRAIN_SECONDS = 10.0
-# Counts, reasons for waiting and events move no job. They are written in full once decisions have
-# paused for this long, and until then one of each sort this often.
-_LULL = 0.1
-_TRICKLE = 0.25
+# Counts, reasons for waiting and events move no job, and cost the API server as much as a decision.
+# Each decision puts them off a little. While decisions keep coming, only a few go at each interval.
+_PUT_OFF, _PUT_OFF_AT_MOST = 0.05, 1.0
+_TRICKLE = 0.5
 
 
 class AdmissionController:
@@ -76,7 +76,7 @@ class AdmissionController:
         self._setup: Outbox[Name] = Outbox(self._writers.setup, stir)
         self._reasons: Outbox[str] = Outbox(self._writers.workload, stir)
         self._trees: object = None
-        self._busy_at = self._trickled_at = 0.0
+        self._busy_until = self._trickled_at = 0.0
         self._is_deciding = self._stopping = False
         if pod_engine is not None:
             pod_engine.doorman = self._bars
@@ -107,7 +107,9 @@ class AdmissionController:
         elif isinstance(obj, Resource):
             self._setup.put(Name(type(obj).__name__, str(obj)))
         self._desk.update(obj, exists)
-        if self._is_deciding:  # At once, so that no pod of an evicted job is bound meanwhile.
+        if self._is_deciding and self._pod_engine is not None:
+            # At once, so that no pod of an evicted job is bound meanwhile.
+            self._pod_engine.reconsider(self._concerned(obj))
             self._hand_out_jobs()
 
     def remove(self, obj: Arrival) -> None:
@@ -160,17 +162,25 @@ class AdmissionController:
         return True
 
     def _sort_out(self, uid: str) -> None:
-        if (new := self._engine.draft(uid, time.time())) is not None:
-            old = self._engine.entries[uid].workload
-            only_says_why = _standing(old) == _standing(new)
-            (self._reasons if only_says_why else self._decisions).put(uid)
+        if (new := self._engine.draft(uid, time.time())) is None:
+            return
+        if _standing(new) == _standing(self._engine.entries[uid].workload):
+            self._reasons.put(uid)
+        else:
+            self._decisions.put(uid)
+            now = time.monotonic()
+            self._busy_until = min(max(self._busy_until, now) + _PUT_OFF, now + _PUT_OFF_AT_MOST)
+
+    def _concerned(self, obj: Arrival) -> list[Pod]:
+        """The pods whose right to be bound the change may bear on."""
+        if isinstance(obj, Member | Pod):
+            return [obj.pod] if isinstance(obj, Member) else []
+        return [pod for key in self._desk.due for pod in self._desk.pods_of(key)]
 
     def _hand_out_jobs(self) -> None:
         due, self._desk.due = self._desk.due, {}
         for key in due:
             self._jobs.put(key)
-            if self._pod_engine is not None:
-                self._pod_engine.reconsider(self._desk.pods_of(key))
 
     def _recount(self) -> None:
         engine, hierarchy = self._engine, self._engine.hierarchy
@@ -197,16 +207,13 @@ class AdmissionController:
         now = time.monotonic()
         self._decisions.pump(_IN_FLIGHT)
         self._jobs.pump(_IN_FLIGHT)
-        if self._decisions:
-            self._busy_at = now
-        is_lull = now >= self._busy_at + _LULL
+        is_lull = now >= self._busy_until
         if is_lull or now >= self._trickled_at + _TRICKLE:
             self._trickled_at = now
             self._recount()
-            self._setup.pump(4)
-            for outbox in self._reasons, self._events:
-                outbox.pump(4 if is_lull else 1)
-        return math.inf if is_lull else _LULL
+            for outbox, trickle in (self._setup, 2), (self._reasons, 1), (self._events, 1):
+                outbox.pump(4 if is_lull else trickle)
+        return math.inf if is_lull else min(_TRICKLE, self._busy_until - now)
 
     async def _drain(self) -> None:
         deadline = time.monotonic() + _DRAIN_SECONDS

@@ -74,6 +74,10 @@ class Ledger(Feed):
             else:
                 self._take(reply.body)
             return True
+        if reply.status == 409 and self._versions.get(meta.uid, 0) > int(
+            meta.resource_version or 0
+        ):
+            return False  # The watch has brought what it ran into.
         # A patch that names another object's uid is refused as invalid.
         if reply.status in (404, 409, 422) and await self._read(meta):
             return False
