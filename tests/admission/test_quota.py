@@ -440,6 +440,7 @@ REQUESTS = {
         asking(requests={"cpu": 2}),
         {"credits": "10"},
     ),
+    "a name with no domain": ([], asking(requests={"credits": 3}), {"credits": "6"}),
     "a range that is broken": ([limits(max={"cpu": "500m"})], {}, None),
     "a request above its limit": ([], asking(requests={"cpu": 2}, limits={"cpu": 1}), None),
 }

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from berth.api.constraints import NodeChoice, Value
 from berth.api.errors import FieldError
 from berth.api.kueue import names
-from berth.api.kueue.workload import PodSet, Workload, template_shape
+from berth.api.kueue.workload import NO_DOMAIN, PodSet, Workload, template_shape
 from berth.api.limit_ranges import apply_limit_ranges
 from berth.api.pod_spec import PodSpec
 from berth.api.policies import LimitRange, RuntimeClass
@@ -102,7 +102,9 @@ class Appraiser:
         room = pod_requests(spec).plain
         # A request of zero still selects a flavor.
         named = {name: 0 for each, _, _ in containers_of(spec) for name in each.resources.requests}
-        each = self._transformed(named | dict(room))
+        each = self._transformed(
+            {name.removeprefix(NO_DOMAIN): n for name, n in (named | dict(room)).items()}
+        )
         return Want(each, room, shape.tolerations, shape.node_choice), refusal
 
     def _transformed(self, amounts: dict[str, int]) -> Amounts:
@@ -136,9 +138,11 @@ def _default_requests(spec: PodSpec, ranges: list[LimitRange]) -> None:
 def _above_limits(spec: PodSpec) -> str:
     for container, _, at in containers_of(spec):
         limits = parse_quantities(container.resources.limits, at)
-        for name, nanos in parse_quantities(container.resources.requests, at).items():
-            if nanos > limits.get(name, nanos):
-                return f"{at}: {name}"
+        requests = parse_quantities(container.resources.requests, at)
+        if above := [
+            f'"{name}"' for name, nanos in requests.items() if nanos > limits.get(name, nanos)
+        ]:
+            return f"{at}: Invalid value: [{','.join(above)}]"
     return ""
 
 

@@ -11,12 +11,16 @@ from berth.api.kueue.common import Conditioned, Resource
 from berth.api.kueue.queues import Int32
 from berth.api.pod_spec import PodSpec
 from berth.api.quantity import Quantity
+from berth.api.requests import STANDARD, containers_of, is_scalar
 from berth.api.shape import Shape, shape_of
 from berth.api.taints import Toleration
 from berth.api.wire import Frozen, Timestamp, Whole, Wire
 
 Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 Positive: TypeAlias = Annotated[int, Meta(ge=1, le=2**31 - 1)]
+
+# A Workload may ask for a resource that no pod could, such as "gpu". Its shape has it under this.
+NO_DOMAIN = "/"
 
 
 class TopologyRequest(Whole):
@@ -210,10 +214,20 @@ class _Template(Wire):
 def template_shape(template: bytes, namespace: str) -> Shape:
     """Raises a FieldError whose field is relative to the template."""
     spec = decode(template, _Template).spec
+    for container, _, _ in containers_of(spec):
+        asked = container.resources
+        asked.requests, asked.limits = _qualified(asked.requests), _qualified(asked.limits)
     try:
         return shape_of(spec, namespace)
     except FieldError as error:
         raise error.under("spec") from None
+
+
+def _qualified(amounts: dict[str, Quantity]) -> dict[str, Quantity]:
+    return {
+        name if name in STANDARD or is_scalar(name) else NO_DOMAIN + name: amount
+        for name, amount in amounts.items()
+    }
 
 
 def check_templates(workload: Workload) -> None:
