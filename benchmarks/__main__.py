@@ -6,14 +6,20 @@ from pathlib import Path
 import click
 
 import berth
-from benchmarks import clients, endurance, live, loading, offline, shoots
+from benchmarks import admission, clients, endurance, herd, live, loading, offline, shoots
 from benchmarks.workloads import RACES, Setting
 
-# Each takes the scale, and yields rows of what was measured, the figure and the target.
+_AGAINST_A_TARGET = "what", "measured", "target"
+# Each has its table's titles, and a function from the scale to its rows.
 REPORTS = {
-    "loading": lambda _: loading.report_loading(),
-    "endurance": endurance.report_endurance,
-    "shoots": shoots.report_shoots,
+    "loading": (_AGAINST_A_TARGET, lambda _: loading.report_loading()),
+    "endurance": (_AGAINST_A_TARGET, endurance.report_endurance),
+    "admission-offline": (_AGAINST_A_TARGET, admission.report_offline),
+    "admission-live": (_AGAINST_A_TARGET, admission.report_live),
+    "herd": (herd.HERD_TITLES, lambda _: herd.report_herd()),
+    "annotator": (herd.TRAFFIC_TITLES, lambda _: herd.report_traffic()),
+    "load-cost": (herd.COST_TITLES, herd.report_cost),
+    "shoots": (_AGAINST_A_TARGET, shoots.report_shoots),
 }
 PARTS = ("offline", *REPORTS, "client", "live")
 
@@ -72,8 +78,9 @@ def main(parts: tuple[str, ...], names: tuple[str, ...], openb: Path | None, sca
             rate = offline.pods_a_second(RACES[name].build(Setting(False, openb, scale)))
             _row(name, f"{rate:,.0f}", _against(rate, RACES[name].offline_target, "{:,}"))
     for part in filter(REPORTS.__contains__, parts):
-        _header(part, "measured", "target")
-        for cells in REPORTS[part](scale):
+        titles, report = REPORTS[part]
+        _header(*titles)
+        for cells in report(scale):
             _row(*cells)
     if "client" in parts:
         ours, theirs = (seconds * 1e6 for seconds in clients.cpu_a_request())

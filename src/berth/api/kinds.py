@@ -31,6 +31,7 @@ class Kind:
     namespaced: bool = True
     field_selector: str = ""
     label_selector: str = ""
+    namespace: str = ""  # The only one that is read.
     salvage: Callable[[Json, FieldError], Any] | None = None
     annotations: tuple[str, ...] = ()  # Those that `parse` reads, which a snapshot must keep.
 
@@ -42,9 +43,14 @@ class Kind:
         )
 
     @property
-    def path(self) -> str:
+    def group_path(self) -> str:
         root = "apis" if "/" in self.api_version else "api"
-        return f"/{root}/{self.api_version}/{self.plural}"
+        return f"/{root}/{self.api_version}"
+
+    @property
+    def path(self) -> str:
+        scope = f"/namespaces/{self.namespace}" if self.namespace else ""
+        return f"{self.group_path}{scope}/{self.plural}"
 
 
 def _pod_set(api_version: str, name: str) -> Kind:

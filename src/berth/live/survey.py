@@ -69,7 +69,7 @@ class Survey:
 
     async def _lacks_group(self, kind: Kind) -> bool:
         try:
-            return (await self._client.request("GET", kind.path.rpartition("/")[0])).status == 404
+            return (await self._client.request("GET", kind.group_path)).status == 404
         except NoReply as error:
             raise self.failure(kind, error) from None
 

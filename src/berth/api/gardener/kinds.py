@@ -39,7 +39,7 @@ REGION_CONFIG = Kind(
     "v1",
     "ConfigMap",
     profiles.parse_region_config,
-    field_selector=f"metadata.namespace={profiles.GARDEN_NAMESPACE}",
+    namespace=profiles.GARDEN_NAMESPACE,
     label_selector=f"{profiles.PURPOSE}={profiles.REGION_CONFIG}",
     salvage=profiles.salvage_region_config,
     annotations=(profiles.FOR_PROFILES,),
