@@ -32,7 +32,13 @@ FINDINGS = {
     "leaves out /readyz": argument("authorization-always-allow-paths", "/live*"),
     "open /ca: no such file": argument("client-ca-file", "/ca"),
     "exit at once": argument("write-config-to", "/tmp/x"),
-    "profiles[1].schedulerName\n  Duplicate value": [PROFILE, PROFILE],
+    "profiles[1].schedulerName: Duplicate value: {}": [PROFILE, PROFILE],
+    '"Dynamic" does not exist in registry.k8s.io': [
+        talos(config={"profiles": [{"plugins": {"score": {"enabled": [{"name": "Dynamic"}]}}}]})
+    ],
+    'mapping key "a" already defined': [
+        '{"cluster": {"scheduler": {"env": {"a": "1", "a": "2"}}}}'
+    ],
     "0 does not overwrite": [talos(config={"parallelism": each}) for each in (4, 0)],
     "merge type mismatch": [talos(config={"parallelism": each}) for each in (4, "4")],
     "Talos drops it": [talos(config={"profiles": [{"plugins": {"scores": {}}}]})],
@@ -79,6 +85,10 @@ CLEAN = {
     ],
     "kubeadm": [MOUNTED, CONNECTED],
     "acs-engine": [apimodel({"--leader-elect": "true", "--secure-port": "1"})],
+    "JSON with tabs and escapes": [
+        '{\n\t"cluster":{"scheduler":{"env":{"a":"\\/"}}}}',
+        talos(env={"a": "\U0001f600"}),
+    ],
     "a configuration alone": [scheduler_config()],
 }
 

@@ -293,6 +293,8 @@ MISUSE = {
     "--namespace does not go with --replace": ["--replace=kubeadm", "--namespace=a"],
     "needs --replace": ["--talos-version=1.14"],
     "it must hold pods": ["--replace=kubeadm", "--controllers=shoots"],
+    "must stay on": ["--", "--leader-elect=false"],
+    "the probes need port": ["--", "--secure-port=0"],
     "unknown flag: --nope": ["--", "--nope"],
     "--prometheus-address": ["--controllers=annotator"],
     "is not a namespace's name": ["--namespace=A"],

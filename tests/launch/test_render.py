@@ -208,7 +208,7 @@ def test_without_a_file_the_config_is_what_the_flags_amount_to(config):
 
 BAD_INPUT = {
     "is not a configuration that berth knows": ["a: b"],
-    "holds no document": ["# nothing"],
+    "holds no document": ["# nothing\n---\nnull"],
     "bad YAML": ["cluster: ["],
     "neither text nor": [b"\x00\x01\x02"],
     "one installer's files at a time": [talos(), kubeadm()],

@@ -19,6 +19,8 @@ def check_flags(flags: Flags, found: Findings) -> Gates:
         gates = read_gates(flags["feature-gates"], inner)
     with found.under("--emulated-version") as inner:
         check_emulated_version(flags["emulated-version"], inner)
+    for name in "talos-version", "acs-version":
+        found.require(flags["from"] or not flags[name], f"--{name}", "needs --from")
     _check_logs(flags, gates, found)
     _check_metrics(flags, found)
     _check_request_headers(flags, found)

@@ -21,6 +21,7 @@ from berth.config.launch.layers import Origin, words
 from berth.config.launch.model import Launch, Tree
 from berth.config.launch.scalars import dig
 from berth.config.launch.static_pod import PORT, container_of, on_host
+from berth.config.profiles import DEFAULT_PLUGINS
 from berth.config.scheduler import SchedulerConfig
 
 Load: TypeAlias = Callable[[Document | None, Flags, Gates], SchedulerConfig]
@@ -190,7 +191,9 @@ def _config_faults(
     if (config := launch.config) is None and any(flags["config"]):
         return
     try:
-        yield from load(config_document(launch), flags, gates).warnings
+        loaded = load(config_document(launch), flags, gates)
+        foreign = _foreign_plugins(loaded, launch.spec.image)
+        yield from (*loaded.warnings, *(each.located(launch.config_source) for each in foreign))
     except InputError as error:
         yield from map(_with_cause, error.problems)
     if config is None:
@@ -206,10 +209,25 @@ def _config_faults(
 
 
 def _with_cause(problem: Problem) -> Problem:
-    if problem.where.endswith("schedulerName") and problem.message.startswith("Duplicate value"):
-        hint = "a Talos patch appends to `profiles`: delete the list first, with $patch: delete"
-        return Problem(problem.where, problem.message, hint)
-    return problem
+    field, name = (
+        problem.where.rpartition(": ")[2],
+        problem.message.removeprefix("Duplicate value: "),
+    )
+    if not field.endswith("schedulerName") or name == problem.message:
+        return problem
+    message = f"{name} is there twice; kube-scheduler says {field}: Duplicate value: {{}}"
+    hint = "a Talos patch appends to `profiles`: delete the list first, with $patch: delete"
+    return Problem(problem.where, message, hint)
+
+
+def _foreign_plugins(config: SchedulerConfig, image: str) -> Iterator[FieldError]:
+    """berth's registry has checked them, and it has more than kube-scheduler's."""
+    for index, profile in enumerate(
+        config.profiles if image.startswith("registry.k8s.io/") else ()
+    ):
+        enabled = {entry.name for each in profile.sets.values() for entry in each.enabled}
+        for name in sorted(enabled - {each.name for each in DEFAULT_PLUGINS}):
+            yield FieldError(f"profiles[{index}].plugins", f'"{name}" does not exist in {image}')
 
 
 def _outranked(config: Tree, flags: Flags) -> Iterator[FieldError]:

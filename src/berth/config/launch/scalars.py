@@ -26,9 +26,16 @@ def read_trees(content: bytes) -> Iterator[tuple[Any, int, str]]:
     if re.match(rb"\s*[{\[]", content):
         # JSON values in a row, as `talosctl get -o json` prints them, are not YAML.
         with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
-            values = msgspec.json.Decoder().decode_lines(content)
-            content = b"\n---\n".join(map(msgspec.json.encode, values))
+            values = msgspec.json.Decoder(msgspec.Raw).decode_lines(content)
+            content = b"\n---\n".join(map(_as_yaml, values))
     return iter(_Reader(io.BytesIO(content), lambda item: item))
+
+
+def _as_yaml(value: msgspec.Raw) -> bytes:
+    """YAML has no surrogate pairs. Other text is not decoded, so that a repeated key stays."""
+    if b"\\ud" in bytes(value).lower():
+        return msgspec.json.encode(msgspec.json.decode(value))
+    return msgspec.json.format(bytes(value), indent=0)
 
 
 def typed(tree: Any, value_of: Callable[[str], Any] = resolve) -> Any:

@@ -62,13 +62,15 @@ def _read(file: str, content: bytes) -> Iterator[Source]:
         return
     try:
         for tree, line, repeated_key in read_trees(content):
-            if isinstance(inner := _wrapped(tree), str):
+            if is_null(inner := _wrapped(tree)):
+                continue
+            if isinstance(inner, str) and inner is not tree:
                 yield from _read(file, inner.encode())
-            elif not is_null(inner):
-                if (installer := _installer(inner)) is None:
-                    message = "is not a configuration that berth knows"
-                    raise InputError(Problem(f"{file}: line {line}", message, _HINT))
+            elif (installer := _installer(inner)) is not None:
                 yield Source(file, line, inner, repeated_key, installer)
+            else:
+                message = "is not a configuration that berth knows"
+                raise InputError(Problem(f"{file}: line {line}", message, _HINT))
     except YamlError as error:
         where = f"{file}: line {error.line}" if error.line else file
         raise InputError(Problem(where, f"bad YAML or JSON: {error}")) from None
@@ -80,7 +82,7 @@ def _wrapped(tree: Any) -> Any:
         return dig(tree, "spec") if dig(tree, "metadata", "id") == "v1alpha1" else None
     if dig(tree, "kind") == "ConfigMap":
         return dig(tree, "data", "ClusterConfiguration") or tree
-    return {} if isinstance(tree, str) and not is_null(tree) else tree
+    return tree
 
 
 def _installer(tree: Any) -> str | None:
@@ -95,4 +97,4 @@ def _installer(tree: Any) -> str | None:
         return "" if version else None
     if dig(tree, "properties"):
         return ACS_ENGINE
-    return TALOS if "machine" in tree or "cluster" in tree else None
+    return TALOS if isinstance(tree, dict) and tree.keys() & {"machine", "cluster"} else None

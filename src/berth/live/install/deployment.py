@@ -6,16 +6,17 @@ from typing import Any
 
 from berth.api.decoding import decode
 from berth.api.documents import Document
-from berth.api.errors import FieldError, InputError
+from berth.api.errors import FieldError, InputError, Problem
 from berth.api.shape import DEFAULT_SCHEDULER
 from berth.config import load_policy, schema
+from berth.config.flags import parse_flags
 from berth.config.launch.scalars import dig
 from berth.config.launch.static_pod import PORT, probe
 from berth.config.launch.talos.pod import USER
 from berth.config.load_manifests import DEFAULT_POLICY
 from berth.config.yaml_text import to_yaml
 from berth.live.install.needs import grants_for
-from berth.live.install.rbac import NAME, SECURE_PORT, Manifest, metadata, namespaces, roles
+from berth.live.install.rbac import NAME, SECURE_PORT, Grant, Manifest, metadata, namespaces, roles
 
 _FOLDER = "/etc/berth"
 LOCKED_DOWN = {
@@ -41,6 +42,7 @@ def beside(
     ]
     contents = {f"{_FOLDER}/{name}": text.encode() for name, text in files.items()}
     grants = grants_for(words, contents) | SECURE_PORT
+    _require_two_can_run(grants, flags)
     account = {"kind": "ServiceAccount", "name": NAME, "namespace": namespace}
     return [
         *namespaces({namespace, *(grant.namespace for grant in grants)}),
@@ -50,6 +52,13 @@ def beside(
         | {"data": files},
         _deployment(image, namespace, words, files),
     ]
+
+
+def _require_two_can_run(grants: set[Grant], flags: Sequence[str]) -> None:
+    if all(grant.resource != "leases" for grant in grants):
+        raise InputError(Problem("leader election", "must stay on, since there are two replicas"))
+    for name in parse_flags(flags).given.keys() & {"secure-port", "bind-address"}:
+        raise InputError(Problem(f"--{name}", f"the probes need port {PORT} of the pod's address"))
 
 
 def _files(
@@ -76,7 +85,8 @@ def _as_berth(config: Manifest, namespace: str) -> Manifest:
     if any(each["schedulerName"] in (DEFAULT_SCHEDULER, None) for each in profiles):
         message = f"kube-scheduler also takes the pods of {DEFAULT_SCHEDULER}"
         raise FieldError("profiles", message, "choose another schedulerName, or use --replace")
-    named = {key: value for key, value in (config.get("leaderElection") or {}).items() if value}
+    given = config.get("leaderElection") or {}
+    named = {key: value for key, value in given.items() if value not in (None, "")}
     election = {"resourceName": NAME, "resourceNamespace": namespace} | named
     own = {"leaderElection": election, "profiles": profiles}
     return {"apiVersion": schema.API_VERSION, "kind": schema.KIND} | config | own
