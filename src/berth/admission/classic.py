@@ -30,8 +30,13 @@ class _Source(NamedTuple):
 
 
 def classic_victims(search: Search) -> list[Victim]:
-    sources = [each for each in _sources(search) if any(search.candidates(each.queue))]
-    for may_borrow in _attempts(search, {each.rank for each in sources}):
+    # Most searches fail, and these two checks spare them a walk through every other queue.
+    may_stay_within = _may_stay_within_nominal(search)
+    is_forbidden = search.queue.spec.preemption.borrow_within_cohort.policy == "Never"
+    found = _sources(search, needs_claim=is_forbidden and not may_stay_within)
+    sources = [each for each in found if any(search.candidates(each.queue))]
+    ranks = {each.rank for each in sources}
+    for may_borrow in _attempts(search, ranks, is_forbidden) if may_stay_within else (True,):
         # Few of the candidates are ever reached, so they are merged as needed and never sorted.
         for _, victim, source in heapq.merge(*(_line(search, s, may_borrow) for s in sources)):
             if all(branch.borrows(search.short) for branch in source.borrowers):
@@ -43,17 +48,26 @@ def classic_victims(search: Search) -> list[Victim]:
     return []
 
 
-def _attempts(search: Search, ranks: set[int]) -> tuple[bool, ...]:
+def _may_stay_within_nominal(search: Search) -> bool:
+    """Whether it would, with every candidate of its own queue gone."""
+    over = {slot: search.queue.borrowed(slot, amount) for slot, amount in search.usage.items()}
+    for entry in search.candidates(search.queue) if any(over.values()) else ():
+        assert entry.charge is not None
+        for slot in over:
+            over[slot] -= entry.charge.usage.get(slot, 0)
+    return all(amount <= 0 for amount in over.values())
+
+
+def _attempts(search: Search, ranks: set[int], is_forbidden: bool) -> tuple[bool, ...]:
     """For each attempt, whether the preemptor may end up borrowing."""
     queue = search.queue
-    is_forbidden = queue.spec.preemption.borrow_within_cohort.policy == "Never"
     is_full = any(queue.usage[slot] >= queue.subtree.get(slot, 0) for slot in search.short)
     if ranks <= {_OWN} or (is_forbidden and is_full):
         return (True,)
     return (False, True) if is_forbidden and _OUTRANKED not in ranks else (True, False)
 
 
-def _sources(search: Search) -> Iterator[_Source]:
+def _sources(search: Search, needs_claim: bool) -> Iterator[_Source]:
     yield _Source(search.queue, _OWN, ())
     if search.queue.spec.preemption.reclaim_within_cohort == "Never":
         return
@@ -61,7 +75,9 @@ def _sources(search: Search) -> Iterator[_Source]:
     for ours in search.queue.path():
         has_claim = has_claim or not any(ours.borrowed(*each) for each in rest.items())
         rest = {slot: max(0, amount - ours.unused_kept(slot)) for slot, amount in rest.items()}
-        for sibling in ours.parent.children if ours.parent else ():
+        if ours.parent is None or (needs_claim and not has_claim):
+            continue
+        for sibling in ours.parent.children:
             if sibling is not ours and sibling.borrows(search.short):
                 yield from _borrowers(search, (sibling,), _OUTRANKED if has_claim else _FOREIGN)
 
@@ -82,6 +98,8 @@ def _line(
         if source.rank == _FOREIGN and _yields_to_a_borrower(search, entry):
             reason = WHILE_BORROWING
         elif source.rank == _FOREIGN and may_borrow:
+            if not entry.is_evicted:
+                return  # The rest rank higher still.
             continue
         yield eviction_order(entry, source.rank), Victim(entry, reason), source
 
