@@ -1,6 +1,7 @@
 """Kueue's own two benchmarks: the baseline on a real API server, and the large one offline."""
 
 import asyncio
+import random
 import statistics
 import tempfile
 import time
@@ -8,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,6 +29,9 @@ from testbed.plane import control_plane
 _NOMINAL, _BORROWING_LIMIT = 20, 100
 _OFFLINE_TARGET, _LIVE_TARGET = 10, 1.3
 _MERGE = "application/merge-patch+json"
+# The first is Kueue's own. In the next two, half of the queues' small Workloads already run.
+_WAITING, _BUSY, _FAIR = "all waiting", "with quota to reclaim", "the same under fair sharing"
+_VARIED = "no two alike in size and priority"
 
 
 class Size(NamedTuple):
@@ -67,32 +72,41 @@ def _workload(queue: str, size: Size, number: int) -> Manifest:
     return queues.workload(f"{size.name}-{number}", queue, size.cpu, size.priority, namespace=queue)
 
 
-def _offline(title: str, is_busy: bool, is_fair: bool, scale: float) -> tuple[str, str, str]:
-    """Busy, the small Workloads of every other queue have taken their cohort's quota already."""
+def _large(shape: str, scale: float) -> tuple[int, list[Manifest], dict[tuple[str, str], int]]:
+    """How many queues, every object, and each Workload's millicores."""
     names, items = _setup(10, max(2, int(100 * scale)))
-    for index, name in enumerate(names):
-        for size in _LARGE:
-            for number in range(size.count):
-                items.append(each := _workload(name, size, number))
-                if is_busy and index % 2 and size.cpu == 1:
-                    each["status"] = queues.admitted_status(name, 1, at=number)
-    if is_fair:
+    draw, millicores = random.Random(1), {}
+    for (index, name), size in product(enumerate(names), _LARGE):
+        for number in range(size.count):
+            each, amount = _workload(name, size, number), size.cpu * 1000
+            if shape == _VARIED:
+                amount, each["spec"]["priority"] = draw.randrange(500, 9000), draw.randrange(100)
+                each["spec"]["podSets"] = [queues.pod_set(f"{amount}m")]
+            elif shape != _WAITING and index % 2 and size.cpu == 1:
+                each["status"] = queues.admitted_status(name, 1, at=number)
+            millicores[name, each["metadata"]["name"]] = amount
+            items.append(each)
+    if shape == _FAIR:
         strategies = ["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
         items.append(queues.kueue_config(fairSharing={"preemptionStrategies": strategies}))
+    return len(names), items, millicores
+
+
+def _offline(shape: str, scale: float) -> tuple[str, str, str]:
+    count, items, millicores = _large(shape, scale)
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder) / "queues.json").write_bytes(msgspec.json.encode(items))
         runs = [run_berth("simulate", str(path), "-o", "json") for _ in range(3)]
     results = [msgspec.json.decode(output) for output, _, _ in runs]
-    workloads, cpu = results[0]["workloads"], {size.name: size.cpu for size in _LARGE}
-    used = sum(
-        cpu[each["name"].partition("-")[0]] for each in workloads if each["state"] == "admitted"
-    )
-    assert len(workloads) == 50 * len(names) and used == _NOMINAL * len(names)
+    workloads = results[0]["workloads"]
+    admitted = (each for each in workloads if each["state"] == "admitted")
+    used = sum(millicores[each["namespace"], each["name"]] for each in admitted)
+    assert len(workloads) == len(millicores) and 0.9 < used / (_NOMINAL * 1000 * count) <= 1
     seconds = statistics.median(each["summary"]["decideSeconds"] for each in results)
     whole = statistics.median(each for _, each, _ in runs)
     preempted = sum(each["wasPreempted"] for each in workloads)
     return (
-        f"{len(workloads):,} Workloads over {len(names):,} ClusterQueues, {title}",
+        f"{len(workloads):,} Workloads over {count:,} ClusterQueues, {shape}",
         f"decided in {seconds:.1f} s, {whole:.1f} s in all; {preempted:,} preempted",
         f"{_OFFLINE_TARGET} s" + ("" if seconds <= _OFFLINE_TARGET else " **missed**"),
     )
@@ -228,9 +242,8 @@ def _live(sizes: list[Size], is_floor: bool, crds: Path | None) -> tuple[float, 
 
 def report_offline(scale: float = 1.0) -> Iterator[tuple[str, str, str]]:
     """Rows of what was measured, the result, and the target."""
-    yield _offline("all waiting", is_busy=False, is_fair=False, scale=scale)
-    yield _offline("with quota to reclaim", is_busy=True, is_fair=False, scale=scale)
-    yield _offline("the same under fair sharing", is_busy=True, is_fair=True, scale=scale)
+    for shape in _WAITING, _BUSY, _FAIR, _VARIED:
+        yield _offline(shape, scale)
 
 
 def report_live(scale: float = 1.0, crds: Path | None = None) -> Iterator[tuple[str, str, str]]:

@@ -10,7 +10,7 @@ from berth.admission.entry import Report
 from berth.api.merging import as_tree
 from berth.config.admission import load_admission_config
 from testbed.queues import cohort, flavor, group, preempts, queue, workload
-from tests.admission.harness import FINAL, INITIAL, NOW, decide, fair, parts, resource
+from tests.admission.harness import FINAL, INITIAL, NOW, Clocked, decide, fair, parts, resource
 from tests.helpers import load
 
 FLAVORS = "default", "spot"
@@ -186,3 +186,31 @@ def test_an_offline_run_ends_within_the_limits_and_repeats_itself(seed):
     )
     assert all(bool(parts(each)) != bool(each.message) for each in found.values())
     assert found == again
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_nothing_that_could_get_in_is_left_parked_after_quota_is_freed(seed):
+    draw = random.Random(seed)
+    policies = [
+        preempts(own, "Any") for own in ("Never", "LowerPriority", "LowerOrNewerEqualPriority")
+    ]
+    queues = [
+        queue(name, draw.randrange(3, 9), "all", preemption=draw.choice(policies))
+        for name in "abcde"
+    ]
+    live = Clocked(*queues, [random_workload(draw, number) for number in range(40)])
+    engine, checked = live.engine, 0
+    for _ in range(12):
+        before = {uid for uid, each in engine.entries.items() if each.charge}
+        engine.update(engine.entries[gone := draw.choice(sorted(before))].workload, exists=False)
+        live.wait(0)
+        while evicted := [uid for uid, each in engine.entries.items() if each.is_evicted]:
+            for uid in evicted:
+                engine.update(engine.entries[uid].workload, exists=False)
+            live.wait(0)
+        # An admission makes new candidates, for which Kueue wakes nobody either.
+        is_calm = {uid for uid, each in engine.entries.items() if each.charge} == before - {gone}
+        for each in (each for each in engine.entries.values() if each.waits_in):
+            offer, checked = engine.assess(each, each.waits_in), checked + 1
+            assert not (offer.is_viable and (is_calm or not offer.victims))
+    assert checked

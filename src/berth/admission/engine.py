@@ -8,6 +8,7 @@ import heapq
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import partial
 
 from berth.admission.charges import charge_of, held_admission, queue_time
 from berth.admission.cycle import Cycle, Turn
@@ -18,6 +19,7 @@ from berth.admission.flavors import Bidding
 from berth.admission.hierarchy import Hierarchy, Queue, Tree
 from berth.admission.lifecycle import DEACTIVATED, Lifecycle
 from berth.admission.offer import Offer
+from berth.admission.prospects import is_hopeless, needs_of
 from berth.admission.room import Room
 from berth.admission.victims import preemption_message
 from berth.api.groupings import NAMESPACE_NAME, Namespace
@@ -180,7 +182,8 @@ class AdmissionEngine:
             tree.is_woken, tree.has_rested, tree.woken_at = False, False, now
             tree.tried.clear()
             for queue in tree.queues:
-                queue.line.wake()
+                queue.line.wake(None if tree.is_new else partial(is_hopeless, queue))
+            tree.is_new = False
         heads = []
         for queue in tree.queues:
             while queue.standing.is_active and (head := queue.line.head()) is not None:
@@ -196,13 +199,15 @@ class AdmissionEngine:
 
     def _act(self, turn: Turn, now: float) -> None:
         entry, queue = turn.offer.entry, turn.offer.queue
+        is_bounded = turn.is_hopeless and not self.config.fair_strategies
+        needs = needs_of(turn.offer) if is_bounded else None
         entry.memory = () if turn.awaits_preemption else turn.offer.memory
         if turn.verdict is None:
             entry.reserving, entry.reserved_at = turn.offer.admission(), int(now)
             self._file(entry)
             return
         is_strict = queue.spec.queueing_strategy == "StrictFIFO"
-        told = queue.line.judge(entry, turn.verdict, parks=turn.is_hopeless and not is_strict)
+        told = queue.line.judge(entry, turn.verdict, turn.is_hopeless and not is_strict, needs)
         self.due.update(dict.fromkeys(told))
         if turn.awaits_preemption and not is_strict:
             queue.line.sticky = entry

@@ -17,6 +17,8 @@ Leaf: TypeAlias = tuple[str, ...]
 Footprint: TypeAlias = tuple[tuple[Leaf, Amounts, int], ...]  # With a pod's size, and how many.
 # For a pod set and a resource group, by index, the flavor at which the next scan starts.
 Memory: TypeAlias = tuple[tuple[tuple[int, int], int], ...]
+# For each flavor that would suit, the amounts that it was short of.
+Needs: TypeAlias = tuple[tuple[tuple[Slot, int], ...], ...]
 
 
 class Verdict(NamedTuple):

@@ -46,7 +46,7 @@ class Tree:
         self.queues: list[Queue] = []
         # The sets of heads that were tried since anything changed. To meet one again is to spin.
         self.tried: set[Hashable] = set()
-        self.is_woken = self.has_rested = True
+        self.is_new = self.is_woken = self.has_rested = True
         self.woken_at = 0.0
 
 

@@ -6,23 +6,25 @@ costs as much as there are classes, however long the line is.
 
 import heapq
 from bisect import bisect_left, insort
+from collections.abc import Callable
 from itertools import count
 from typing import TypeAlias
 
 from berth.admission.demand import Demand
-from berth.admission.entry import Entry, Verdict
+from berth.admission.entry import Entry, Needs, Verdict
 
 _Place: TypeAlias = tuple[int, float, str]
 
 
 class _Class:
-    __slots__ = ("is_parked", "key", "places", "verdict")
+    __slots__ = ("is_parked", "key", "needs", "places", "verdict")
 
     def __init__(self, key: tuple[Demand, int]) -> None:
         self.key = key
         self.places: list[_Place] = []
         self.is_parked = False
         self.verdict: Verdict | None = None
+        self.needs: Needs | None = None
 
 
 class Line:
@@ -76,10 +78,12 @@ class Line:
             heapq.heappop(self._fronts)
         return None
 
-    def judge(self, entry: Entry, verdict: Verdict, parks: bool) -> list[str]:
+    def judge(
+        self, entry: Entry, verdict: Verdict, parks: bool, needs: Needs | None = None
+    ) -> list[str]:
         """Gives the uids of the Workloads for which this is news."""
         class_ = self._members[entry.uid][2]
-        old, class_.verdict = class_.verdict, verdict
+        old, class_.verdict, class_.needs = class_.verdict, verdict, needs
         was_parked, class_.is_parked = class_.is_parked, parks
         if parks and not was_parked:
             self._parked[class_] = None
@@ -93,9 +97,11 @@ class Line:
         verdict, is_first = class_.verdict, class_.places[0] is place or self.sticky is entry
         return verdict if verdict and (is_first or verdict.reason in _SHARED) else None
 
-    def wake(self) -> None:
+    def wake(self, sleeps_on: Callable[[Entry, Needs], bool] | None) -> None:
         for class_ in list(self._parked):
-            self._offer(class_)
+            first = self._members[class_.places[0][2]][0]
+            if not (sleeps_on and class_.needs and sleeps_on(first, class_.needs)):
+                self._offer(class_)
 
     def in_order(self) -> list[Entry]:
         members = sorted(self._members.values(), key=lambda m: (m[0] is not self.sticky, m[1]))
