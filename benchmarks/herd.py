@@ -1,14 +1,13 @@
 """Placing by load: where a burst of pods goes, and what the plugin and the annotator cost."""
 
 import json
+import math
 import random
 import statistics
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,14 +24,6 @@ from testbed.objects import Manifest
 from testbed.plane import BERTH, control_plane, process
 from testbed.prometheus import serving
 
-HERD_TITLES = (
-    "pods request",
-    "scoring",
-    "peak load",
-    "spread",
-    "nodes pushed past 0.65",
-    "pending",
-)
 COST_TITLES = ("plain pods", "pods/s without", "pods/s with Dynamic", "loss", "target")
 TRAFFIC_TITLES = ("a period of all six metrics", "queries", "writes")
 
@@ -50,25 +41,34 @@ def _weighted(weight: int, **args: object) -> Manifest:
 
 SCORINGS = {
     "requests only": [],
-    "Crane's formula, weight 3": [_WITHOUT_HOT_VALUE, _weighted(3)],
-    "Crane's formula, weight 10": [_WITHOUT_HOT_VALUE, _weighted(10)],
-    "with berth's hot value, weight 3": [DEFAULT_POLICY, _weighted(3)],
-    "berth's estimate, weight 3": [DEFAULT_POLICY, _weighted(3, estimate={"enabled": True})],
-    "berth's estimate, weight 10": [DEFAULT_POLICY, _weighted(10, estimate={"enabled": True})],
+    "Crane, weight 3": [_WITHOUT_HOT_VALUE, _weighted(3)],
+    "berth, weight 3": [DEFAULT_POLICY, _weighted(3)],
+    "estimate, weight 3": [DEFAULT_POLICY, _weighted(3, estimate={"enabled": True})],
+    "Crane, weight 10": [_WITHOUT_HOT_VALUE, _weighted(10)],
+    "estimate, weight 10": [DEFAULT_POLICY, _weighted(10, estimate={"enabled": True})],
 }
 # How many times its request a pod's limit is.
-BURSTS = {"a quarter of their limit": 4, "their limit": 1}
+BURSTS = {"its limit": 1, "a quarter of it": 4}
+# The mean of what pods truly use, over the mean estimate.
+USES = {"half": 0.5, "the same": 1.0, "1.5 times": 1.5}
+HERD_TITLES = ("a pod requests", "true use to estimate", *SCORINGS)
+
+_LIMITS = (500, 1000, 1500)
+_MEAN_ESTIMATE = 0.85 * statistics.mean(_LIMITS) / 1000
+_SIGMA = 0.5
 
 
 class Burst(NamedTuple):
     peak: float
     spread: float  # The standard deviation of the nodes' load.
-    pushed_past: int
-    pending: int
+    pushed_past: float  # Nodes that a pod took past the limit while another had room for it.
+
+    def __str__(self) -> str:
+        return f"{self.peak:.2f} / {self.spread:.3f} / {self.pushed_past:.1f}"
 
 
-def burst(configuration: list[Manifest], times: int, seed: int) -> Burst:
-    """Nodes' load and pods' true use are drawn apart from requests, limits and estimates."""
+def burst(configuration: list[Manifest], times: int, seed: int) -> dict[str, Burst]:
+    """The result for each of USES. No scheduler sees true use, so one placement serves all."""
     draw, now = random.Random(seed), time.time()
     before = {f"node-{number}": draw.uniform(0.05, 0.6) for number in range(NODES)}
     objects = []
@@ -76,29 +76,43 @@ def burst(configuration: list[Manifest], times: int, seed: int) -> Burst:
         objects.append(load.loaded(name, load.samples(now, cpu, 0.3), CORES, "128Gi"))
         objects.append(make.pod(f"on-{name}", draw.randint(4, 16), "32Gi", nodeName=name))
     for number in range(PODS):
-        limit = draw.choice((500, 1000, 1500))
+        limit = draw.choice(_LIMITS)
         container = make.container(f"{limit // times}m", "1Gi")
         container["resources"]["limits"] = {"cpu": f"{limit}m"}
         objects.append(make.pod(f"pod-{number}", containers=[container]))
-    use = {f"pod-{number}": draw.lognormvariate(-0.35, 0.5) for number in range(PODS)}  # Mean 0.8.
-
     loader = Loader()
     loader.add_all(read_documents("burst", json.dumps(objects + configuration).encode()))
-    outcomes = simulate(loader.finish(), now, seed).outcomes
-    added: Counter[str | None] = Counter()
-    for each in outcomes:
-        added[each.node] += use[each.pod.name] / CORES
-    after = [cpu + added[name] for name, cpu in before.items()]
-    pending = sum(each.node is None for each in outcomes)
-    return Burst(max(after), statistics.pstdev(after), sum(each > LIMIT for each in after), pending)
+    chosen = [each.node for each in simulate(loader.finish(), now, seed).outcomes]
+    assert None not in chosen, "a pod that is left pending would lower the load"
+
+    # Each pod's use is drawn apart from its request, its limit and so its estimate.
+    mu = math.log(_MEAN_ESTIMATE / CORES) - _SIGMA**2 / 2
+    shares = [draw.lognormvariate(mu, _SIGMA) for _ in chosen]
+    return {
+        name: outcome(before, chosen, [ratio * each for each in shares])
+        for name, ratio in USES.items()
+    }
+
+
+def outcome(before: dict[str, float], chosen: list[str], shares: list[float]) -> Burst:
+    loads, pushed_past = dict(before), 0
+    for node, share in zip(chosen, shares, strict=True):
+        has_room = min(loads.values()) + share <= LIMIT
+        pushed_past += has_room and loads[node] <= LIMIT < loads[node] + share
+        loads[node] += share
+    return Burst(max(loads.values()), statistics.pstdev(loads.values()), pushed_past)
 
 
 def report_herd() -> Iterator[tuple[str, ...]]:
-    """Each figure is the mean over the seeds."""
-    for (pods, times), (name, configuration) in product(BURSTS.items(), SCORINGS.items()):
-        runs = [burst(configuration, times, seed) for seed in _SEEDS]
-        peak, spread, past, pending = map(statistics.mean, zip(*runs, strict=True))
-        yield pods, name, f"{peak:.3f}", f"{spread:.3f}", f"{past:g}", f"{pending:g}"
+    """A cell holds peak / spread / nodes pushed past the limit, each a mean over the seeds."""
+
+    def cell(runs: list[dict[str, Burst]], use: str) -> str:
+        return str(Burst(*map(statistics.mean, zip(*(run[use] for run in runs), strict=True))))
+
+    for request, times in BURSTS.items():
+        columns = [[burst(each, times, seed) for seed in _SEEDS] for each in SCORINGS.values()]
+        for use in USES:
+            yield request, use, *(cell(runs, use) for runs in columns)
 
 
 def _with_load(workload: Workload) -> Workload:

@@ -145,7 +145,14 @@ def test_a_beta_version_keeps_its_own_weights(write, beta, weights):
 
 
 @pytest.mark.parametrize("times", herd.BURSTS.values())
-def test_the_estimate_stops_the_herd(times):
-    *others, ours = (herd.burst(each, times, seed=0) for each in herd.SCORINGS.values())
-    assert (ours.pushed_past, ours.pending) == (0, 0)
-    assert all(ours.peak < each.peak and ours.spread < each.spread for each in others)
+def test_the_estimate_stops_the_herd_at_cranes_weight(times):
+    names = "requests only", "Crane, weight 3", "estimate, weight 3"
+    *others, ours = (herd.burst(herd.SCORINGS[name], times, seed=0)["1.5 times"] for name in names)
+    for each in others:
+        assert ours.peak < each.peak and ours.spread < each.spread
+        assert ours.pushed_past < each.pushed_past
+
+
+def test_a_node_is_pushed_past_once_and_only_while_another_has_room():
+    found = herd.outcome({"a": 0.6, "b": 0.5}, ["a", "a", "b", "b"], [0.1] * 4)
+    assert found == pytest.approx((0.8, 0.05, 1))

@@ -121,6 +121,14 @@ def test_a_bad_reply_is_an_error(words, reply):
         ask(f"http://127.0.0.1:{port}")
 
 
+def test_a_proxys_password_is_in_no_error(monkeypatch):
+    with serving(lambda *_: (200, GOOD)) as port:  # It refuses CONNECT.
+        monkeypatch.setattr(prometheus, "proxy_for", lambda *_: f"http://me:open@127.0.0.1:{port}")
+        with pytest.raises(QueryError, match="501") as refused:
+            ask(f"https://127.0.0.1:{port}")
+    assert "open" not in str(refused.value)
+
+
 def test_a_slow_reply_is_given_up(monkeypatch):
     monkeypatch.setattr(prometheus, "_TIMEOUT", 0.1)
     done = threading.Event()

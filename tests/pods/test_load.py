@@ -1,6 +1,7 @@
 """The Dynamic plugin. Expected values are worked out from Crane's formula."""
 
 import random
+import struct
 from datetime import UTC, datetime
 
 import pytest
@@ -72,6 +73,7 @@ READINGS = {
     "from the future": (sample(0.9, NOW + 8 * 3600), True),
     "above one": (sample("9e0", NOW), True),
     "a space": (" " + sample(0.9, NOW), False),
+    "an underscore": (sample("0.9_0", NOW), False),
     "three parts": (sample(0.9, NOW) + ",", False),
     "an offset": (sample(0.9, NOW)[:-1] + "+00:00", False),
     "no such day": ("0.9,2027-02-30T00:00:00Z", False),
@@ -93,6 +95,14 @@ def test_a_stamp_is_read_in_the_chosen_zone(monkeypatch):
     assert verdicts(engine_with(hot)) == {"n": 0}
     in_utc = scheduler_config(profiles=[dynamic_profile(timeZone="UTC")])
     assert verdicts(engine_with(hot, in_utc)) == {"n": too_high()}
+
+
+def test_tz_may_name_a_file(monkeypatch, tmp_path):
+    header = b"TZif" + bytes(16) + struct.pack(">6l", 0, 0, 0, 0, 1, 4)
+    (path := tmp_path / "localtime").write_bytes(header + struct.pack(">l2x4s", 3600, b"CET"))
+    monkeypatch.setenv("TZ", f":{path}")
+    nodes = (loaded(f"n{hours}", {CPU: sample(0.9, NOW + 3600 * hours)}) for hours in (0, 1))
+    assert verdicts(engine_with(*nodes)) == {"n0": 0, "n1": too_high()}
 
 
 def test_a_metric_that_is_not_synced_is_unknown_and_a_zero_limit_is_none():
@@ -148,6 +158,14 @@ def test_a_new_sample_wakes_only_the_pods_it_helps_and_clears_no_cache():
     assert engine.state.nodes.memo("key", object) is kept
 
 
+def test_a_recent_pod_that_leaves_makes_room():
+    recent = pod("recent", 1, nodeName="n", status=started(0))
+    engine = engine_with(ESTIMATING, loaded("n", samples(NOW, 0.5), 10), recent, pod("p", 1))
+    assert too_high() in engine.decide(NOW).message
+    engine.remove(*engine.state.placed.values())
+    assert type(engine.decide(NOW + 20)) is Bind
+
+
 def test_without_the_plugin_a_sample_changes_nothing():
     engine = prepare(load(loaded("n", samples(NOW, 0.1)))).engine
     marks = engine.state.version, engine.state.nodes.position
@@ -155,8 +173,9 @@ def test_without_the_plugin_a_sample_changes_nothing():
     assert (engine.state.version, engine.state.nodes.position) == marks
 
 
-def test_the_estimate_fills_a_node_to_its_limit_and_no_further():
-    machine = loaded("n", samples(NOW, 0.25), 10, "100Gi")
+@pytest.mark.parametrize("ahead", [0, 8 * 3600], ids=["one zone", "stamped in Shanghai"])
+def test_the_estimate_fills_a_node_to_its_limit_and_no_further(ahead):
+    machine = loaded("n", samples(NOW + ahead, 0.25), 10, "100Gi")
     machine["status"]["allocatable"] = machine["status"]["capacity"] | {"cpu": 8}
     pods = [pod(f"p{n}", 1, "1Mi") for n in range(6)]
     found = simulate(load(DEFAULT_POLICY, ESTIMATING, machine, *pods), NOW).outcomes

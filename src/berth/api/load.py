@@ -20,9 +20,14 @@ _STAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?Z", re.ASCII)
 def parse_sample(text: str, zone: tzinfo) -> tuple[float, float] | None:
     """The value and its time, unless the text is garbled."""
     number, _, stamp = text.partition(",")
-    if not _NUMBER.fullmatch(number) or (time := _parse_stamp(stamp, zone)) is None:
+    try:
+        value = float(number)
+    except ValueError:
         return None
-    return (value, time) if 0 <= (value := float(number)) < math.inf else None
+    # `float` also takes spaces, words and other scripts' digits. A pattern costs thrice as much.
+    if number.strip("0123456789.+-eE") or not 0 <= value < math.inf:
+        return None
+    return None if (time := _parse_stamp(stamp, zone)) is None else (value, time)
 
 
 def format_stamp(time: float, zone: tzinfo) -> str:

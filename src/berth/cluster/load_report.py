@@ -62,7 +62,7 @@ def _report(board: Board, row: Row, pod: Pod, now: float) -> NodeReport:
                 value=sample[0] if sample else None,
                 age=now - sample[1] if sample else None,
                 limit=min((limit for each, limit in policy.limits if each == name), default=None),
-                unknown=load.unknown.get(name, "" if name in load.samples else "not in syncPolicy"),
+                unknown=load.unknown.get(name, "" if name in load.values else "not in syncPolicy"),
                 estimate=board.added(row, name, pod) if isinstance(board, EstimateBoard) else 0,
             )
         )

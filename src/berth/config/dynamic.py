@@ -1,6 +1,7 @@
 """Gives the Dynamic plugin what its args only point to: a policy and a time zone."""
 
 import os
+import struct
 from dataclasses import replace
 from datetime import UTC, tzinfo
 
@@ -13,7 +14,7 @@ from berth.config.profiles import Profile
 from berth.config.scheduler import SchedulerConfig, read_config_file
 
 NAME = "Dynamic"
-ZONE_ADVICE = "give annotator and plugin one time zone (--time-zone, timeZone in the args, or TZ)"
+ZONE_ADVICE = "give annotator and plugin one time zone (TZ, timeZone, or run's --time-zone)"
 
 _IMPLIED = f"""
 apiVersion: {schema.API_VERSION}
@@ -77,7 +78,10 @@ def time_zone(flag: str, in_args: str) -> tzinfo:
     from zoneinfo import ZoneInfo
 
     try:
+        if name.startswith("/") and not (flag or in_args):  # TZ=:/etc/localtime is common.
+            with open(name, "rb") as file:
+                return ZoneInfo.from_file(file)
         return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
+    except (KeyError, ValueError, OSError, struct.error):
         hint = "name one as UTC or Asia/Shanghai"
         raise InputError(Problem(setting, f'unknown time zone "{name}"', hint)) from None

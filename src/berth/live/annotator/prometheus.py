@@ -122,6 +122,11 @@ class Prometheus:
                 return response.status, await response.read()
         except TimeoutError:
             raise QueryError(f"{self.name} gave no reply in {_TIMEOUT:g} s") from None
+        except aiohttp.ClientResponseError as error:  # Its text has the proxy's password.
+            reply = f"{error.status} {error.message}"
+            raise QueryError(f"{self.name} cannot be reached: {reply}") from None
+        except aiohttp.InvalidURL:
+            raise QueryError(f"{self.name}, or its proxy, is not a valid URL") from None
         except (aiohttp.ClientError, ValueError) as error:
             raise QueryError(f"{self.name} cannot be reached: {error}") from None
 

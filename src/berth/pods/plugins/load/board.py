@@ -30,12 +30,14 @@ def _too_high(metric: str) -> Reason:
 
 
 class NodeLoad:
-    __slots__ = ("due", "hot", "is_ahead", "recent", "samples", "unknown")
+    __slots__ = ("due", "hot", "is_ahead", "points", "recent", "stamps", "unknown", "values")
 
     def __init__(self) -> None:
-        self.samples: dict[str, tuple[float, float]] = {}  # The value and time of each fresh one.
+        self.values: dict[str, float] = {}  # Of each metric that has a fresh sample.
+        self.stamps: dict[str, float] = {}
         self.unknown: dict[str, str] = {}  # Why each other metric has no value.
         self.hot = 0.0
+        self.points = 0  # Crane's score, before the hot value's penalty.
         self.is_ahead = False
         self.due = math.inf  # When time alone next changes it.
         self.recent: list[int] = []  # What the board sums over the pods that came lately.
@@ -93,11 +95,12 @@ class Board:
             elif now >= (expiry := sample[1] + lifetime):
                 load.unknown[metric] = "stale"
             else:
-                load.samples[metric] = sample
+                load.values[metric], load.stamps[metric] = sample
                 if expiry < load.due:
                     load.due = expiry
                 if sample[1] > now + SKEW:
                     load.is_ahead, load.due = True, min(load.due, sample[1] - SKEW)
+                    load.stamps[metric] = now  # Or it would seem to show pods yet to come.
         if (hot := parse_sample(texts.get(HOT_VALUE, ""), zone)) and now < hot[1] + GRACE:
             load.hot, load.due = hot[0], min(load.due, hot[1] + GRACE)
         return load

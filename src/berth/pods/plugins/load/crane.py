@@ -2,7 +2,6 @@
 
 from berth.api.pod import Pod
 from berth.config.plugin_args import DynamicArgs
-from berth.pods.plugin import MAX_SCORE
 from berth.pods.plugins.load.board import Board, Bounds, NodeLoad
 from berth.pods.table import NodeTable
 from berth.pods.views import Nodes, Row, Values
@@ -18,22 +17,25 @@ class CraneBoard(Board):
     def hot_value(self, load: NodeLoad) -> float:
         """The annotation lags by a period, so a burst would see none of its own bindings in it."""
         counted = 0
-        for bindings, (_, count) in zip(load.recent, self.policy.hot_windows, strict=True):
-            counted += bindings // count
-        return max(counted, load.hot)
+        for index, (_, count) in enumerate(self.policy.hot_windows):
+            counted += load.recent[index] // count
+        return counted if counted >= load.hot else load.hot
 
     def _limits_left(self, load: NodeLoad) -> int:
         """How many limits there are from the first that is exceeded on."""
-        for index, (metric, limit) in enumerate(self.policy.limits):
-            if metric in load.samples and load.samples[metric][0] > limit:
-                return len(self.policy.limits) - index
-        return 0
+        left = len(self.policy.limits)
+        for metric, limit in self.policy.limits:
+            if load.values.get(metric, 0) > limit:
+                break
+            left -= 1
+        return left
 
     def _has_cooled(self, old: NodeLoad, new: NodeLoad) -> bool:
         return self._limits_left(old) > 0 == self._limits_left(new)
 
     def _start(self, row: Row, load: NodeLoad) -> None:
         load.recent = [0] * len(self.policy.hot_windows)
+        load.points = int(self._points(load.values))
         self._nodes.assign(row, self._over, self._limits_left(load))
 
     def _count(self, load: NodeLoad, pod: Pod, time: float, now: float, sign: int) -> bool:
@@ -48,9 +50,9 @@ class CraneBoard(Board):
         return matters
 
     def _publish(self, row: Row, load: NodeLoad) -> None:
-        points = int(self._points({name: value for name, (value, _) in load.samples.items()}))
-        penalty = int(min(self.hot_value(load) * 10, MAX_SCORE))
-        self._nodes.assign(row, self._score, min(max(points - penalty, 0), MAX_SCORE))
+        penalty = self.hot_value(load) * 10
+        score = load.points - int(penalty) if penalty < load.points else 0
+        self._nodes.assign(row, self._score, score)
 
     def bounds(self, pod: Pod) -> Bounds:
         last = len(self._reasons) - 1

@@ -63,7 +63,7 @@ class EstimateBoard(Board):
     def added(self, row: Row, metric: str, pod: Pod) -> float:
         """The share of the node that is added to a fresh sample, for the pod and recent ones."""
         load = self.loads[row.node.name]
-        if metric not in load.samples or not (capacity := self._capacity(row, metric)):
+        if metric not in load.values or not (capacity := self._capacity(row, metric)):
             return 0.0
         recent = dict(zip(self._tied, load.recent, strict=True))
         return (recent[metric] + self.estimate(pod)[self._tied[metric]]) / capacity
@@ -75,18 +75,15 @@ class EstimateBoard(Board):
 
     def _has_cooled(self, old: NodeLoad, new: NodeLoad) -> bool:
         """Any other sample may leave room, by its value or by the pods that it now shows."""
-        changed = False
-        for metric, limit in self.policy.limits:
-            if (sample := new.samples.get(metric)) and sample[0] > limit:
-                return False
-            changed |= sample != old.samples.get(metric)
-        return changed
+        if any(new.values.get(metric, 0) > limit for metric, limit in self.policy.limits):
+            return False
+        return (new.values, new.stamps) != (old.values, old.stamps)
 
     def _start(self, row: Row, load: NodeLoad) -> None:
         load.recent = [0] * len(self._tied)
         costs = dict.fromkeys(self._costs, 0.0)
         for metric, weight in self.policy.weights:
-            if metric in load.samples and (capacity := self._capacity(row, metric)):
+            if metric in load.values and (capacity := self._capacity(row, metric)):
                 costs[self._tied[metric]] += weight / self._total_weight * 100 / capacity
         for resource, cost in costs.items():
             self._nodes.assign(row, self._costs[resource], round(cost * _POINT))
@@ -94,12 +91,12 @@ class EstimateBoard(Board):
     def _count(self, load: NodeLoad, pod: Pod, time: float, now: float, sign: int) -> bool:
         estimate = self.estimate(pod)
         for index, (metric, resource) in enumerate(self._tied.items()):
-            if metric in load.samples and time > load.samples[metric][1] - _LAG:
+            if time > load.stamps.get(metric, math.inf) - _LAG:
                 load.recent[index] += sign * estimate[resource]
         return True
 
     def _publish(self, row: Row, load: NodeLoad) -> None:
-        values = {name: value for name, (value, _) in load.samples.items()}
+        values = load.values.copy()
         for metric, recent in zip(self._tied, load.recent, strict=True):
             if recent and (capacity := self._capacity(row, metric)):
                 values[metric] += recent / capacity

@@ -39,7 +39,7 @@ class Dynamic(Plugin):
     def describe(self, need: Bounds, reason: Reason, rejected: Mask) -> str:
         metric, board = str(reason.subject), self._board
         names = (self.state.nodes.row(index).node.name for index in rejected.nonzero()[0].tolist())
-        lowest = min(board.loads[name].samples[metric][0] for name in names)
+        lowest = min(board.loads[name].values[metric] for name in names)
         limit = min(limit for name, limit in board.policy.limits if name == metric)
         words = f"the limit is {limit:g}, the coolest has {lowest:g}"
         return words if lowest > limit else f"{words} before the estimate for this and recent pods"
