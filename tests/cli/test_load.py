@@ -153,6 +153,11 @@ def test_the_estimate_stops_the_herd_at_cranes_weight(times):
         assert ours.pushed_past < each.pushed_past
 
 
+def test_a_true_estimate_at_weight_ten_pushes_no_node_past():
+    found = herd.burst(herd.SCORINGS["estimate, weight 10"], times=1, seed=0)["the same"]
+    assert found.pushed_past == 0
+
+
 def test_a_node_is_pushed_past_once_and_only_while_another_has_room():
     found = herd.outcome({"a": 0.6, "b": 0.5}, ["a", "a", "b", "b"], [0.1] * 4)
     assert found == pytest.approx((0.8, 0.05, 1))
