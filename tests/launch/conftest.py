@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -8,10 +9,10 @@ from tests.helpers import run_cli
 
 @pytest.fixture
 def config(tmp_path):
-    """Runs `berth config VERB` on a file for each content. A word with -- in front is a flag."""
+    """Runs `berth config VERB` on a file for each content. A word such as --a=b is a flag."""
 
     def run(verb, *contents):
-        flags = [each for each in contents if isinstance(each, str) and each.startswith("--")]
+        flags = [each for each in contents if isinstance(each, str) and re.match(r"--\w", each)]
         files = write(tmp_path, *(each for each in contents if each not in flags))
         return run_cli("config", verb, *files, *flags)
 

@@ -1,4 +1,5 @@
 import pytest
+import yaml
 
 from testbed.garden import gardener_config
 from testbed.installers import apimodel, kubeadm, named, talos
@@ -12,6 +13,7 @@ MOUNTED = kubeadm(
     extraVolumes=[{"name": "s", "hostPath": "/opt/s", "mountPath": "/etc/s"}],
 )
 CONNECTED = scheduler_config(clientConnection={"kubeconfig": "/etc/kubernetes/scheduler.conf"})
+POD_IP = {"name": "IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}
 UNUSED = {"kubernetesConfig": {"schedulerConfig": {"--v": "4"}}}
 
 
@@ -58,6 +60,19 @@ FINDINGS = {
         talos(),
         DOCUMENT | {"image": "a:v1.34.3"},
     ],
+    '"KubeSchedulerConfiguration" "v1alpha1": not registered': [
+        DOCUMENT | {"kind": "KubeSchedulerConfiguration"}
+    ],
+    "less than or equal to memory limit of 32Mi": [talos(resources={"limits": {"memory": "32Mi"}})],
+    'invalid argument "$(V)"': [talos(extraArgs={"v": "$$(V)"}, env={"V": "3"})],
+    "is $(POD_IP), but the probes go to localhost": argument("bind-address", "$(POD_IP)"),
+    "the probes go to $(IP)": [kubeadm(extraArgs=named("bind-address=$(IP)"), extraEnvs=[POD_IP])],
+    'Unsupported value: "Dir"': [
+        kubeadm(extraVolumes=[{"name": "a", "hostPath": "/", "mountPath": "/a", "pathType": "Dir"}])
+    ],
+    "it belongs in a ClusterConfiguration": [kubeadm() | {"kind": "InitConfiguration"}],
+    'key "scheduler" already set': [yaml.safe_dump(kubeadm()) + "scheduler: {}"],
+    "parallelism": [MOUNTED, yaml.safe_dump(CONNECTED) + "parallelism: 1\nparallelism: 2"],
     "only a control plane machine": [{"machine": {"type": "worker"}}],
     "open /etc/s.yaml: no such file": [kubeadm(extraArgs=named("config=/etc/s.yaml"))],
     "no configuration has been provided": [MOUNTED, scheduler_config()],
@@ -82,6 +97,13 @@ CLEAN = {
     ],
     "berth's flags for its image": [
         talos(image="berth:v1.34.3", extraArgs={"controllers": "pods"})
+    ],
+    "a variable in a flag": [talos(extraArgs={"v": "$(V)"}, env={"V": "3"})],
+    "a variable of the node": [kubeadm(extraArgs=named("v=$(IP)"), extraEnvs=[POD_IP])],
+    "a tag with no patch number": [talos(image="a:v1.34")],
+    "a patch of other things": [talos(), {"version": "v1alpha1", "debug": True}],
+    "a JSON patch alone": [
+        [{"op": "replace", "path": "/cluster/scheduler/image", "value": "a:v1.34.1"}]
     ],
     "kubeadm": [MOUNTED, CONNECTED],
     "acs-engine": [apimodel({"--leader-elect": "true", "--secure-port": "1"})],

@@ -12,7 +12,7 @@ import yaml
 
 from testbed import devices, garden, queues, storage
 from testbed.api import ApiError, eventually
-from testbed.installers import write
+from testbed.installers import talos, write
 from testbed.objects import manifest, node, pod, scheduler_config
 from testbed.plane import BERTH, control_plane, free_port, process
 from testbed.prometheus import serving
@@ -287,7 +287,20 @@ def test_a_configuration_is_embedded_under_berths_name(tmp_path):
     )
 
 
+def test_the_talos_patch_has_the_form_that_the_machine_has(config, tmp_path):
+    upgraded = talos(extraArgs={"v": "2"}) | {"machine": {"install": {"image": "a:v1.14.0"}}}
+    fresh = {"apiVersion": "v1alpha1", "kind": "KubeSchedulerConfig", "image": "a:v1.34.0"}
+
+    for machine in upgraded, fresh:
+        patch = printed("--replace=talos", "--from", *write(tmp_path, machine))
+        assert config("check", machine, patch).output == "no findings\n"
+    off = write(tmp_path, fresh | {"enabled": False})
+    assert "would not start" in run_cli("manifests", "--replace=talos", "--from", *off).stderr
+
+
 MISUSE = {
+    "the Lease is kube-scheduler's": ["--", "--leader-elect-resource-name=kube-scheduler"],
+    "keep the pod from running": ["--", "--write-config-to=/c"],
     "invalid image reference": ["--replace=talos", "--image=berth:latest"],
     "is not allowed by Talos": ["--replace=talos", "--", "--kubeconfig=/k"],
     "--namespace does not go with --replace": ["--replace=kubeadm", "--namespace=a"],

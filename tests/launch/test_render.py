@@ -172,6 +172,27 @@ def test_a_resource_takes_patches_and_a_finished_one_no_defaults(config, rendere
     assert config("render", final, talos()).exit_code == 2
 
 
+def test_a_resource_of_1_14_is_recognised_and_takes_the_document_as_a_patch(config, rendered):
+    given, patch = DOCUMENT | {"env": {"A": "b"}}, DOCUMENT | {"extraArgs": {"v": "3"}}
+
+    written = config("render", given, "--output=talos").stdout
+
+    assert rendered(written) == rendered(given)
+    assert rendered(written, patch) == rendered(given, patch)
+
+
+def test_a_password_that_looks_like_an_alias_is_not_printed(config):
+    result = config("render", "machine: {registries: {config: {a: {auth: {password: *hush}}}}}")
+
+    assert result.exit_code == 2 and "an alias" in result.stderr and "hush" not in result.output
+
+
+def test_the_keys_of_an_apimodel_may_have_any_case(rendered):
+    profile = {"KubernetesConfig": {"schedulerconfig": {"--v": "9"}}}
+
+    assert rendered(apimodel(orchestratorProfile=profile))["flags"]["v"] == "9"
+
+
 @pytest.mark.parametrize("pools", [[], [{"osType": "Windows"}]])
 def test_acs_engine(pools, rendered):
     given = {"--v": "4", "--kubeconfig": "/x", "--profiling": "true", "--kube-api-burst": "200"}

@@ -69,7 +69,8 @@ def test_from_the_rendered_command_line(program, contents, name, plane, rendered
 
 
 def test_run_from_talos_files_with_another_kubeconfig(plane, tmp_path):
-    files = write(tmp_path, talos(config=PROFILE), talos(extraArgs={"logging-format": "json"}))
+    patch = talos(extraArgs={"logging-format": "$(FORMAT)"}, env={"FORMAT": "json"})
+    files = write(tmp_path, talos(config=PROFILE), patch)
     command = [*BERTH, "--from", *files, f"--kubeconfig={plane.kubeconfig()}"]
 
     with binding(plane, command, "own", log := tmp_path / "log"):

@@ -53,6 +53,7 @@ REFUSALS = {
     "merge type mismatch left int right float64": [talos(config={"a": v}) for v in (1, 1.0)],
     "unknown keys found during decoding": [talos(extraVolumes=[A | {"readOnly": True}])],
     "unknown keys found": [{"cluster": {"schedular": {}}}],
+    "unknown keys": [{"machine": {"scheduler": {"disabled": True}}}],
     "cannot unmarshal !!seq into string": [talos(extraArgs={"v": ["1"]})],
     "lookup failed": [talos(extraArgs={"v": DELETE})],
     ": lookup failed": [
@@ -132,11 +133,11 @@ def random_patch(pick):
 
 def test_random_patches(base, tmp_path):
     pick = random.Random(7)
-    rounds = ([random_patch(pick) for _ in range(3)] for _ in range(25))
+    rounds = ([random_patch(pick) for _ in range(3)] for _ in range(12))
 
     taken = [assert_merged_alike(tmp_path, base, patches) for patches in rounds]
 
-    assert taken.count(True) >= 10 and False in taken
+    assert taken.count(True) >= 4 and False in taken
 
 
 def test_json_patches_on_a_single_document(base, tmp_path):

@@ -25,7 +25,7 @@ def from_installer(asked: Flags) -> tuple[Flags, Mapping[str, bytes]]:
         if launch.pod is None:
             click.echo("the scheduler is disabled (enabled: false), so nothing is started")
             sys.exit(0)
-        flags, files = host_flags(launch, launch.pod, asked)
+        flags, files = host_flags(launch, launch.pod, asked, os.environ)
         os.environ.update(launch.spec.environment_variables)
     except InputError as error:
         report("error", error.problems)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from msgspec import field
 
@@ -52,6 +53,13 @@ class _Model(Wire):
     properties: _Properties = field(default_factory=_Properties)
 
 
+_SPELLINGS = {
+    name.lower(): name
+    for shape in (_Kubernetes, _Orchestrator, _Properties, _Model)
+    for name in shape.__struct_encode_fields__
+}
+
+
 def launch_acs_engine(sources: Sequence[Source], release: Release | None) -> Launch:
     """A cluster with Windows pools gets the same as one without, in every release."""
     release = release or Release(0, 24)
@@ -88,7 +96,7 @@ def _rules(release: Release) -> tuple[Layer, Layer]:
 
 def _read(source: Source) -> _Properties:
     try:
-        model = convert(without_nulls(typed(source.tree)), _Model)
+        model = convert(_respelled(without_nulls(typed(source.tree))), _Model)
         if model.api_version != "vlabs":
             raise FieldError("apiVersion", "only a vlabs apimodel configures the scheduler")
         if model.properties.orchestrator_profile.orchestrator_type.lower() != "kubernetes":
@@ -97,6 +105,13 @@ def _read(source: Source) -> _Properties:
     except FieldError as error:
         raise InputError(error.located(source.file)) from None
     return model.properties
+
+
+def _respelled(tree: Any) -> Any:
+    """Go matches a JSON key to a field whatever its case."""
+    if isinstance(tree, dict):
+        return {_SPELLINGS.get(key.lower(), key): _respelled(value) for key, value in tree.items()}
+    return [_respelled(item) for item in tree] if isinstance(tree, list) else tree
 
 
 def _image(profile: _Orchestrator) -> str:

@@ -118,7 +118,13 @@ def _gather(source: Source, found: _Gathered) -> None:
     for path in _TIMEOUTS:
         if source.kind.startswith(("Init", "Cluster")) and (timeout := dig(tree, *path)):
             found.startup_seconds = parse_duration(str(timeout), ".".join(path))
+    if source.repeated_key:
+        message = f'key "{source.repeated_key}" already set in map: kubeadm keeps only the last'
+        found.findings.append(Problem(f"{source.file}: {source.kind}", message))
     if source.kind != "ClusterConfiguration":
+        if "scheduler" in tree:
+            where, hint = f"{source.file}: {source.kind}", "it belongs in a ClusterConfiguration"
+            found.findings.append(Problem(where, f'unknown field "scheduler": {_IGNORED}', hint))
         return
     cluster = convert(tree, _Cluster)
     found.version = cluster.kubernetes_version or found.version

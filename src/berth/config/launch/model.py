@@ -48,6 +48,7 @@ class Launch:
     command: tuple[str, ...] = ()
     config: Tree | None = None  # The file that --config names, if it is known.
     config_source: str = ""
+    config_repeated_key: str = ""
     pod: Tree | None = None
     refusals: tuple[Problem, ...] = ()  # The installer would stop at these.
     findings: tuple[Problem, ...] = ()

@@ -8,15 +8,17 @@ import msgspec
 from berth.config import flag_syntax
 from berth.config.flag_table import FLAGS
 from berth.config.flags import Flags, parse_flags
-from berth.config.launch.layers import words
 from berth.config.launch.model import Launch, Tree
 from berth.config.launch.scalars import dig
 from berth.config.launch.static_pod import on_host
+from berth.config.launch.variables import expanded_words
 
 
-def host_flags(launch: Launch, pod: Tree, asked: Flags) -> tuple[Flags, Mapping[str, bytes]]:
+def host_flags(
+    launch: Launch, pod: Tree, asked: Flags, environment: Mapping[str, str]
+) -> tuple[Flags, Mapping[str, bytes]]:
     """The installer's flags under those `asked` for, and the files that it would have written."""
-    rendered = parse_flags(words(launch.settings)).given
+    rendered = parse_flags(expanded_words(launch, environment)).given
     given = {name: _moved(pod, name, value) for name, value in rendered.items()}
     if kubeconfig := asked["kubeconfig"]:  # It stands for the node's, wherever that is named.
         given |= {name: kubeconfig for name in given if name.endswith("kubeconfig")}

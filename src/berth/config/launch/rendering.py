@@ -60,9 +60,13 @@ def _with_config(launch: Launch, source: Source) -> Launch:
     """A KubeSchedulerConfiguration among the files is taken for the one that --config names."""
     is_awaited = "--config" in launch.settings and launch.config is None
     if source.kind == schema.KIND and is_awaited:
-        config = typed(source.tree)
-        spec = replace(launch.spec, config=typed(source.tree))
-        return replace(launch, spec=spec, config=config, config_source=source.file)
+        return replace(
+            launch,
+            spec=replace(launch.spec, config=typed(source.tree)),
+            config=typed(source.tree),
+            config_source=source.file,
+            config_repeated_key=source.repeated_key,
+        )
     where = f"{source.file}: {source.kind}"
     unused = Problem(where, f"does nothing: {launch.installer} does not hand it to the scheduler")
     return replace(launch, findings=(*launch.findings, unused))

@@ -1,7 +1,5 @@
 """What would stop the scheduler that an installer starts, or silently do nothing."""
 
-import re
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TypeAlias
@@ -17,29 +15,29 @@ from berth.config.flag_checks import check_flags, overrides_config
 from berth.config.flag_table import FLAGS, UPSTREAM_FLAGS
 from berth.config.flags import Flags, parse_flags
 from berth.config.gates import Gates
-from berth.config.launch.layers import Origin, words
+from berth.config.launch.layers import Origin
 from berth.config.launch.model import Launch, Tree
+from berth.config.launch.pod_faults import probe_faults, resource_faults, volume_faults
 from berth.config.launch.scalars import dig
-from berth.config.launch.static_pod import PORT, container_of, on_host
+from berth.config.launch.static_pod import on_host
+from berth.config.launch.variables import awaits_node, expanded_words
 from berth.config.profiles import DEFAULT_PLUGINS
 from berth.config.scheduler import SchedulerConfig
 
 Load: TypeAlias = Callable[[Document | None, Flags, Gates], SchedulerConfig]
 
-_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
-
 
 def review(launch: Launch, load: Load) -> list[Problem]:
     findings = [*launch.refusals, *launch.findings]
-    if launch.pod is None:
+    if (pod := launch.pod) is None:
         return findings
     flags, found = usable_flags(launch), Findings()
     gates = check_flags(flags, found)
     found += (*_bad_words(launch), *_void_flags(launch, flags))
-    found += (*_unmounted(launch.pod, flags), *_probes(launch.pod, flags))
+    found += (*_unmounted(pod, flags), *probe_faults(pod, flags, _address(launch, flags)))
+    found += (*volume_faults(pod), *resource_faults(pod))
     findings += (each.located(_source_of(launch, each.field)) for each in found)
-    findings += (*_overridden(launch), *_volume_faults(launch.pod, launch.installer))
-    return findings + list(_config_faults(launch, launch.pod, flags, gates, load))
+    return [*findings, *_overridden(launch), *_config_faults(launch, pod, flags, gates, load)]
 
 
 def notes_on(launch: Launch) -> Iterator[Problem]:
@@ -58,7 +56,17 @@ def is_void(launch: Launch, flag: str) -> bool:
 
 def usable_flags(launch: Launch) -> Flags:
     """Those that can be parsed."""
-    return parse_flags(word for word in words(launch.settings) if not _fault(word))
+    return parse_flags(word for word in _known_words(launch) if not _fault(word))
+
+
+def _known_words(launch: Launch) -> list[str]:
+    return [word for word in expanded_words(launch, {}) if not awaits_node(launch, word)]
+
+
+def _address(launch: Launch, flags: Flags) -> str:
+    given = launch.settings.get("--bind-address")
+    written = "".join(given.values[-1:]) if given else ""
+    return written if awaits_node(launch, written) else str(flags["bind-address"])
 
 
 def config_document(launch: Launch) -> Document | None:
@@ -66,7 +74,8 @@ def config_document(launch: Launch) -> Document | None:
         return None
     version, kind = str(config.get("apiVersion")), str(config.get("kind"))
     data = msgspec.json.encode(config)
-    return Document(launch.config_source, "line 1", version, kind, "", "", "", data, "")
+    file, repeated_key = launch.config_source, launch.config_repeated_key
+    return Document(file, "line 1", version, kind, "", "", "", data, repeated_key)
 
 
 def _name(flag: str) -> str:
@@ -92,7 +101,7 @@ def _fault(word: str) -> FieldError | None:
 
 
 def _bad_words(launch: Launch) -> Iterator[FieldError]:
-    yield from filter(None, map(_fault, words(launch.settings)))
+    yield from filter(None, map(_fault, _known_words(launch)))
     for flag in launch.settings:
         if _name(flag) in FLAGS.keys() - UPSTREAM_FLAGS and "berth" not in launch.spec.image:
             hint = f"it is berth's own, and the image is {launch.spec.image}"
@@ -141,50 +150,6 @@ def _not_mounted(field: str, path: str) -> FieldError:
     return FieldError(field, message, "put it in a volume of the pod, as extraVolumes does")
 
 
-def _probes(pod: Tree, flags: Flags) -> Iterator[FieldError]:
-    probes = [value["httpGet"] for key, value in container_of(pod).items() if key.endswith("Probe")]
-    if not probes:
-        return
-    fate = "so the kubelet keeps restarting the scheduler"
-    if (port := flags["secure-port"]) != PORT:
-        message = f"is {port}, but the probes stay on port {PORT}, {fate}"
-        yield FieldError("--secure-port", message, "remove the flag")
-    address = flags["bind-address"]
-    if probes[0].get("host") == "localhost" and address not in (
-        "127.0.0.1",
-        "::1",
-        "0.0.0.0",
-        "::",
-    ):
-        message = f"is {address}, but the probes go to localhost, {fate}"
-        yield FieldError("--bind-address", message, "use 0.0.0.0")
-    patterns = flags["authorization-always-allow-paths"]
-    for path in sorted({each["path"] for each in probes}):
-        if not any(_allows(pattern, path) for pattern in patterns):
-            message = f"leaves out {path}, so its probe depends on RBAC for anonymous requests"
-            yield FieldError("--authorization-always-allow-paths", message, f"add {path}")
-
-
-def _allows(pattern: str, path: str) -> bool:
-    pattern = f"/{pattern.removeprefix('/')}"
-    return path.startswith(pattern[:-1]) if pattern.endswith("*") else path == pattern
-
-
-def _volume_faults(pod: Tree, installer: str) -> Iterator[Problem]:
-    """The kubelet refuses a static pod that the API server would."""
-    mounts, where = container_of(pod)["volumeMounts"], f"{installer}: extraVolumes"
-    for key, verdict in ("name", "Duplicate value"), ("mountPath", "must be unique"):
-        for value, count in Counter(each[key] for each in mounts).items():
-            if count > 1:
-                hint = "a patch adds to a list, and never replaces an item"
-                yield Problem(where, f'{key} "{value}": {verdict}', hint)
-    for mount, volume in zip(mounts, pod["spec"]["volumes"], strict=True):
-        if not re.fullmatch(_LABEL, name := mount["name"]):
-            yield Problem(where, f'the name "{name}" is not a lowercase RFC 1123 label')
-        if not mount["mountPath"] or dig(volume, "hostPath", "path") == "":
-            yield Problem(where, f'"{name}" needs a hostPath and a mountPath: Required value')
-
-
 def _config_faults(
     launch: Launch, pod: Tree, flags: Flags, gates: Gates, load: Load
 ) -> Iterator[Problem]:
@@ -209,10 +174,8 @@ def _config_faults(
 
 
 def _with_cause(problem: Problem) -> Problem:
-    field, name = (
-        problem.where.rpartition(": ")[2],
-        problem.message.removeprefix("Duplicate value: "),
-    )
+    field = problem.where.rpartition(": ")[2]
+    name = problem.message.removeprefix("Duplicate value: ")
     if not field.endswith("schedulerName") or name == problem.message:
         return problem
     message = f"{name} is there twice; kube-scheduler says {field}: Duplicate value: {{}}"
@@ -222,9 +185,9 @@ def _with_cause(problem: Problem) -> Problem:
 
 def _foreign_plugins(config: SchedulerConfig, image: str) -> Iterator[FieldError]:
     """berth's registry has checked them, and it has more than kube-scheduler's."""
-    for index, profile in enumerate(
-        config.profiles if image.startswith("registry.k8s.io/") else ()
-    ):
+    if not image.startswith("registry.k8s.io/"):
+        return
+    for index, profile in enumerate(config.profiles):
         enabled = {entry.name for each in profile.sets.values() for entry in each.enabled}
         for name in sorted(enabled - {each.name for each in DEFAULT_PLUGINS}):
             yield FieldError(f"profiles[{index}].plugins", f'"{name}" does not exist in {image}')

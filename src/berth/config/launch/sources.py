@@ -73,7 +73,9 @@ def _read(file: str, content: bytes) -> Iterator[Source]:
                 raise InputError(Problem(f"{file}: line {line}", message, _HINT))
     except YamlError as error:
         where = f"{file}: line {error.line}" if error.line else file
-        raise InputError(Problem(where, f"bad YAML or JSON: {error}")) from None
+        # A password that begins with * and has no quotes is taken for an alias.
+        message = re.sub(r"^\*\S+", "an alias", str(error))
+        raise InputError(Problem(where, f"bad YAML or JSON: {message}")) from None
 
 
 def _wrapped(tree: Any) -> Any:
@@ -95,6 +97,8 @@ def _installer(tree: Any) -> str | None:
         return KUBEADM
     if kind:
         return "" if version else None
+    if dig(tree, "version") == "v1alpha1":
+        return TALOS
     if dig(tree, "properties"):
         return ACS_ENGINE
     return TALOS if isinstance(tree, dict) and tree.keys() & {"machine", "cluster"} else None

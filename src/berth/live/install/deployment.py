@@ -57,6 +57,10 @@ def beside(
 def _require_two_can_run(grants: set[Grant], flags: Sequence[str]) -> None:
     if all(grant.resource != "leases" for grant in grants):
         raise InputError(Problem("leader election", "must stay on, since there are two replicas"))
+    if any((grant.namespace, grant.name) == ("kube-system", "kube-scheduler") for grant in grants):
+        message = "the Lease is kube-scheduler's, so only one of the two would run"
+        hint = "choose another resourceName, or use --replace"
+        raise InputError(Problem("leader election", message, hint))
     for name in parse_flags(flags).given.keys() & {"secure-port", "bind-address"}:
         raise InputError(Problem(f"--{name}", f"the probes need port {PORT} of the pod's address"))
 

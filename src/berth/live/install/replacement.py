@@ -6,8 +6,10 @@ from berth.api.errors import InputError, Problem
 from berth.config.flags import split_flags
 from berth.config.launch.model import KUBERNETES
 from berth.config.launch.rendering import render
+from berth.config.launch.scalars import dig
 from berth.config.launch.sources import ACS_ENGINE, KUBEADM, TALOS, Source
 from berth.config.launch.static_pod import container_of
+from berth.config.launch.talos.machine import OLD_KEYS
 from berth.config.launch.talos.node import DENIED
 from berth.config.launch.talos.releases import (
     DOCUMENT,
@@ -55,7 +57,11 @@ def replacing(
     beyond = grants_for(words, {}) - grants_for([], {}) - SECURE_PORT
     rbac = [*namespaces({grant.namespace for grant in beyond}), *roles(_ROLE, beyond, _SCHEDULER)]
     if installer == TALOS:
-        return _talos_patch(image, words, rbac, versions.talos or infer_release(sources))
+        if sources and not render(sources, versions).spec.enabled:
+            message = "no scheduler is enabled here, so berth would not start either"
+            raise InputError(Problem(", ".join(dict.fromkeys(s.file for s in sources)), message))
+        release = versions.talos or infer_release(sources)
+        return _talos_patch(image, words, rbac, release, _takes_document(sources, release))
     stock = [Source(installer, 1, _STOCK[installer], "", installer)]
     pod = render([*stock, *sources], versions).pod
     assert pod is not None  # Only Talos can disable the scheduler.
@@ -71,8 +77,17 @@ def _with_berth(pod: Manifest, image: str, words: Sequence[str]) -> Manifest:
     return {key: value for key, value in pod.items() if key != "status"}
 
 
+def _takes_document(sources: Sequence[Source], release: Release) -> bool:
+    """An upgraded machine keeps the old keys, and Talos refuses the document beside them."""
+    has_old_keys = any(
+        dig(source.tree, *path) is not None for source in sources for path in OLD_KEYS.values()
+    )
+    has_document = any(source.kind == DOCUMENT for source in sources)
+    return release >= HAS_DOCUMENT and (has_document or not has_old_keys)
+
+
 def _talos_patch(
-    image: str, words: Sequence[str], rbac: Sequence[Manifest], release: Release
+    image: str, words: Sequence[str], rbac: Sequence[Manifest], release: Release, as_document: bool
 ) -> list[Manifest]:
     if fault := image_fault(image, release):
         hint = f"Talos needs a Kubernetes version for a tag, such as {KUBERNETES}-berth.1"
@@ -82,7 +97,7 @@ def _talos_patch(
     inline = (
         {"inlineManifests": [{"name": _ROLE, "contents": to_yaml_stream(rbac)}]} if rbac else {}
     )
-    if release < HAS_DOCUMENT:
+    if not as_document:
         return [{"cluster": {"scheduler": scheduler, **inline}}]
     document = {"apiVersion": "v1alpha1", "kind": DOCUMENT, **scheduler}
     return [{"cluster": inline}, document] if inline else [document]

@@ -49,6 +49,11 @@ def _boolean(value: Any) -> bool:
     return truth
 
 
+def _misplaced(_value: Any) -> None:
+    hint = "its settings go in cluster.scheduler, and `disabled` in machine.controlPlane.scheduler"
+    raise FieldError("", _UNKNOWN, hint)
+
+
 def _argument(value: Any) -> str | list[str]:
     return [_text(item) for item in value] if isinstance(value, list) else _text(value)
 
@@ -98,8 +103,16 @@ _VOLUME = _struct(hostPath=_text, mountPath=_text, readonly=_boolean)
 read_machine_config = _struct(
     False,
     machine=_struct(
-        False, type=_text, controlPlane=_struct(False, scheduler=_struct(disabled=_boolean))
+        False,
+        type=_text,
+        controlPlane=_struct(False, scheduler=_struct(disabled=_boolean)),
+        scheduler=_misplaced,
     ),
-    cluster=_struct(False, scheduler=_struct(True, extraVolumes=_list(_VOLUME), **_SHARED)),
+    cluster=_struct(
+        False,
+        scheduler=_struct(True, extraVolumes=_list(_VOLUME), **_SHARED),
+        controlPlane=_struct(False, scheduler=_misplaced),
+    ),
+    scheduler=_misplaced,
 )
 read_document = _struct(True, apiVersion=_text, kind=_text, enabled=_boolean, **_SHARED)

@@ -1,5 +1,6 @@
 """A machine config, as its patches are applied one by one."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,7 +21,7 @@ from berth.config.launch.talos.merging import (
 from berth.config.launch.talos.releases import DOCUMENT, HAS_DOCUMENT, HAS_LISTS, default_image
 from berth.config.launch.versions import Release
 
-_OLD_KEYS = {
+OLD_KEYS = {
     ".cluster.scheduler": ("cluster", "scheduler"),
     ".machine.controlplane.scheduler": ("machine", "controlPlane", "scheduler"),
 }
@@ -50,6 +51,9 @@ class Machine:
                 self._apply_steps(source)
             elif source.kind in ("", DOCUMENT):
                 self._merge(source)
+            elif re.search("(?i)sc?hedul[ea]r", source.kind):
+                message = f'"{source.kind}" "v1alpha1": not registered'
+                raise FieldError("kind", message, f'did you mean "{DOCUMENT}"?')
         except FieldError as error:
             raise InputError(error.located(source.file)) from None
         self._has_many_documents |= bool(source.kind)
@@ -79,7 +83,8 @@ class Machine:
             raise FieldError("", message, "write it as a strategic merge patch")
         before = self._read(self._tree)
         # Patches may come without the machine config that they are for.
-        tree = self._read({"machine": {}, "cluster": {"scheduler": {}}} | self._tree)
+        generated = {"scheduler": {"image": default_image(self._release)}}
+        tree = self._read({"machine": {}, "cluster": generated} | self._tree)
         for index, step in enumerate(source.tree):
             try:
                 json_patch.apply_step(tree, step)
@@ -124,7 +129,7 @@ class Machine:
     def finish(self) -> SchedulerSpec:
         """Also notes what `talosctl validate` would refuse."""
         scheduler = self._scheduler
-        is_off = dig(self._tree, *_OLD_KEYS[".machine.controlplane.scheduler"], "disabled")
+        is_off = dig(self._tree, *OLD_KEYS[".machine.controlplane.scheduler"], "disabled")
         is_worker = dig(self._tree, "machine", "type") in ("worker", "join")
         if is_worker and DOCUMENT not in self._tree:
             message = "this is a worker's config, and only a control plane machine runs a scheduler"
@@ -144,7 +149,7 @@ class Machine:
     def _document_faults(self, is_worker: bool) -> Iterator[FieldError]:
         if (document := self._tree.get(DOCUMENT)) is None:
             return
-        for name, path in _OLD_KEYS.items():
+        for name, path in OLD_KEYS.items():
             if dig(self._tree, *path) is not None:
                 message = f"kube-scheduler config is already set in v1alpha1 config ({name})"
                 yield FieldError(DOCUMENT, message, "remove that key with $patch: delete")

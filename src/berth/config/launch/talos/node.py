@@ -12,7 +12,7 @@ from berth.config.launch.static_pod import NAME
 from berth.config.launch.talos.config_file import config_file, whole_numbers
 from berth.config.launch.talos.machine import Machine
 from berth.config.launch.talos.pod import CONFIG, SECRETS, talos_pod
-from berth.config.launch.talos.releases import HAS_LISTS, image_fault
+from berth.config.launch.talos.releases import DOCUMENT, HAS_LISTS, image_fault
 from berth.config.launch.talos.resource import (
     Resource,
     as_machine_config,
@@ -54,7 +54,8 @@ def launch_talos(sources: Sequence[Source], release: Release) -> Launch:
     else:
         machine, version = Machine(release), inputs[-1][1].version if inputs else "1"
         for source, resource in inputs[-1:]:
-            machine.apply(source._replace(tree=as_machine_config(resource.spec)))
+            tree = as_machine_config(resource.spec, any(each.kind == DOCUMENT for each in patches))
+            machine.apply(source._replace(tree=tree))
         for source in patches:
             machine.apply(source)
         launch = _layered(machine, release, version)

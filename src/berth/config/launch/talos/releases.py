@@ -25,7 +25,7 @@ def infer_release(sources: Sequence[Source]) -> Release:
 
 def _signs(source: Source) -> Iterator[Release]:
     tree = source.tree
-    if source.kind == DOCUMENT or dig(tree, "metadata", "id") == FINAL_ID:
+    if source.kind == DOCUMENT or dig(tree, "metadata", "id") == FINAL_ID or _in_late_order(tree):
         yield Release(1, 14)
     tag = str(dig(tree, "machine", "install", "image")).partition("@")[0].rpartition(":")[2]
     if (installed := parse_release(tag)) and installed.major == 1:
@@ -34,6 +34,12 @@ def _signs(source: Source) -> Iterator[Release]:
         yield from (Release(1, 13) for value in given.values() if isinstance(value, list))
     if isinstance(stored := dig(tree, "spec", "extraArgs"), dict):
         yield from (Release(1, 13) for value in stored.values() if isinstance(value, dict))
+
+
+def _in_late_order(tree: object) -> bool:
+    """From 1.14 a resource has `config` before `extraVolumes`. As JSON, its keys are sorted."""
+    late, spec = ["image", "config", "extraVolumes"], dig(tree, "spec")
+    return isinstance(spec, dict) and [key for key in spec if key in late] == late
 
 
 def _newest_minor(release: Release) -> int:
@@ -46,8 +52,9 @@ def default_image(release: Release) -> str:
 
 
 def version_of(image: str) -> Release | None:
-    match = re.search(r":v?([0-9]+\.[0-9]+\.[0-9]+)([-+][^:@/]*)?(@|$)", image)
-    return parse_release(match[1]) if match else None
+    """A tag of v1.34 is 1.34.0, but only a full version may have a suffix."""
+    match = re.search(r":v?([0-9]+\.[0-9]+)(?:(\.[0-9]+)([-+][^:@/]*)?)?(@|$)", image)
+    return parse_release(match[1] + (match[2] or ".0")) if match else None
 
 
 def image_fault(image: str, release: Release) -> str:

@@ -13,7 +13,7 @@ from berth.config.launch.sources import TALOS_RESOURCE, Source
 from berth.config.launch.static_pod import NAME
 from berth.config.launch.talos.config_file import whole_numbers
 from berth.config.launch.talos.fields import read_free_map
-from berth.config.launch.talos.releases import FINAL_ID, HAS_DOCUMENT, HAS_LISTS
+from berth.config.launch.talos.releases import DOCUMENT, FINAL_ID, HAS_DOCUMENT, HAS_LISTS
 from berth.config.launch.versions import Release
 from berth.config.yaml_text import Dumper, to_yaml
 
@@ -90,7 +90,7 @@ def _as_text(tree: Any, key: str = "") -> Any:
     return typed(tree) if key in ("enabled", "readonly") else typed(tree, str)
 
 
-def as_machine_config(spec: SchedulerSpec) -> Tree:
+def as_machine_config(spec: SchedulerSpec, prefers_document: bool) -> Tree:
     """What a machine config would hold to give this resource."""
     scheduler = {
         "image": spec.image,
@@ -103,6 +103,9 @@ def as_machine_config(spec: SchedulerSpec) -> Tree:
         "resources": {name: dict(each) for name, each in spec.resources._asdict().items()},
         "config": spec.config,
     }
+    if prefers_document and not spec.extra_volumes:  # Only the old form has volumes.
+        del scheduler["extraVolumes"]
+        return {"apiVersion": "v1alpha1", "kind": DOCUMENT, "enabled": spec.enabled, **scheduler}
     machine = {} if spec.enabled else {"controlPlane": {"scheduler": {"disabled": True}}}
     return {"machine": machine, "cluster": {"scheduler": scheduler}}
 
