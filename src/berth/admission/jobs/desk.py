@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Container, Iterable
+from itertools import chain
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from berth.admission.engine import AdmissionEngine, Known
@@ -64,7 +65,7 @@ class Desk:
             self._refile((key,))
         elif isinstance(obj, PriorityClass):
             _put(self._reconciler.priority_classes, obj.metadata.name, obj, exists)
-            self.due.update(dict.fromkeys(self._pods.keys() | self.jobs.keys()))
+            self.due.update(dict.fromkeys(chain(self.jobs, self._pods)))
         else:
             self._update_other(obj, exists)
 
@@ -190,12 +191,9 @@ class Desk:
         )
         self.engine.update(obj, exists)
         if is_news:
-            keys = {*self.jobs, *self._pods, *self._children}
-            self._refile(
-                key
-                for key in sorted(keys)
-                if not isinstance(obj, Namespace) or key.namespace == obj.name
-            )
+            scope = obj.name if isinstance(obj, Namespace) else None
+            keys = chain(self.jobs, self._pods, self._children)
+            self._refile([key for key in keys if scope is None or key.namespace == scope])
 
     def _update_workload(self, workload: Workload, exists: bool) -> None:
         self.engine.update(workload, exists)

@@ -46,6 +46,7 @@ READS = (
 _SLICE = 0.01
 _IN_FLIGHT = 32
 _DRAIN_SECONDS = 10.0
+_HINT_AFTER = 10.0
 # Counts, reasons for waiting and events move no job, and cost the API server as much as a decision.
 # Each decision puts them off a little. While decisions keep coming, only a few go at each interval.
 _PUT_OFF, _PUT_OFF_AT_MOST = 0.05, 1.0
@@ -92,8 +93,10 @@ class AdmissionController:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             reading = tasks.create_task(self._mirror.run())
+            hint = asyncio.get_running_loop().call_later(_HINT_AFTER, self._say_what_is_missing)
             while not self.synced and not self._stopping:
                 await self._until_stirred()
+            hint.cancel()
             if not self._stopping:
                 await self._admit()
                 await self._drain()
@@ -114,6 +117,16 @@ class AdmissionController:
 
     def remove(self, obj: Arrival) -> None:
         self.update(obj, exists=False)
+
+    def _say_what_is_missing(self) -> None:
+        kinds = ", ".join(
+            kind.plural for kind, feed in self._mirror.feeds.items() if not feed.synced
+        )
+        log.warning(
+            "no job is admitted and no Job's pod is let through until berth can list %s;"
+            " `berth manifests --crds` prints Kueue's kinds",
+            kinds,
+        )
 
     def _bars(self, pod: Pod) -> str:
         if self._is_deciding:
