@@ -72,7 +72,7 @@ FINDINGS = {
     ],
     "it belongs in a ClusterConfiguration": [kubeadm() | {"kind": "InitConfiguration"}],
     'key "scheduler" already set': [yaml.safe_dump(kubeadm()) + "scheduler: {}"],
-    "parallelism": [MOUNTED, yaml.safe_dump(CONNECTED) + "parallelism: 1\nparallelism: 2"],
+    "is set twice": [MOUNTED, yaml.safe_dump(CONNECTED) + "parallelism: 1\nparallelism: 2"],
     "only a control plane machine": [{"machine": {"type": "worker"}}],
     "open /etc/s.yaml: no such file": [kubeadm(extraArgs=named("config=/etc/s.yaml"))],
     "no configuration has been provided": [MOUNTED, scheduler_config()],

@@ -11,20 +11,25 @@ import pytest
 import yaml
 
 from testbed import devices, garden, queues, storage
-from testbed.api import ApiError, eventually
+from testbed.api import ApiError, collection, eventually
 from testbed.installers import talos, write
 from testbed.objects import manifest, node, pod, scheduler_config
 from testbed.plane import BERTH, control_plane, free_port, process
 from testbed.prometheus import serving
-from tests.conftest import empty
 from tests.helpers import run_cli
 from tests.live.gardening import Garden
 from tests.live.priorities import create_priority_class
 from tests.live.probing import Port
 from tests.live.queueing import Cluster
-from tests.live.watching import events, wait_bound, wait_message
+from tests.live.watching import EVENTS, PODS, events, wait_bound, wait_message
 
-KINDS = "deployment,configmap,serviceaccount,clusterrole,clusterrolebinding,role,rolebinding"
+LABEL = "app.kubernetes.io/name=berth"
+INSTALLED = {
+    "/api/v1": "configmaps serviceaccounts",
+    "/apis/apps/v1": "deployments",
+    "/apis/rbac.authorization.k8s.io/v1": "clusterroles clusterrolebindings roles rolebindings",
+}
+DRY_RUN = "&dryRun=All"
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +38,7 @@ def own_plane():
     with control_plane() as plane:
         for name in "garden", garden.NAMESPACE:
             plane.api.create(manifest("v1", "Namespace", name))
-        apply(plane, printed("--crds"), "create")
+        create(plane, printed("--crds"))
         plane.kubectl("wait", "--for=condition=Established", "crd", "--all")
         yield plane
 
@@ -41,8 +46,14 @@ def own_plane():
 @pytest.fixture
 def plane(own_plane):
     yield own_plane
-    own_plane.kubectl("delete", KINDS, "-A", "-l", "app.kubernetes.io/name=berth", "--wait=false")
-    empty(own_plane)
+    for root, names in INSTALLED.items():
+        for name in names.split():
+            for each in own_plane.api.list(f"{root}/{name}?labelSelector={LABEL}"):
+                space = each["metadata"].get("namespace")
+                place = f"{root}/namespaces/{space}" if space else root
+                own_plane.api.raw("DELETE", f"{place}/{name}/{each['metadata']['name']}")
+    for path in f"{PODS}?gracePeriodSeconds=0", EVENTS, "/api/v1/nodes":
+        own_plane.api.raw("DELETE", path)
 
 
 @pytest.fixture
@@ -61,8 +72,14 @@ def printed(*arguments):
     return result.stdout
 
 
-def apply(plane, text, *verb):
-    plane.kubectl(*(verb or ["apply"]), "--validate=strict", "-f", *write(plane.folder, text))
+def create(plane, text, query=""):
+    """kubectl would cost several times as much."""
+    for each in yaml.load_all(text, yaml.CSafeLoader):
+        try:
+            plane.api.raw("POST", f"{collection(each)}?fieldValidation=Strict{query}", each)
+        except ApiError as error:
+            if (error.status, each["kind"]) != (409, "Namespace"):
+                raise
 
 
 def token_of(plane, namespace, account):
@@ -73,8 +90,8 @@ def token_of(plane, namespace, account):
 class Installed:
     def __init__(self, plane, folder, *arguments):
         self.plane, self._folder = plane, folder
-        apply(plane, text := printed(*arguments))
-        objects = {each["kind"]: each for each in yaml.safe_load_all(text)}
+        create(plane, text := printed(*arguments))
+        objects = {each["kind"]: each for each in yaml.load_all(text, yaml.CSafeLoader)}
         self.deployment = objects["Deployment"]
         self.pod = self.deployment["spec"]["template"]["spec"]
         namespace = self.deployment["metadata"]["namespace"]
@@ -212,17 +229,13 @@ def test_shoots(plane, tmp_path):
 
 def test_the_read_only_role_serves_explain_snapshot_and_shadow(plane, tmp_path):
     api = plane.api
-    apply(plane, text := printed("--read-only", "--controllers=shoots"))
+    create(plane, text := printed("--read-only", "--controllers=shoots"))
     api.create_all([manifest("v1", "ServiceAccount", "reader"), node("n"), pod("p")])
-    for kind, *place in ("clusterrole",), ("role", "-n", "garden"):
-        plane.kubectl(
-            "create",
-            f"{kind}binding",
-            "reader",
-            f"--{kind}=berth-reader",
-            "--serviceaccount=default:reader",
-            *place,
-        )
+    reader = {"kind": "ServiceAccount", "name": "reader", "namespace": "default"}
+    for role in yaml.safe_load_all(text):
+        target = {"kind": role["kind"], "name": "berth-reader"}
+        binding = {"kind": f"{role['kind']}Binding", "roleRef": target, "subjects": [reader]}
+        api.create(binding | {key: role[key] for key in ("apiVersion", "metadata")})
     flag = f"--kubeconfig={plane.kubeconfig({'token': token_of(plane, 'default', 'reader')})}"
 
     for command in ("explain", "p"), ("snapshot", tmp_path / "s.json"), ("queues",):
@@ -243,20 +256,21 @@ def test_the_read_only_role_serves_explain_snapshot_and_shadow(plane, tmp_path):
 
 @pytest.mark.parametrize("installer", ["kubeadm", "acs-engine"])
 def test_a_replacing_pod_is_accepted_and_needs_no_more_rbac(installer, plane):
-    apply(plane, printed(f"--replace={installer}"), "create", "--dry-run=server")
+    create(plane, printed(f"--replace={installer}"), DRY_RUN)
 
     assert printed(f"--replace={installer}", "--only=rbac") == ""
 
 
-def test_every_rendered_pod_is_accepted(plane, config):
+def test_the_policies_and_every_rendered_pod_are_accepted(plane, config):
+    create(plane, printed("--policies"), DRY_RUN)
     for version in "1.12", "1.14":
         text = config("render", "cluster: {}", f"--talos-version={version}", "--output=pod").stdout
-        apply(plane, text, "create", "--dry-run=server")
+        create(plane, text, DRY_RUN)
 
 
 def test_in_kube_schedulers_place_admission_needs_only_what_is_printed(plane, cluster, tmp_path):
     chosen = "--controllers=pods,admission"
-    apply(plane, printed("--replace=kubeadm", chosen, "--only=rbac"))
+    create(plane, printed("--replace=kubeadm", chosen, "--only=rbac"))
     gated = queues.queued_pod("p", "q", schedulingGates=queues.GATE)
     cluster.create(node("n"), queues.flavor(), *queues.queue("q", 1), gated)
 
