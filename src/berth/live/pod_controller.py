@@ -38,7 +38,7 @@ class PodController:
     ) -> None:
         self._engine = engine
         self._stirred = asyncio.Event()
-        stir = self._stirred.set
+        stir = engine.on_reconsidered = self._stirred.set
         feeds = {kind: Feed(kind, engine, stir) for kind in engine.kinds}
         self._extenders = None
         if engine.extenders:

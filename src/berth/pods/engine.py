@@ -52,6 +52,7 @@ class PodEngine:
         self.kinds = (*(kind for kind in KINDS if kind in read), *_OWN_KINDS)
         # Says why a pod must stay out of the queue, for an engine above this one.
         self.doorman: Callable[[Pod], str] | None = None
+        self.on_reconsidered: Callable[[], None] = lambda: None  # Wakes the driver.
 
         backoff = None if timeless else (config.initial_backoff, config.max_backoff)
         self.queue = PodQueue(self.state.catalog, backoff, config.longest_parked)
@@ -82,6 +83,8 @@ class PodEngine:
     def reconsider(self, pods: Iterable[Pod]) -> None:
         """Asks again whether these pods, if they still have no node, may be in the queue."""
         self._intake.reconsider(pods)
+        if self.queue.entries:
+            self.on_reconsidered()
 
     def decide(self, now: float) -> Bind | Wait | None:
         """Tries the next pod, and asks no extender. None: no pod is due before `next_due`."""
