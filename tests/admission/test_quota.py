@@ -442,6 +442,14 @@ REQUESTS = {
     ),
     "a name with no domain": ([], asking(requests={"credits": 3}), {"credits": "6"}),
     "a range that is broken": ([limits(max={"cpu": "500m"})], {}, None),
+    "a ratio is not minded": ([limits(maxLimitRequestRatio={"cpu": 2})], {}, {"cpu": "2"}),
+    "nor a missing limit": ([limits(type="Pod", max={"cpu": 1})], {}, {"cpu": "2"}),
+    "a pod below its range": ([limits(type="Pod", min={"cpu": 2})], {}, None),
+    "a pod above its own limit": (
+        [],
+        {"resources": {"requests": {"cpu": 3}, "limits": {"cpu": 2}}},
+        None,
+    ),
     "a request above its limit": ([], asking(requests={"cpu": 2}, limits={"cpu": 1}), None),
 }
 
@@ -454,3 +462,33 @@ def test_what_two_pods_are_charged(others, spec, usage):
         workload("w", "a", [pod_set(1, 2, spec=spec)]),
     )
     assert [each.resource_usage for each in parts(found["w"])] == ([usage] if usage else [])
+
+
+def test_a_broken_range_is_told_in_kueues_words():
+    found = decide(limits(min={"cpu": 2}), queue("a", 9), workload("w", "a"))
+    assert found["w"].message == (
+        "resources didn't satisfy LimitRange constraints: spec.podSets[0].template.spec"
+        '.containers[0]: Invalid value: ["cpu"]: requests must not be below the limitRange min'
+    )
+
+
+def test_scans_that_chase_each_other_do_not_block_the_queue():
+    three = [pod_set(2, name=name) for name in "abc"]
+    setup = flavor("spot"), queue("a", [group(default=2, spot=2)])
+    assert admitted(*setup, workload("big", "a", three), workload("small", "a")) == {"small"}
+
+
+def test_under_fair_sharing_a_tie_goes_to_the_first_in_the_input():
+    setup = fair(), cohort("c", quota=1), queue("a", 0, "c"), queue("b", 0, "c")
+    assert admitted(*setup, workload("first", "b"), workload("second", "a")) == {"first"}
+
+
+def test_a_class_with_no_priority_is_not_taken_for_zero():
+    reference = {"group": "scheduling.k8s.io", "kind": "PriorityClass", "name": "high"}
+    waiting = workload("w", "a", priority=None, priorityClassRef=reference)
+    assert "priority should not be nil" in decide(queue("a", 1), waiting)["w"].message
+
+
+def test_a_copy_that_kept_its_uid_is_a_workload_of_its_own():
+    copies = [workload(n, "a") | {"metadata": {"name": n, "uid": "same"}} for n in "vw"]
+    assert admitted(queue("a", 2), copies) == {"v", "w"}

@@ -5,7 +5,7 @@ import pytest
 from berth.api.merging import as_tree
 from testbed.objects import HOSTNAME, node, pod, taint
 from testbed.queues import VERSION, flavor, group, pod_set, preempts, queue, topology, workload
-from tests.admission.harness import decide, parts
+from tests.admission.harness import Clocked, decide, parts, resource
 
 # Block, rack and host, by cpu. Block 1 has 7 and block 2 has 9.
 HOSTS = {"1-a-x": 1, "1-a-y": 2, "1-b-z": 4, "2-c-u": 3, "2-c-v": 3, "2-d-w": 3}
@@ -69,7 +69,15 @@ UNUSABLE = {
 @pytest.mark.parametrize("objects", UNUSABLE.values(), ids=UNUSABLE)
 def test_room_that_does_not_count(objects):
     message = decide(objects, asks("w", 4, required=HOSTNAME))["w"].message
-    assert message.endswith('topology "t" allows to fit only 3 out of 4 pod(s)')
+    assert 'topology "t" allows to fit only 3 out of 4 pod(s)' in message
+
+
+def test_the_message_counts_why_hosts_are_out():
+    objects = cluster(z={"spec": {"taints": [taint("t=v:NoSchedule")]}})
+    in_one = pod_set(3, spec={"nodeSelector": {"block": "1"}})
+    assert decide(objects, workload("w", "q", [in_one]))["w"].message.endswith(
+        'Total nodes: 6; excluded: nodeSelector: 3, resource "cpu": 2, taint "t=v:NoSchedule": 1'
+    )
 
 
 def test_only_the_victim_that_frees_a_domain_is_preempted():
@@ -81,6 +89,33 @@ def test_only_the_victim_that_frees_a_domain_is_preempted():
     found = decide(cluster(), stored, asks("w", 4, 9, required=HOSTNAME))
     assert domains(found["w"]) == {"z": 4}
     assert [name for name, each in found.items() if each.was_preempted] == ["blocker"]
+
+
+def sharing(**spec):
+    """Two hosts of 4 cpu, and two queues whose quota is no obstacle."""
+    return [
+        *(node(name, 4, labels={"tas": "yes"}) for name in "xz"),
+        topology("t", HOSTNAME),
+        flavor("tas", nodeLabels={"tas": "yes"}, topologyName="t"),
+        *(each for name in "ab" for each in queue(name, [group(tas=99)], "both", **spec)),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("strategy", "says"), [("StrictFIFO", "False"), ("BestEffortFIFO", "True")]
+)
+def test_a_head_keeps_its_hosts_from_a_lesser_one_while_it_blocks(strategy, says):
+    live = Clocked(sharing(queueingStrategy=strategy), workload("r", "a", 1))
+    live.apply(workload("big", "a", [pod_set(4, 2)], 9), workload("small", "b", 1))
+    assert live.says("small", "QuotaReserved").startswith(says)
+
+
+def test_a_head_whose_host_was_just_taken_looks_for_victims_at_once():
+    live = Clocked(sharing(preemption=preempts("LowerPriority")), workload("r", "b", 4))
+    for each in workload("one", "a", 4, 9), workload("two", "b", 4, 5):
+        live.engine.update(resource(each))
+    turns = live.engine.cycle(live.now)
+    assert [[each.entry.uid for each in turn.victims] for turn in turns] == [[], ["r"]]
 
 
 def test_a_request_needs_a_flavor_with_its_level():

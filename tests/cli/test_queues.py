@@ -307,3 +307,30 @@ def test_a_snapshot_leaves_out_a_workloads_environment():
     secret = pod_set(spec={"containers": [container(1, env=[{"name": "KEY", "value": "hunter2"}])]})
     pruned = json.loads(prune(WORKLOAD, json.dumps(workload("w", "q", [secret])).encode()))
     assert pruned["spec"] == workload("w", "q")["spec"]
+
+
+def test_explain_gives_the_shortfall_in_every_resource_group():
+    groups = [group(default=1), group(spot={"memory": "1Gi"})]
+    big = workload("big", "a", [pod_set(3, memory="2Gi")])
+    objects = [flavor(), flavor("spot"), *queue("a", groups), big]
+    found = data("explain", "workload/big", "-f", "-", objects=objects)
+    assert [each["shortfall"] for each in found["flavors"]] == [{"cpu": "2"}, {"memory": "1Gi"}]
+
+
+def test_explains_message_counts_what_was_admitted_after_its_turn():
+    waiting = workload("big", "a", 3, 9), workload("small", "a")
+    objects = [flavor(), *queue("a", 4), running("r", "a", 2), *waiting]
+    found = data("explain", "workload/big", "-f", "-", objects=objects)
+    assert found["message"].endswith("2 more needed")
+
+
+def test_a_misspelt_template_and_a_holder_with_no_queue_get_warnings():
+    misspelt = workload("w", "a", [pod_set(spec={"nodeSelctor": {"a": "b"}})])
+    said = berth("simulate", "-", objects=[misspelt, running("r", "gone")]).stderr
+    assert "spec.podSets[0].template.spec.nodeSelctor" in said
+    assert "hold quota of ClusterQueue gone" in said
+
+
+def test_convert_drops_a_status_field_that_v1beta2_lacks():
+    old = cluster_queue("a", 1) | {"apiVersion": BETA, "status": {"pendingWorkloadsStatus": {}}}
+    assert yaml.safe_load(berth("convert", "-", objects=[old]).stdout)["status"] == {}

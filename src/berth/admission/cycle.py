@@ -98,31 +98,48 @@ class Cycle:
         )
 
     def _turn(self, offer: Offer) -> Turn:
-        if any(each.entry.uid in self._victims for each in offer.victims):
+        overlaps = any(each.entry.uid in self._victims for each in offer.victims)
+        is_displaced = not overlaps and self._has_lost_its_nodes(offer)
+        if overlaps or is_displaced:
             with self._leaving.lifted():
                 offer = self._bidding(offer.entry, offer.queue).best(like=offer)
-            if offer.mode is Mode.FIT:
+            if overlaps and offer.mode is Mode.FIT:
                 self._promise(offer.queue, offer.usage, offer.footprint)
                 message = f"{_OVERLAP}, but will fit after these preemptions complete"
                 return Turn(offer, Verdict(_AWAITS, message))
         if not offer.is_viable:
             may_reclaim = offer.queue.spec.preemption.reclaim_within_cohort == "Any"
             if offer.mode is not Mode.NO_FIT and not may_reclaim:
-                self._promise(offer.queue, _within_reach(offer), ())
-            return Turn(offer, Verdict(offer.reason, offer.message), is_hopeless=not offer.memory)
+                self._promise(offer.queue, _within_reach(offer), offer.footprint)
+            # Nodes that are only promised may be free again in the next cycle.
+            is_hopeless = not is_displaced and _is_last_scan(offer)
+            return Turn(offer, Verdict(offer.reason, offer.message), is_hopeless)
         if not self._still_fits(offer):
             return Turn(offer, _OVERTAKEN)
         if offer.victims:
             return self._preempt(offer)
         return Turn(offer, _UNREADY if self._is_blocked() else None)
 
-    def _still_fits(self, offer: Offer) -> bool:
+    @contextmanager
+    def _after_preemptions(self, offer: Offer) -> Iterator[None]:
+        """With this cycle's victims gone, and the offer's own."""
         own = [each.entry for each in offer.victims]
         with self._leaving.lifted():
             shift(own, self._room, -1)
-            fits = offer.queue.fits(offer.usage) and not (own and self._room.place(offer))
+            yield
             shift(own, self._room, 1)
-        if own or not fits:
+
+    def _has_lost_its_nodes(self, offer: Offer) -> bool:
+        """Whether an earlier turn took them, and left it its quota."""
+        if not (offer.footprint and offer.is_viable):
+            return False
+        with self._after_preemptions(offer):
+            return offer.queue.fits(offer.usage) and self._room.place(offer) is not None
+
+    def _still_fits(self, offer: Offer) -> bool:
+        with self._after_preemptions(offer):
+            fits = offer.queue.fits(offer.usage) and not (offer.victims and self._room.place(offer))
+        if offer.victims or not fits:
             return fits
         if self._victims:
             # What victims hold is not free until they have left, whatever was promised of it.
@@ -143,6 +160,12 @@ class Cycle:
         self._promised.note(queue, usage, footprint)
         queue.add(usage)
         self._room.ground.add(footprint)
+
+
+def _is_last_scan(offer: Offer) -> bool:
+    """The scans of several pod sets may chase each other, and never all reach their end."""
+    entry = offer.entry
+    return not offer.memory or (bool(entry.memory) and offer.memory in entry.failed_scans)
 
 
 def _within_reach(offer: Offer) -> Usage:

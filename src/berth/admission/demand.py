@@ -4,18 +4,19 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
+from berth.admission.limits import Breach, fill_defaults, first_breach
 from berth.api.constraints import NodeChoice, Value
 from berth.api.errors import FieldError
 from berth.api.kueue import names
 from berth.api.kueue.workload import NO_DOMAIN, PodSet, Workload, template_shape
-from berth.api.limit_ranges import apply_limit_ranges
-from berth.api.pod_spec import PodSpec
 from berth.api.policies import LimitRange, RuntimeClass
-from berth.api.quantity import NANO, parse_quantities, to_amount
+from berth.api.quantity import NANO, to_amount
 from berth.api.requests import Amounts, containers_of, pod_requests
 from berth.api.shape import Shape
 from berth.api.taints import Toleration
 from berth.config.admission import AdmissionConfig
+
+_NO_CLAIMS = "berth does not implement quota for resourceClaims"
 
 
 class Want(Value, frozen=True):
@@ -67,9 +68,11 @@ class Appraiser:
         for index, pod_set in enumerate(workload.spec.pod_sets):
             try:
                 shape = template_shape(bytes(pod_set.template), scope)
-                want, refusal = self._of_shape(shape, scope)
+                want, breach, refusal = self._of_shape(shape, scope)
             except FieldError as error:
                 return Demand(scope, fault=str(error.under(f"spec.podSets[{index}].template")))
+            if breach:
+                fault = fault or breach.message(f"spec.podSets[{index}].template.spec")
             if refusal := refusal or _pod_set_fault(pod_set):
                 fault = fault or f"pod set {pod_set.name}: {refusal}"
             count = max(0, pod_set.count - reclaimable.get(pod_set.name, 0))
@@ -87,25 +90,22 @@ class Appraiser:
             )
         return Demand(scope, tuple(wants), fault)
 
-    def _appraise(self, shape: Shape, namespace: str) -> tuple[Want, str]:
-        spec, refusal = shape.spec(), ""
+    def _appraise(self, shape: Shape, namespace: str) -> tuple[Want, Breach | None, str]:
+        spec = shape.spec()
         if not spec.overhead and (runtime := self._runtimes.get(spec.runtime_class_name)):
             spec.overhead = runtime.overhead.pod_fixed
-        if ranges := list(self._ranges.get(namespace, {}).values()):
-            _default_requests(spec, ranges)
-            if broken := ", ".join(dict.fromkeys(apply_limit_ranges(spec, ranges))):
-                refusal = f"resources didn't satisfy LimitRange constraints: {broken}"
-        if above := _above_limits(spec):
-            refusal = f"resources validation failed: {above}: requests must not exceed its limits"
-        if spec.resource_claims:
-            refusal = "berth does not implement quota for resourceClaims"
+        ranges = self._ranges.get(namespace, {}).values()
+        limits = [limit for each in ranges for limit in each.spec.limits]
+        fill_defaults(spec, limits)
         room = pod_requests(spec).plain
         # A request of zero still selects a flavor.
         named = {name: 0 for each, _, _ in containers_of(spec) for name in each.resources.requests}
         each = self._transformed(
             {name.removeprefix(NO_DOMAIN): n for name, n in (named | dict(room)).items()}
         )
-        return Want(each, room, shape.tolerations, shape.node_choice), refusal
+        refusal = _NO_CLAIMS if spec.resource_claims else ""
+        want = Want(each, room, shape.tolerations, shape.node_choice)
+        return want, first_breach(spec, limits), refusal
 
     def _transformed(self, amounts: dict[str, int]) -> Amounts:
         config = self._config
@@ -125,25 +125,6 @@ class Appraiser:
         for name, amount in made.items():
             kept[name] = kept.get(name, 0) + max(0, amount)
         return tuple((name, to_amount(name, kept[name])) for name in sorted(kept))
-
-
-def _default_requests(spec: PodSpec, ranges: list[LimitRange]) -> None:
-    """Unlike the API server, Kueue takes a range's default before the container's own limit."""
-    for container, _, _ in containers_of(spec):
-        for limit in (each for one in ranges for each in one.spec.limits):
-            if limit.type == "Container":
-                container.resources.requests = limit.default_request | container.resources.requests
-
-
-def _above_limits(spec: PodSpec) -> str:
-    for container, _, at in containers_of(spec):
-        limits = parse_quantities(container.resources.limits, at)
-        requests = parse_quantities(container.resources.requests, at)
-        if above := [
-            f'"{name}"' for name, nanos in requests.items() if nanos > limits.get(name, nanos)
-        ]:
-            return f"{at}: Invalid value: [{','.join(above)}]"
-    return ""
 
 
 def _topology(pod_set: PodSet) -> tuple[str, str]:
@@ -174,6 +155,8 @@ def _fault(workload: Workload) -> str:
     spec = workload.spec
     if workload.unreadable:
         return workload.unreadable
+    if spec.priority_class_ref and spec.priority is None:
+        return "spec.priority should not be nil when priorityClassRef is set"
     if spec.preemption_gates:
         return "berth does not implement spec.preemptionGates"
     for key in names.UNIMPLEMENTED if workload.metadata.annotations else ():

@@ -7,19 +7,18 @@ so. So no limit is exceeded, whichever writes are lost.
 import heapq
 import math
 from collections import defaultdict
-from collections.abc import Iterable
-from functools import partial
 
+from berth.admission.agenda import Agenda
 from berth.admission.charges import charge_of, held_admission, queue_time
 from berth.admission.cycle import Cycle, Turn
 from berth.admission.demand import Appraiser
 from berth.admission.draft import Draft
 from berth.admission.entry import Charge, Entry, Preemption, Report, Verdict
 from berth.admission.flavors import Bidding
-from berth.admission.hierarchy import Hierarchy, Queue, Tree
-from berth.admission.lifecycle import DEACTIVATED, Lifecycle
+from berth.admission.hierarchy import Hierarchy, Queue
+from berth.admission.lifecycle import Lifecycle, obstacle
 from berth.admission.offer import Offer
-from berth.admission.prospects import is_hopeless, needs_of
+from berth.admission.prospects import needs_of
 from berth.admission.room import Room
 from berth.admission.victims import preemption_message
 from berth.api.groupings import NAMESPACE_NAME, Namespace
@@ -34,8 +33,6 @@ from berth.config.admission import AdmissionConfig
 
 Known = Resource | Namespace | Node | Pod | LimitRange | RuntimeClass
 
-# Parked Workloads are woken when their tree has come to rest, or else after this long.
-_WAKE_EVERY = 1.0
 _UNEVALUATED = Verdict(
     "PendingEvaluation", "Workload is pending evaluation in the scheduling queue"
 )
@@ -56,7 +53,7 @@ class AdmissionEngine:
         self._lifecycle = Lifecycle(config, self.hierarchy, self.room, timeless)
         self._namespaces: dict[str, dict[str, str]] = {}
         self._routes: dict[tuple[str, str], object] = {}
-        self._stirred: dict[Tree, None] = {}
+        self._agenda = Agenda(self._head_of)
         self._unready: set[str] = set()
         self._on_nodes: set[str] = set()
         self._set_aside: dict[str, Verdict] = {}
@@ -74,7 +71,7 @@ class AdmissionEngine:
                 self._namespaces[obj.name] = obj.labels
             else:
                 self._namespaces.pop(obj.name, None)
-            self._wake(self.hierarchy.trees)
+            self._agenda.wake(self.hierarchy.trees)
         elif isinstance(obj, Node):
             if self.room.ground.set_node(obj, exists):
                 self.due.update(dict.fromkeys(self._on_nodes))
@@ -119,22 +116,13 @@ class AdmissionEngine:
     def cycle(self, now: float) -> list[Turn] | None:
         """Tries the heads of one tree. None means that every tree is at rest."""
         self.refresh(now)
-        while self._stirred:
-            tree = next(iter(self._stirred))
-            del self._stirred[tree]
-            if heads := self._heads(tree, now):
-                self._stirred[tree] = None
-                turns = []
-                for turn in Cycle(self.config, self.hierarchy, self.room, self._is_blocked).run(
-                    heads
-                ):
-                    self._act(turn, now)
-                    turns.append(turn)
-                return turns
-            tree.has_rested = True
-            if tree.is_woken:
-                self._stirred[tree] = None
-        return None
+        if not (heads := self._agenda.next_heads(now)):
+            return None
+        turns = []
+        for turn in Cycle(self.config, self.hierarchy, self.room, self._is_blocked).run(heads):
+            self._act(turn, now)
+            turns.append(turn)
+        return turns
 
     def draft(self, uid: str, now: float, says_why: bool = True) -> Workload | None:
         """What the Workload should become. Hand it to `update` once it is stored."""
@@ -175,33 +163,22 @@ class AdmissionEngine:
 
     def assess(self, entry: Entry, queue: Queue) -> Offer:
         """The offer that the Workload would get as the queue's head. Nothing changes."""
-        return Bidding(self.config, self.hierarchy, self.room, entry, queue).best()
+        return Bidding(self.config, self.hierarchy, self.room, entry, queue).survey()
 
-    def _heads(self, tree: Tree, now: float) -> list[tuple[Entry, Queue]]:
-        if tree.is_woken and (tree.has_rested or now >= tree.woken_at + _WAKE_EVERY):
-            tree.is_woken, tree.has_rested, tree.woken_at = False, False, now
-            tree.tried.clear()
-            for queue in tree.queues:
-                queue.line.wake(None if tree.is_new else partial(is_hopeless, queue))
-            tree.is_new = False
-        heads = []
-        for queue in tree.queues:
-            while queue.standing.is_active and (head := queue.line.head()) is not None:
-                if (refusal := self.refusal(head, queue)) is None:
-                    heads.append((head, queue))
-                    break
-                self.due.update(dict.fromkeys(queue.line.judge(head, refusal, parks=True)))
-        state = tuple((head.uid, head.memory) for head, _ in heads)
-        if state in tree.tried:
-            return []
-        tree.tried.add(state)
-        return heads
+    def _head_of(self, queue: Queue) -> Entry | None:
+        while queue.standing.is_active and (head := queue.line.head()) is not None:
+            if (refusal := self.refusal(head, queue)) is None:
+                return head
+            self.due.update(dict.fromkeys(queue.line.judge(head, refusal, parks=True)))
+        return None
 
     def _act(self, turn: Turn, now: float) -> None:
         entry, queue = turn.offer.entry, turn.offer.queue
         is_bounded = turn.is_hopeless and not self.config.fair_strategies
         needs = needs_of(turn.offer) if is_bounded else None
-        entry.memory = () if turn.awaits_preemption else turn.offer.memory
+        entry.memory = () if turn.awaits_preemption or turn.is_hopeless else turn.offer.memory
+        has_failed = entry.memory and not turn.offer.is_viable
+        entry.failed_scans = (*entry.failed_scans, entry.memory) if has_failed else ()
         if turn.verdict is None:
             entry.reserving, entry.reserved_at = turn.offer.admission(), int(now)
             self._file(entry)
@@ -291,26 +268,14 @@ class AdmissionEngine:
         if entry.charge and before != (entry.is_evicted, entry.is_admitted, entry.priority):
             self._stir(entry, entry.charge.queue)
             if entry.priority < before[2]:
-                self._wake((entry.charge.queue.tree,))
+                self._agenda.wake((entry.charge.queue.tree,))
         if rule is not None and rule.blocks_admission:
             is_starting = entry.is_admitted or entry.reserving is not None
             self._set_ready(entry, not is_starting or status.condition("PodsReady") is not None)
 
     def _obstacle(self, entry: Entry) -> Verdict | None:
         """Why a Workload with no quota stays out of every queue."""
-        workload, status = entry.workload, entry.workload.status
-        if not workload.spec.active or status.condition("DeactivationTarget"):
-            return DEACTIVATED
-        if workload.is_finished or workload.is_deleted or status.reservation:
-            return Verdict("PendingEvaluation", "The workload is on its way out")
-        if held := status.condition("Requeued", "False"):
-            is_stopped = held.reason.endswith("Stopped")
-            return Verdict("Suspended" if is_stopped else "PendingEvaluation", held.message)
-        if status.requeue_state and status.requeue_state.requeue_at:
-            return Verdict("PendingEvaluation", "The workload is waiting out its backoff")
-        if any(each.state in ("Retry", "Rejected") for each in status.admission_checks):
-            return Verdict("PendingEvaluation", "The workload has failed admission checks")
-        return self._set_aside.get(entry.uid)
+        return obstacle(entry.workload) or self._set_aside.get(entry.uid)
 
     def _set_charge(self, entry: Entry, charge: Charge | None) -> None:
         for each in filter(None, (old := entry.charge, charge)):
@@ -323,7 +288,7 @@ class AdmissionEngine:
             del old.queue.holders[entry.uid]
             self._on_nodes.discard(entry.uid)
             self._stir(entry, old.queue)
-            self._wake((old.queue.tree,))
+            self._agenda.wake((old.queue.tree,))
             if old.footprint:
                 self._wake_for_nodes()
         entry.charge, entry.stranded_at = charge, None
@@ -352,26 +317,21 @@ class AdmissionEngine:
             self._unready.add(entry.uid)
         elif entry.uid in self._unready:
             self._unready.remove(entry.uid)
-            self._wake(self.hierarchy.trees)
+            self._agenda.wake(self.hierarchy.trees)
 
     def _stir(self, entry: Entry, queue: Queue) -> None:
-        queue.tree.tried.clear()
-        self._stirred[queue.tree] = None
+        self._agenda.stir(queue.tree)
         self.recounted.update((queue, entry.local_queue))
-
-    def _wake(self, trees: Iterable[Tree]) -> None:
-        for tree in trees:
-            tree.is_woken, self._stirred[tree] = True, None
 
     def _wake_for_nodes(self) -> None:
         if self.hierarchy.all(Topology):
-            self._wake(self.hierarchy.trees)
+            self._agenda.wake(self.hierarchy.trees)
 
     def _relink(self) -> None:
         hierarchy, self._is_linked = self.hierarchy, True
         specs = {name: queue.spec for name, queue in hierarchy.queues.items()}
         hierarchy.link()
-        self._stirred = dict.fromkeys(hierarchy.trees)
+        self._agenda.start_with(hierarchy.trees)
         changed = [each for name, each in hierarchy.queues.items() if specs.get(name) != each.spec]
         affected = {uid: each for queue in changed for uid, each in queue.holders.items()}
         affected |= {uid: self.entries[uid] for uid in self._on_nodes}

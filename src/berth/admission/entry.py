@@ -56,6 +56,7 @@ class Entry:
         "charge",
         "demand",
         "due_at",
+        "failed_scans",
         "is_admitted",
         "is_evicted",
         "memory",
@@ -78,6 +79,7 @@ class Entry:
         self.queued_at = self.reserved_at = 0.0
         self.waits_in: Queue | None = None
         self.memory: Memory = ()
+        self.failed_scans: tuple[Memory, ...] = ()  # What `memory` has been since it was empty.
         self.charge: Charge | None = None
         self.is_admitted = self.is_evicted = False
         # Decisions that count already, though the stored Workload does not show them.

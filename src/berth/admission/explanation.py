@@ -52,6 +52,8 @@ def explain_workload(engine: AdmissionEngine, entry: Entry) -> WorkloadExplanati
     line = queue.line.in_order()
     is_open = queue.standing.is_active and engine.refusal(entry, queue) is None
     offer = engine.assess(entry, queue) if is_open else None
+    if offer and not offer.is_viable and message.startswith("couldn't assign"):
+        message = offer.message  # Others may have come and gone since its turn.
     return WorkloadExplanation(entry, message, queue, line[: line.index(entry)], offer)
 
 

@@ -11,7 +11,7 @@ from berth.admission.victims import FAIR_SHARING, IN_QUEUE, RECLAMATION, Search,
 from berth.config.admission import FINAL_SHARE
 
 _Lines: TypeAlias = dict[Branch, list[Entry]]  # Each queue's candidates, the next one last.
-_Rank: TypeAlias = tuple[bool, Share, int, float]
+_Rank: TypeAlias = tuple[bool, Share, int, float, str]
 
 
 def fair_order(offers: list[Offer], root: Branch) -> Iterator[Offer]:
@@ -36,7 +36,7 @@ def _rank(offer: Offer, branch: Branch) -> _Rank:
     borrows = any(amount and branch.borrowed(slot) for slot, amount in offer.usage.items())
     share = branch.share()
     offer.queue.add(offer.usage, -1)
-    return borrows, share, -offer.entry.priority, offer.entry.queued_at
+    return borrows, share, -offer.entry.priority, offer.entry.queued_at, offer.entry.uid
 
 
 def fair_victims(search: Search, strategies: tuple[str, ...]) -> list[Victim]:

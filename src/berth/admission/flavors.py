@@ -50,6 +50,23 @@ class Bidding:
         cut = bisect_left(range(slack + 1), True, key=lambda k: self._offer(k, slack).is_viable)
         return self._offer(cut, slack) if cut <= slack else whole
 
+    def survey(self) -> Offer:
+        """The best offer, with the flavors of the groups that a failed scan never came to."""
+        offer = self.best()
+        part = offer.parts[-1]
+        tried = {each.flavor for each in part.attempts}
+        for group, requests in self._by_group(part):
+            if self._queue.spec.resource_groups[group].flavors[0].name not in tried:
+                self._scan(offer, part, group, requests)
+        return offer
+
+    def _by_group(self, part: Part) -> list[tuple[int, dict[str, int]]]:
+        groups: dict[int, dict[str, int]] = {}
+        for name, amount in part.requests.items():
+            if (group := self._queue.group_of.get(name)) is not None:
+                groups.setdefault(group, {})[name] = amount
+        return sorted(groups.items())
+
     def _offer(self, cut: int, slack: int) -> Offer:
         offer = Offer(self._entry, self._queue)
         for want in self._entry.demand.wants:
@@ -69,16 +86,13 @@ class Bidding:
         offer.parts.append(part)
         if PODS in group_of:
             part.requests[PODS] = count
-        by_group: dict[int, dict[str, int]] = {}
         for name, amount in part.requests.items():
-            if name in group_of:
-                by_group.setdefault(group_of[name], {})[name] = amount
-            elif amount and not self._config.ignores_undeclared:
+            if amount and name not in group_of and not self._config.ignores_undeclared:
                 part.messages.append(f"resource {name} unavailable in ClusterQueue")
                 offer.mode, offer.reason = Mode.NO_FIT, "NoMatchingFlavor"
                 return
         taken: dict[Slot, int] = {}
-        for group, requests in sorted(by_group.items()):
+        for group, requests in self._by_group(part):
             first = len(part.attempts)
             chosen = self._scan(offer, part, group, requests)
             tried = part.attempts[first:]

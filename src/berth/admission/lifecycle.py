@@ -6,7 +6,7 @@ from berth.admission.draft import Draft, moment
 from berth.admission.entry import Entry, Report, Verdict
 from berth.admission.hierarchy import Hierarchy
 from berth.admission.room import Room
-from berth.api.kueue.workload import CheckState, RequeueState
+from berth.api.kueue.workload import CheckState, RequeueState, Workload
 from berth.config.admission import AdmissionConfig, PodsReady
 
 DEACTIVATED = Verdict("Deactivated", "The workload is deactivated")
@@ -140,6 +140,23 @@ class Lifecycle:
                 draft.evict("NodeFailures", message)
         else:
             entry.stranded_at = None
+
+
+def obstacle(workload: Workload) -> Verdict | None:
+    """Why one with no quota may not wait for any."""
+    status = workload.status
+    if not workload.spec.active or status.condition(_TARGET):
+        return DEACTIVATED
+    if workload.is_finished or workload.is_deleted or status.reservation:
+        return Verdict("PendingEvaluation", "The workload is on its way out")
+    if held := status.condition("Requeued", "False"):
+        is_stopped = held.reason.endswith("Stopped")
+        return Verdict("Suspended" if is_stopped else "PendingEvaluation", held.message)
+    if status.requeue_state and status.requeue_state.requeue_at:
+        return Verdict("PendingEvaluation", "The workload is waiting out its backoff")
+    if any(each.state in ("Retry", "Rejected") for each in status.admission_checks):
+        return Verdict("PendingEvaluation", "The workload has failed admission checks")
+    return None
 
 
 def _deactivate(draft: Draft) -> None:

@@ -13,7 +13,7 @@ from berth.api.node import Node
 from berth.api.pod import Pod
 from berth.api.requests import PODS, Amounts
 from berth.api.selectors import HOSTNAME
-from berth.api.taints import BLOCKING, untolerated
+from berth.api.taints import BLOCKING, Toleration, untolerated
 
 
 @dataclass(slots=True)
@@ -78,7 +78,8 @@ class Ground:
         self, want: Want, count: int, flavor: ResourceFlavor, levels: tuple[str, ...]
     ) -> TopologyAssignment | str:
         """The domains for `count` pods, or why there are none."""
-        tiers = self._tiers(want, flavor, levels)
+        excluded: Counter[str] = Counter()
+        tiers = self._tiers(want, flavor, levels, excluded)
         depth = levels.index(want.level) if want.level else len(levels) - 1
         if not tiers[depth]:
             return f"no topology domains at level: {levels[depth]}"
@@ -87,10 +88,7 @@ class Ground:
         domains = tiers[depth]
         room = _most(domains) if want.topology == "required" else sum(d.pods for d in domains)
         if room < count:
-            topology = f'topology "{flavor.spec.topology_name}"'
-            if room:
-                return f"{topology} allows to fit only {room} out of {count} pod(s)"
-            return f"{topology} doesn't allow to fit any of {count} pod(s)"
+            return _no_room(flavor.spec.topology_name, room, count, len(tiers[-1]), excluded)
         chosen = _spread(domains, count, least_free_first=not want.level)
         while chosen[0][0].children:
             below = [child for domain, _ in chosen for child in domain.children]
@@ -101,19 +99,20 @@ class Ground:
         return TopologyAssignment.of(levels, found)
 
     def _tiers(
-        self, want: Want, flavor: ResourceFlavor, levels: tuple[str, ...]
+        self, want: Want, flavor: ResourceFlavor, levels: tuple[str, ...], excluded: Counter[str]
     ) -> list[list[_Domain]]:
-        """The domains of each level, widest first."""
+        """The domains of each level, widest first. It counts why the lowest hold no pod."""
         by_host, size = levels[-1] == HOSTNAME, (*want.room, (PODS, 1))
         tolerations, tier = want.tolerations + flavor.spec.tolerations, []
         for values, nodes in self._leaves_of(flavor, levels).items():
             # Only a host is known to have the same taints and labels throughout.
-            is_barred = by_host and (
-                untolerated(nodes[0].taints, tolerations, BLOCKING)
-                or not _accepts(want.node_choice, nodes[0])
-            )
-            promised = self._promised.get(_leaf(flavor.name, levels, values))
-            tier.append(_Domain(values, 0 if is_barred else self._fitting(size, nodes, promised)))
+            pods, cause = 0, _bar(nodes[0], want.node_choice, tolerations) if by_host else ""
+            if not cause:
+                promised = self._promised.get(_leaf(flavor.name, levels, values))
+                pods, scarcest = self._fitting(size, nodes, promised)
+            if not pods:
+                excluded[cause or f'resource "{scarcest}"'] += 1
+            tier.append(_Domain(values, pods))
         tiers = [tier]
         for _ in levels[1:]:
             parents: dict[tuple[str, ...], _Domain] = {}
@@ -125,15 +124,18 @@ class Ground:
             tiers.insert(0, list(parents.values()))
         return tiers
 
-    def _fitting(self, size: Amounts, nodes: list[Node], promised: Counter[str] | None) -> int:
+    def _fitting(
+        self, size: Amounts, nodes: list[Node], promised: Counter[str] | None
+    ) -> tuple[int, str]:
+        """How many pods fit, and the resource that limits them."""
         counts = []
         for name, amount in size:
             free = -promised[name] if promised else 0
             for node in nodes:
                 used = self._used.get(node.name)
                 free += node.allocatable[name] - (used[name] if used else 0)
-            counts.append(free // amount)
-        return max(0, min(counts))
+            counts.append((max(0, free // amount), name))
+        return min(counts)
 
     def _leaves_of(
         self, flavor: ResourceFlavor, levels: tuple[str, ...]
@@ -165,16 +167,26 @@ def _essence(node: Node) -> object:
     return node.labels, node.allocatable, node.taints, node.unschedulable, node.ready
 
 
-def _accepts(choice: NodeChoice, node: Node) -> bool:
-    return choice.selector.matches(node.labels) and (
-        choice.terms is None
-        or any(
-            (term.labels or term.names)
-            and all(each.accepts(node.labels.get(each.key)) for each in term.labels)
-            and all(each.accepts(node.name) for each in term.names)
-            for term in choice.terms
-        )
+def _bar(node: Node, choice: NodeChoice, tolerations: tuple[Toleration, ...]) -> str:
+    """What keeps the pods off a host, whatever room it has."""
+    for taint in untolerated(node.taints, tolerations, BLOCKING):
+        return f'taint "{taint.key}{taint.value and "="}{taint.value}:{taint.effect}"'
+    if not choice.selector.matches(node.labels):
+        return "nodeSelector"
+    is_accepted = choice.terms is None or any(
+        (term.labels or term.names)
+        and all(each.accepts(node.labels.get(each.key)) for each in term.labels)
+        and all(each.accepts(node.name) for each in term.names)
+        for term in choice.terms
     )
+    return "" if is_accepted else "affinity"
+
+
+def _no_room(topology: str, room: int, count: int, total: int, excluded: Counter[str]) -> str:
+    verb = f"allows to fit only {room} out of" if room else "doesn't allow to fit any of"
+    message = f'topology "{topology}" {verb} {count} pod(s)'
+    causes = ", ".join(sorted(f"{cause}: {nodes}" for cause, nodes in excluded.items()))
+    return f"{message}. Total nodes: {total}; excluded: {causes}" if causes else message
 
 
 def _most(domains: list[_Domain]) -> int:

@@ -85,7 +85,7 @@ class Admitting:
         ]
         self.pods = {uid: pod for uid, pod in self.pods.items() if uid not in gone}
         self.notes += (f"{key} is not queued: {why}" for key, why in self.store.refusals.items())
-        self.notes += _inactive(self.engine.hierarchy)
+        self.notes += _queue_troubles(self.engine.hierarchy)
 
     def bars(self, pod: Pod) -> str:
         desk = self._desk
@@ -202,7 +202,10 @@ def _finished_pod(uid: str, data: bytes) -> Pod:
     return msgspec.structs.replace(parse_pod(data), uid=uid)
 
 
-def _inactive(hierarchy: Hierarchy) -> Iterator[str]:
+def _queue_troubles(hierarchy: Hierarchy) -> Iterator[str]:
     for name in hierarchy.all(ClusterQueue):
         if not (standing := hierarchy.queue(name).standing).is_active:
             yield f"ClusterQueue {name} is inactive ({standing.reason}): {standing.message}"
+    for name, queue in hierarchy.queues.items():
+        if queue.holders and name not in hierarchy.all(ClusterQueue):
+            yield f"Workloads hold quota of ClusterQueue {name}, which is not in the input"

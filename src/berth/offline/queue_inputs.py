@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import msgspec
 
@@ -15,6 +16,7 @@ from berth.api.kueue.versions import OLD_KINDS, OLD_VERSIONS, upgrade
 from berth.api.kueue.workload import Workload, check_templates
 from berth.api.merging import Tree
 from berth.config.admission import AdmissionConfig
+from berth.offline.known_fields import unknown_fields
 
 _ENVELOPE = ("apiVersion", "kind")
 
@@ -27,6 +29,7 @@ class QueueInputs:
     pods: dict[str, bytes] = field(default_factory=dict)
     is_in_play: bool = False
     _count: int = 0
+    _uids: dict[str, tuple[str, str]] = field(default_factory=dict)  # With the key of each.
 
     def add(self, document: Document, is_stored: bool) -> Iterator[FieldError]:
         """Takes an object of Kueue's group, and yields warnings."""
@@ -49,7 +52,12 @@ class QueueInputs:
             raise FieldError("metadata.name", "is missing")
         meta.name = meta.name or f"{meta.generate_name}{self._count}"
         meta.uid = meta.uid or self.next_uid()
-        self.objects[kind, str(obj)], self.is_in_play = obj, True
+        key = kind, str(obj)
+        if self._uids.setdefault(meta.uid, key) != key:  # One was copied from the other.
+            meta.uid = self.next_uid()
+        self.objects[key], self.is_in_play = obj, True
+        if isinstance(obj, Workload):
+            yield from _unknown_in_templates(obj)
 
     def add_app(self, key: tuple[str, str, str], document: Document) -> None:
         data = bytes(document.data)
@@ -69,6 +77,17 @@ class QueueInputs:
         """Ties are broken by uid, so these follow the order of the input."""
         self._count += 1
         return f"00000000-0000-0000-0000-{self._count:012d}"
+
+
+def _unknown_in_templates(workload: Workload) -> Iterator[FieldError]:
+    for index, pod_set in enumerate(workload.spec.pod_sets):
+        for error in _unknown_in(bytes(pod_set.template)):
+            yield error.under(f"spec.podSets[{index}].template")
+
+
+@lru_cache(maxsize=1 << 10)
+def _unknown_in(template: bytes) -> tuple[FieldError, ...]:
+    return tuple(unknown_fields("Pod", template))
 
 
 def is_kueues(document: Document) -> bool:

@@ -78,7 +78,8 @@ def _local_queue(tree: Tree, _version: str) -> None:
 def _cluster_queue(tree: Tree, _version: str) -> None:
     spec = tree["spec"]
     _rename(spec, "cohort", "cohortName")
-    _part(tree, "status").pop("usedResources", None)
+    for gone in "usedResources", "pendingWorkloadsStatus":
+        _part(tree, "status").pop(gone, None)
     if "requestableResources" in spec:
         _rename(spec, "requestableResources", "resources")
         spec.setdefault("queueingStrategy", "StrictFIFO")  # The default of that time.

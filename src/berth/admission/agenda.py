@@ -1,0 +1,59 @@
+"""Which trees of queues call for a cycle, and when their parked Workloads are woken."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TypeAlias
+
+from berth.admission.entry import Entry
+from berth.admission.hierarchy import Queue, Tree
+from berth.admission.prospects import is_hopeless
+
+Heads: TypeAlias = list[tuple[Entry, Queue]]
+
+# Parked Workloads are woken when their tree has come to rest, or else after this long.
+_WAKE_EVERY = 1.0
+
+
+class Agenda:
+    def __init__(self, head_of: Callable[[Queue], Entry | None]) -> None:
+        self._head_of = head_of
+        self._stirred: dict[Tree, None] = {}
+
+    def start_with(self, trees: Iterable[Tree]) -> None:
+        self._stirred = dict.fromkeys(trees)
+
+    def stir(self, tree: Tree) -> None:
+        """Something in it changed, so the same heads may fare differently."""
+        tree.tried.clear()
+        self._stirred[tree] = None
+
+    def wake(self, trees: Iterable[Tree]) -> None:
+        for tree in trees:
+            tree.is_woken, self._stirred[tree] = True, None
+
+    def next_heads(self, now: float) -> Heads:
+        """Trees take turns. There are no heads once all are at rest."""
+        while self._stirred:
+            tree = next(iter(self._stirred))
+            del self._stirred[tree]
+            if heads := self._heads(tree, now):
+                self._stirred[tree] = None
+                return heads
+            tree.has_rested = True
+            if tree.is_woken:
+                self._stirred[tree] = None
+        return []
+
+    def _heads(self, tree: Tree, now: float) -> Heads:
+        if tree.is_woken and (tree.has_rested or now >= tree.woken_at + _WAKE_EVERY):
+            tree.is_woken, tree.has_rested, tree.woken_at = False, False, now
+            tree.tried.clear()
+            for queue in tree.queues:
+                queue.line.wake(None if tree.is_new else partial(is_hopeless, queue))
+            tree.is_new = False
+        heads = [(head, queue) for queue in tree.queues if (head := self._head_of(queue))]
+        state = tuple((head.uid, head.memory) for head, _ in heads)
+        if state in tree.tried:
+            return []
+        tree.tried.add(state)
+        return heads
