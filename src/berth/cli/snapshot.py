@@ -11,7 +11,7 @@ from berth.cli.options import cluster_options
     "config_paths",
     metavar="FILE",
     multiple=True,
-    help="kube-scheduler's or Gardener's configuration, to embed without its credentials.",
+    help="A configuration or load policy, to embed without its credentials. May be repeated.",
 )
 def snapshot(path: str, kubeconfig: str, context: str, config_paths: tuple[str, ...]) -> None:
     """Save what scheduling reads of a live cluster, for simulate and explain. It only reads.
@@ -31,7 +31,7 @@ def snapshot(path: str, kubeconfig: str, context: str, config_paths: tuple[str, 
         loader.add_config_files(config_paths)
         inputs = loader.finish()
     report("warning", inputs.warnings)
-    embedded = [without_credentials(each) for each in loader.configurations.values()]
+    embedded = [without_credentials(each) for each in loader.configurations.documents.values()]
 
     with connected(kubeconfig, context) as cluster, whole_file(path) as output:
         header = header_of(cluster, scope := everything(cluster), embedded)

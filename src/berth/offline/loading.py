@@ -17,15 +17,11 @@ from berth.api.kueue.names import VERSION as KUEUE
 from berth.api.pod import Pod, WirePod, build_pod
 from berth.api.policies import Policy
 from berth.api.salvage import salvage_pod
-from berth.cluster.wiring import configure
-from berth.config import load_policy
-from berth.config.admission import is_admission_config, load_admission_config
-from berth.config.gardener import is_gardener_config, load_gardener_config
-from berth.config.scheduler import SchedulerConfig, is_scheduler_config, read_config_file
+from berth.config.scheduler import SchedulerConfig, read_config_file
 from berth.offline.apps import APP_KINDS, App, parse_app
+from berth.offline.configurations import Configurations, is_configuration
 from berth.offline.kinds import KINDS, POLICIES
 from berth.offline.known_fields import unknown_fields
-from berth.offline.load_inputs import joined
 from berth.offline.queue_inputs import QueueInputs, is_kueues, unqueueable
 from berth.offline.shoots import GardenInputs, gardener_kind
 from berth.offline.snapshot import Unread, is_header, parse_header, unread_warnings
@@ -84,8 +80,8 @@ class Loader:
     def __init__(self) -> None:
         self.problems: list[Problem] = []
         self.inputs = Inputs()
-        self.configurations: dict[str, Document] = {}  # Those that were given, by kind.
-        self._embedded: list[Document | Problem] = []  # A snapshot's, which give way to those.
+        self.configurations = Configurations()
+        self._embedded: list[Document | Problem] = []  # A snapshot's configurations.
         self._daemon_sets: list[_Key] = []  # A snapshot's, which wait for a new node.
         self._generated = 0
         self._warned: set[tuple[str, str, str]] = set()
@@ -112,25 +108,9 @@ class Loader:
     def add_config_files(self, paths: Iterable[str]) -> None:
         for path in paths:
             try:
-                self.add_config(read_config_file(path))
+                self.configurations.add(read_config_file(path))
             except InputError as error:
                 self.problems += error.problems
-
-    def add_config(self, document: Document) -> None:
-        earlier = self.configurations.get(document.kind)
-        if earlier is not None and bytes(earlier.data) != bytes(document.data):
-            message = f"a second scheduler configuration, after the one in {earlier.file}"
-            raise InputError(Problem(document.file, message, "give only one"))
-        if is_gardener_config(document):
-            self.inputs.garden.config = load_gardener_config(document)
-        elif is_admission_config(document):
-            self.inputs.queues.config = load_admission_config(document)
-            self.inputs.queues.is_in_play = True
-        elif document.kind == load_policy.KIND:
-            load_policy.load_policy(document)  # So that its faults are told with the others.
-        else:
-            self.inputs.config = configure(document)
-        self.configurations[document.kind] = document
 
     def check(self) -> None:
         if self.problems:
@@ -138,15 +118,14 @@ class Loader:
 
     def finish(self) -> Inputs:
         self.check()
-        for document in self._embedded:
-            if isinstance(document, Problem):
-                raise InputError(document)
-            if document.kind not in self.configurations:
-                self.add_config(document)
-        self.inputs.config = joined(self.inputs.config, self.configurations)
-        for config in self.inputs.config, self.inputs.garden.config, self.inputs.queues.config:
-            self.inputs.warnings += config.warnings if config else ()
-        return self.inputs
+        inputs, configurations = self.inputs, self.configurations
+        inputs.warnings += configurations.finish(self._embedded)
+        inputs.config = configurations.scheduler
+        if configurations.gardener is not None:
+            inputs.garden.config = configurations.gardener
+        if configurations.admission is not None:
+            inputs.queues.config, inputs.queues.is_in_play = configurations.admission, True
+        return inputs
 
     def _add_header(self, document: Document) -> None:
         inputs, header = self.inputs, parse_header(document)
@@ -233,13 +212,8 @@ class Loader:
         return key
 
     def _add_other(self, document: Document) -> None:
-        if (
-            is_scheduler_config(document)
-            or is_gardener_config(document)
-            or is_admission_config(document)
-            or document.kind == load_policy.KIND
-        ):
-            self.add_config(document)
+        if is_configuration(document):
+            self.configurations.add(document)
             return
         if self._add_to_garden(document):
             self._check_keys(document)
