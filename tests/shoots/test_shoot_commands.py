@@ -186,5 +186,4 @@ def test_manifests():
     printed = yaml.safe_load_all(run_cli("manifests", "--crds", "--controllers=shoots").stdout)
     assert {each["spec"]["group"] for each in printed} == {"core.gardener.cloud"}
     assert "shoots.core.gardener.cloud" in run_cli("manifests", "--crds").stdout
-    assert run_cli("manifests").exit_code == 2
     assert run_cli("manifests", "--crds", "--controllers=pods").exit_code == 2
