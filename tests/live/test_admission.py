@@ -168,6 +168,22 @@ def test_nothing_is_bound_before_it_is_admitted_even_if_not_suspended_or_gated(c
         cluster.wait(bare, lambda p: "finalizers" not in p["metadata"], "the pod's finalizer")
 
 
+def test_a_pod_that_waited_for_admission_to_start_is_bound_on_a_quiet_cluster(cluster):
+    cluster.create(NODES[0], job("free", "", suspend=False), pod("plain", 1))
+    eventually(lambda: cluster.pods("free-"), "the Job's pod")
+    listable = threading.Event()
+
+    def fault(method, path):
+        if "/workloads" in path:
+            listable.wait(30)
+
+    with proxy(cluster.plane, fault) as server, cluster.berth(kubeconfig=server.kubeconfig):
+        cluster.wait_event("plain", "Scheduled")
+        assert "nodeName" not in cluster.pods("free-")[0]["spec"]
+        listable.set()
+        cluster.wait_bound("free-", 1)
+
+
 def test_beside_kube_scheduler_it_suspends_warns_and_can_insist(cluster):
     space = manifest("v1", "Namespace", "kube-admission")
     cluster.create(*NODES, flavor(), *queue("q", 1), space)
@@ -182,6 +198,10 @@ def test_beside_kube_scheduler_it_suspends_warns_and_can_insist(cluster):
         cluster.create(hasty := job("hasty", "q", suspend=False))
         assert cluster.wait_event("hasty", "NotSuspended")["type"] == "Warning"
         assert cluster.get(hasty)["spec"]["suspend"]
+        web = app("Deployment", "web", pod("web", 1), replicas=0)
+        web["metadata"]["labels"] = {QUEUE: "q"}
+        cluster.create(web)
+        assert "pod template" in cluster.wait_event("web", "NotGated")["note"]
     cluster.api.raw("DELETE", lease)
     cluster.api.delete(space)
     cluster.api.call("PUT", "/api/v1/namespaces/kube-admission/finalize", space | {"spec": {}})
@@ -335,6 +355,7 @@ def test_a_fault_disables_only_what_depends_on_it_and_what_is_in_use_stays(clust
     odd["spec"]["podSets"][0]["template"]["spec"]["tolerations"] = [{"operator": "Maybe"}]
     cluster.create(odd, workload("astray", "nowhere"), fine := job("fine", "good"))
     cluster.create(job("classless", "good", labels=URGENT))
+    cluster.create(queued_pod("namesake", "good", of=("astray", 1), schedulingGates=GATE))
     with cluster.berth(controllers="admission"):
         cluster.wait_for("fine", "Admitted")
         for name, (obj, reason, words) in faulty.items():
@@ -347,6 +368,7 @@ def test_a_fault_disables_only_what_depends_on_it_and_what_is_in_use_stays(clust
         cluster.wait_for("astray", "QuotaReserved", "False", "LocalQueue nowhere doesn't exist")
         cluster.wait_for("odd", "QuotaReserved", "False", "tolerations[0].operator")
         assert "urgent" in cluster.wait_event("classless", "NotQueued")["note"]
+        assert "already exists" in cluster.wait_event("namesake", "WriteRefused")["note"]
         cluster.create(flavor("absent"))
         cluster.wait_for("lost", "Admitted")
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Iterable
 
 import msgspec
 
@@ -45,8 +45,7 @@ class BatchJob:
         self.queue_name = queue_name
         self.workload_name = adapter.workload_name(self.subject)
         self.again_at = math.inf
-        spec = job.spec
-        self._count = min(spec.parallelism, spec.completions or spec.parallelism)
+        self._count = _size(job)
         self._is_stopping = names.STOPPING in job.metadata.annotations
 
     def owns(self, workload: Workload) -> bool:
@@ -77,10 +76,8 @@ class BatchJob:
     def matches(self, workload: Workload) -> bool:
         if len(workload.spec.pod_sets) != 1:
             return False
-        theirs, admission = workload.spec.pod_sets[0], workload.status.reservation
-        counts = [theirs.count]
-        if admission and theirs.min_count:
-            counts += (each.count or 0 for each in admission.pod_set_assignments)
+        theirs, granted = workload.spec.pod_sets[0], granted_size(workload)
+        counts = (theirs.count, granted) if self._job.spec.suspend else (granted,)
         if self._count not in counts or (
             theirs.min_count and names.MIN_PARALLELISM not in self._job.metadata.annotations
         ):
@@ -125,6 +122,8 @@ class BatchJob:
     def start(self, workload: Workload, injections: dict[str, Injection]) -> list[Change]:
         job, injection = self._job, next(iter(injections.values()))
         if not job.spec.suspend:
+            if was_started_by_hand(job, injection.node_selector):
+                return self.stop(workload, "NotAdmitted", "Started without its flavors' labels")
             return self._tend_pods(injection.domains)
         if self._is_stopping or (job.status.start_time and not self._is_injected):
             return self._finish_stopping(workload)
@@ -213,7 +212,9 @@ class BatchJob:
                 "schedulingGates",
             )
             meta["labels"] = meta.get("labels", {}) | own
-            self._resize(new["spec"], workload.spec.pod_sets[0].count)
+            # Any other size is one that its user has chosen since.
+            if self._count == granted_size(workload) or not workload.status.reservation:
+                self._resize(new["spec"], workload.spec.pod_sets[0].count)
         meta.get("labels", {}).pop(names.POD_SET, None)
         return [self._patch(new)]
 
@@ -241,6 +242,24 @@ class BatchJob:
         return changes
 
 
+def granted_size(workload: Workload) -> int:
+    """How many pods its Job may run at once."""
+    asked, admission = workload.spec.pod_sets, workload.status.reservation
+    parts = admission.pod_set_assignments if admission and any(e.min_count for e in asked) else ()
+    return sum(each.count or 0 for each in parts) or sum(each.count for each in asked)
+
+
+def has_outgrown(job: JobObject, workload: Workload) -> bool:
+    return _size(job) > granted_size(workload) and not workload.unreadable
+
+
+def was_started_by_hand(job: JobObject, node_labels: Iterable[str]) -> bool:
+    """Whether a running Job lacks the node selector that its admission calls for."""
+    template = job.spec.template
+    is_injected = names.POD_SET in template.metadata.labels
+    return not is_injected and any(key not in template.spec.node_selector for key in node_labels)
+
+
 def predates_start(pod: Pod, job: JobObject) -> bool:
     """Whether the pod was made from the template as it was before this admission."""
     template = job.spec.template
@@ -249,6 +268,10 @@ def predates_start(pod: Pod, job: JobObject) -> bool:
     chosen = {(each.key, *each.values) for each in pod.shape.node_choice.selector.requirements}
     is_marked = names.POD_SET in pod.labels
     return not pod.fault and not (is_marked and template.spec.node_selector.items() <= chosen)
+
+
+def _size(job: JobObject) -> int:
+    return min(job.spec.parallelism, job.spec.completions or job.spec.parallelism)
 
 
 def _restore(tree: Tree, original: Tree, *keys: str) -> None:

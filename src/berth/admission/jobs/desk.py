@@ -2,14 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from berth.admission.engine import AdmissionEngine, Known
-from berth.admission.jobs.adapter import Job
-from berth.admission.jobs.batch import BatchJob, predates_start
-from berth.admission.jobs.objects import JobObject, Member, Parent, queue_named_by
+from berth.admission.jobs.adapter import Job, Notice, Subject
+from berth.admission.jobs.batch import BatchJob, has_outgrown, predates_start, was_started_by_hand
+from berth.admission.jobs.objects import PARENTS, JobObject, Member, Parent, queue_named_by
 from berth.admission.jobs.pods import Pods, has_started, is_let_go
 from berth.admission.jobs.reconcile import Reconciler, Step
 from berth.api.groupings import Namespace
@@ -18,6 +18,7 @@ from berth.api.kueue.queues import LocalQueue, ResourceFlavor, WorkloadPriorityC
 from berth.api.kueue.workload import Workload
 from berth.api.pod import Pod
 from berth.api.policies import PriorityClass
+from berth.api.shape import DEFAULT_SCHEDULER
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -72,6 +73,9 @@ class Desk:
     def remove(self, obj: Arrival) -> None:
         self.update(obj, exists=False)
 
+    def due_again(self, key: Key) -> None:
+        self.due[key] = None
+
     def step(self, key: Key, now: float, is_live: bool = True) -> tuple[Step, float]:
         """Also gives when to ask again. Offline, a job that is missing may still exist."""
         job = self.job(key, now)
@@ -124,9 +128,7 @@ class Desk:
             (each for each in self._workloads.get(key, {}).values() if each.may_run), None
         )
         if workload is not None and job is not None:
-            owners = {each.uid for each in workload.metadata.owner_references}
-            is_own = not job.metadata.uid or job.metadata.uid in owners
-            if is_own and not job.spec.suspend and not predates_start(pod, job):
+            if self._runs_as_admitted(job, workload) and not predates_start(pod, job):
                 return ""
         elif workload is not None and member is not None and has_started(member, workload):
             is_current = (member.pod.labels, member.pod.shape.node_choice) == (
@@ -136,6 +138,20 @@ class Desk:
             if is_current:
                 return ""
         return f"waiting for {key} to be admitted"
+
+    def warning_for(self, parent: Parent) -> Notice | None:
+        """Only a pod with no node inherits a queue, and another scheduler is the quicker."""
+        template, meta = parent.template, parent.metadata
+        scheduler = template.spec.scheduler_name or DEFAULT_SCHEDULER
+        is_safe = scheduler in self._guarded or names.QUEUE in template.metadata.labels
+        if is_safe or not self._is_managed("deployment", meta.scope):
+            return None
+        message = (
+            f"{scheduler} may bind its pods before they are queued. Put the label {names.QUEUE}"
+            f" and the gate {names.ADMISSION_GATE} in its pod template"
+        )
+        kind = next(each for each in PARENTS if each.name == parent.kind)
+        return Notice(Subject(kind, meta), "NotGated", message, is_warning=True)
 
     def key_for(self, pod: Pod) -> Key | None:
         """The queued job that a pod is part of. A Job that has not been seen may be queued."""
@@ -148,6 +164,22 @@ class Desk:
             return None
         group = pod.labels.get(names.POD_GROUP)
         return Key("Group" if group else "Pod", pod.namespace, group or pod.name)
+
+    def _runs_as_admitted(self, job: JobObject, workload: Workload) -> bool:
+        """An edited Job makes pods sooner than it can be stopped."""
+        owners = {each.uid for each in workload.metadata.owner_references}
+        return (not job.metadata.uid or job.metadata.uid in owners) and not (
+            job.spec.suspend
+            or has_outgrown(job, workload)
+            or was_started_by_hand(job, self._node_labels(workload))
+        )
+
+    def _node_labels(self, workload: Workload) -> Iterator[str]:
+        assert workload.status.admission is not None
+        flavors = self.engine.hierarchy.flavors
+        for part in workload.status.admission.pod_set_assignments:
+            for flavor in filter(None, map(flavors.get, part.flavors.values())):
+                yield from flavor.spec.node_labels
 
     def _own_workload(self, key: Key, job: Job | None) -> Workload | None:
         return next(filter(job.owns, self._workloads.get(key, {}).values()), None) if job else None

@@ -35,6 +35,14 @@ class _JobSpec(Wire):
     managed_by: str = ""
 
 
+class _ParentSpec(Wire):
+    template: _Template = field(default_factory=_Template)
+
+
+class _WireParent(_Described):
+    spec: _ParentSpec = field(default_factory=_ParentSpec)
+
+
 class _Uncounted(Wire):
     succeeded: tuple[str, ...] = ()
 
@@ -81,6 +89,7 @@ class Parent(Struct, gc=False):
 
     kind: str
     metadata: FullMetadata
+    template: _Template
 
 
 def tree_of(obj: JobObject | Member) -> Tree:
@@ -117,7 +126,8 @@ def _salvage(data: Json, error: FieldError) -> Pod | Member:
 
 
 def parse_parent(kind: str, data: Json) -> Parent:
-    return Parent(kind, decode(data, _Described).metadata)
+    wire = decode(data, _WireParent)
+    return Parent(kind, wire.metadata, wire.spec.template)
 
 
 def _parent_kind(name: str) -> Kind:

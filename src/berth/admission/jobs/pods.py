@@ -32,7 +32,7 @@ class Pods:
         """`group` is empty for a pod on its own."""
         self._members = sorted(members, key=_age)
         self._group, self._now = group, now
-        self._runnable = [m for m in self._members if not m.pod.terminating and not _has_failed(m)]
+        self._runnable = [each for each in self._members if _fills_its_place(each)]
         self.subject = _subject((self._runnable or self._members)[0])
         self.queue_name = queue_name
         self.workload_name = group or adapter.workload_name(self.subject)
@@ -107,12 +107,20 @@ class Pods:
         )
 
     def tend(self, workload: Workload | None) -> list[Change]:
+        if workload is None:
+            if over := [m for m in self._members if _has_failed(m) or self._has_left(m)]:
+                return [change for each in over for change in _let_go(each)]
+            self._check()  # A pod that is refused is not adopted.
         changes = [change for each in self._runnable if (change := self._adopt(each))]
-        if changes or not self._group:
+        if changes or not self._group or workload is None:
             return changes
-        if workload is not None:
-            changes = self._add_owners(workload) or list(self._delete_surplus(workload))
-        return changes or [change for each in self._spent(workload) for change in _let_go(each)]
+        if all(self._has_left(m) and _was_deleted_by_hand(m) for m in self._members):
+            return self.release()
+        return (
+            self._add_owners(workload)
+            or list(self._delete_surplus(workload))
+            or [change for each in self._spent(workload) for change in _let_go(each)]
+        )
 
     def start(self, workload: Workload, injections: dict[str, Injection]) -> list[Change]:
         changes = []
@@ -181,6 +189,9 @@ class Pods:
             return True
         return member.status.phase == "Running" and self._now < meta.deletion_timestamp.timestamp()
 
+    def _has_left(self, member: Member) -> bool:
+        return member.pod.terminating and not self._is_active(member)
+
     def _adopt(self, member: Member) -> Change | None:
         """The role is noted before a start changes the fields that it is reckoned from."""
         meta = member.metadata
@@ -219,21 +230,22 @@ class Pods:
         room = Counter({each.name: each.count for each in workload.spec.pod_sets})
         for each in sorted(self._runnable, key=lambda m: not has_started(m, workload)):
             room[self._role(each)] -= 1
-            if room[self._role(each)] < 0:
+            if room[self._role(each)] < 0 and not each.pod.terminating:
                 notice = Notice(_subject(each), "ExcessPodDeleted", "Excess pod deleted")
                 yield Change("delete", _subject(each), {}, (notice,))
 
-    def _spent(self, workload: Workload | None) -> Iterator[Member]:
+    def _spent(self, workload: Workload) -> Iterator[Member]:
         """A pod that failed or was evicted stands for its replacement until that comes."""
-        vacant = Counter(
-            {each.name: each.count for each in workload.spec.pod_sets} if workload else {}
-        )
+        vacant = Counter({each.name: each.count for each in workload.spec.pod_sets})
         vacant.subtract(map(self._role, self._runnable))
         for each in reversed(self._members):
-            if self._is_active(each) or not (each.pod.terminating or _has_failed(each)):
+            if _fills_its_place(each):
+                if each.pod.terminating and vacant[self._role(each)] < 0:  # It was surplus.
+                    vacant[self._role(each)] += 1
+                    yield each
+            elif self._is_active(each):
                 continue
-            was_deleted_by_hand = each.pod.terminating and not each.status.condition(_TARGET)
-            if was_deleted_by_hand or vacant[self._role(each)] <= 0:
+            elif _was_deleted_by_hand(each) or vacant[self._role(each)] <= 0:
                 yield each
             else:
                 vacant[self._role(each)] -= 1
@@ -290,6 +302,15 @@ def _age(member: Member) -> tuple[float, str]:
 
 def _has_failed(member: Member) -> bool:
     return member.status.phase == "Failed"
+
+
+def _fills_its_place(member: Member) -> bool:
+    """One that has succeeded does so even if it is deleted, or its group could never finish."""
+    return member.status.phase == "Succeeded" or not (member.pod.terminating or _has_failed(member))
+
+
+def _was_deleted_by_hand(member: Member) -> bool:
+    return member.pod.terminating and not member.status.condition(_TARGET)
 
 
 def _template(member: Member) -> Tree:

@@ -70,8 +70,7 @@ class Reconciler:
         )
 
     def _create(self, job: Job) -> list[Change]:
-        described = job.describe()
-        if (upkeep := job.tend(None)) or described is None:
+        if (upkeep := job.tend(None)) or (described := job.describe()) is None:
             return upkeep
         meta, config = job.subject.metadata, self._engine.config
         labels = {key: meta.labels[key] for key in config.copied_labels if key in meta.labels}

@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry
 from berth.admission.engine import AdmissionEngine
 from berth.admission.hierarchy import Queue
 from berth.admission.jobs.desk import Arrival, Desk, Key
-from berth.admission.jobs.objects import JOB, MEMBER, PARENTS, Member
+from berth.admission.jobs.objects import JOB, MEMBER, PARENTS, Member, Parent
 from berth.api import policies
 from berth.api.kinds import NAMESPACE, NODE, Kind
 from berth.api.kueue import names
@@ -109,10 +109,14 @@ class AdmissionController:
                 self._journal.finished(obj, entry.charge.queue.name)
         elif isinstance(obj, Resource):
             self._setup.put(Name(type(obj).__name__, str(obj)))
+        elif isinstance(obj, Parent):
+            name = Name(obj.kind, f"{obj.metadata.scope}/{obj.metadata.name}")
+            self._writers.warn(name, self._desk.warning_for(obj) if exists else None)
         self._desk.update(obj, exists)
         if self._is_deciding and self._pod_engine is not None:
-            # At once, so that no pod of an evicted job is bound meanwhile.
-            self._pod_engine.reconsider(self._concerned(obj))
+            if pods := self._concerned(obj):
+                # At once, so that no pod of an evicted job is bound meanwhile.
+                self._pod_engine.reconsider(pods)
             self._hand_out_jobs()
 
     def remove(self, obj: Arrival) -> None:
@@ -205,6 +209,8 @@ class AdmissionController:
             for kind, type_ in TYPES.items():
                 for path in hierarchy.all(type_):
                     self._setup.put(Name(kind, path))
+        while self._writers.setups_due:
+            self._setup.put(self._writers.setups_due.pop())
         for each in recounted:
             if not isinstance(each, Queue):
                 self._setup.put(Name("LocalQueue", "/".join(each)))

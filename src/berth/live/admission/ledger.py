@@ -13,6 +13,7 @@ from berth.api.kueue.common import FullMetadata
 from berth.kube.client import JSON, Client, Refused
 from berth.kube.reflector import Identity
 from berth.live.feed import Feed, Sink
+from berth.live.outbox import Outbox
 
 _MERGE = "application/merge-patch+json"
 _REMEMBERED = 10_000
@@ -32,21 +33,26 @@ class Ledger(Feed):
         self._client = client
         self._versions: dict[str, int] = {}
         self._deleted: OrderedDict[str, None] = OrderedDict()  # A late reply must not revive one.
+        self._unwatched: dict[str, Identity] = {}  # Those that only replies have shown.
+        self._doubts: Outbox[str] = Outbox(self._look_up, lambda: self._doubts.pump(4))
 
     def changed(self, identity: Identity, data: Raw) -> None:
-        uid, version = identity.uid, int(identity.resource_version)
-        if uid not in self._deleted and version > self._versions.get(uid, 0):
-            self._versions[uid] = version
-            super().changed(identity, data)
+        self._unwatched.pop(identity.uid, None)
+        self._learn(identity, data)
 
     def deleted(self, identity: Identity) -> None:
         self._versions.pop(identity.uid, None)
+        self._unwatched.pop(identity.uid, None)
         self._deleted[identity.uid] = None
         if len(self._deleted) > _REMEMBERED:
             self._deleted.popitem(last=False)
         super().deleted(identity)
 
     def listed(self, uids: set[str]) -> None:
+        """What berth made while the list was being read is not in it, and may hold quota."""
+        for uid in self._unwatched:
+            self._doubts.put(uid)
+        uids = uids | self._unwatched.keys()
         self._versions = {uid: version for uid, version in self._versions.items() if uid in uids}
         super().listed(uids)
 
@@ -83,6 +89,10 @@ class Ledger(Feed):
             return False
         raise Refused(reply.status, reply.message)
 
+    async def _look_up(self, uid: str) -> None:
+        if (known := self._unwatched.get(uid)) is not None:
+            await self._read(FullMetadata(name=known.name, namespace=known.namespace, uid=uid))
+
     async def _read(self, meta: FullMetadata) -> bool:
         """Gives whether the object is other than `meta` says."""
         reply = await self._client.request("GET", self._paths(meta)[1])
@@ -94,12 +104,21 @@ class Ledger(Feed):
         identity = msgspec.json.decode(reply.body, type=_Reply).metadata
         is_news = self._versions.get(identity.uid) != int(identity.resource_version)
         if self._versions.get(identity.uid) == int(meta.resource_version or 0):
-            del self._versions[identity.uid]  # A restored etcd counts from further back.
-        self.changed(identity, Raw(reply.body))
+            self._versions[identity.uid] = 0  # A restored etcd counts from further back.
+        self._take(reply.body)
         return identity.resource_version != meta.resource_version if meta.uid else is_news
 
     def _take(self, body: bytes) -> None:
-        self.changed(msgspec.json.decode(body, type=_Reply).metadata, Raw(body))
+        identity = msgspec.json.decode(body, type=_Reply).metadata
+        if identity.uid not in self._versions and identity.uid not in self._deleted:
+            self._unwatched[identity.uid] = identity
+        self._learn(identity, Raw(body))
+
+    def _learn(self, identity: Identity, data: Raw) -> None:
+        uid, version = identity.uid, int(identity.resource_version)
+        if uid not in self._deleted and version > self._versions.get(uid, 0):
+            self._versions[uid] = version
+            super().changed(identity, data)
 
     def _paths(self, meta: FullMetadata) -> tuple[str, str]:
         root, _, plural = self._kind.path.rpartition("/")

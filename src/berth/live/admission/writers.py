@@ -4,7 +4,8 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from berth.admission.entry import Verdict
@@ -27,7 +28,7 @@ _PODS_AT_ONCE = 16
 
 
 class Name(NamedTuple):
-    """Of an object that sets up queueing."""
+    """Of an object that is not a job."""
 
     kind: str
     path: str
@@ -42,8 +43,9 @@ class Writers:
     ) -> None:
         self._desk, self._engine = desk, desk.engine
         self._ledgers, self._journal, self._stir = ledgers, journal, stir
-        self._alarms: dict[Key, asyncio.TimerHandle] = {}
-        self._refusals: dict[Key, str] = {}
+        self.setups_due: list[Name] = []  # For the controller to empty.
+        self._alarms: dict[Hashable, asyncio.TimerHandle] = {}
+        self._warnings: dict[Key | Name, str] = {}
 
     async def workload(self, uid: str) -> None:
         if (new := self._engine.draft(uid, time.time())) is None:
@@ -59,7 +61,7 @@ class Writers:
         try:
             is_written = await self._ledgers[WORKLOAD].write(change)
         except Refused as refusal:
-            self._later(_AFTER_REFUSAL, self._engine.set_aside, uid, None)
+            self._set_alarm(uid, _AFTER_REFUSAL, partial(self._engine.set_aside, uid, None))
             # A server that fails may yet have stored it. One that refuses has not.
             if was_reserving and refusal.status < 500:
                 log.warning("cannot reserve quota for Workload %s: %s", old, refusal)
@@ -75,26 +77,39 @@ class Writers:
     async def job(self, key: Key) -> None:
         self._engine.refresh(now := time.time())
         step, again_at = self._desk.step(key, now)
-        self._note_refusal(key, step.refusal)
-        self._set_alarm(key, again_at - now)
-        for first in range(0, len(step.changes), _PODS_AT_ONCE):
-            batch = map(self._change, step.changes[first : first + _PODS_AT_ONCE])
-            for outcome in await asyncio.gather(*batch, return_exceptions=True):
-                if isinstance(outcome, Refused):
-                    self._set_alarm(key, _AFTER_REFUSAL)
-                    if (job := self._desk.job(key, now)) and not outcome.may_pass:
-                        self._note_refusal(
-                            key, Notice(job.subject, "WriteRefused", str(outcome), True)
-                        )
-                if isinstance(outcome, BaseException):
-                    raise outcome
+        again = partial(self._desk.due_again, key)
+        self._set_alarm(key, again_at - now, again)
+        try:
+            await self._change_all(step.changes)
+        except Refused as refusal:
+            self._set_alarm(key, _AFTER_REFUSAL, again)
+            # A conflict lasts only where the Workload's name is another's.
+            is_race = refusal.status == 409 and self._desk.has_workload(key)
+            is_busy = refusal.status >= 500 or refusal.status == 429
+            if not (is_race or is_busy) and (job := self._desk.job(key, now)):
+                self.warn(key, Notice(job.subject, "WriteRefused", str(refusal), True))
+            raise
+        self.warn(key, step.refusal)
 
     async def setup(self, name: Name) -> None:
         """A finalizer while the object may be in use, and its status."""
         self._engine.refresh(now := time.time())
         if (obj := self._engine.hierarchy.all(TYPES[name.kind]).get(name.path)) is not None:
-            for change in self._protection(name.kind, obj) or self._status(name.kind, obj, now):
-                await self._change(change)
+            changes = self._protection(name.kind, obj) or self._status(name.kind, obj, now)
+            try:
+                await self._change_all(changes)
+            except Refused:
+                self._set_alarm(name, _AFTER_REFUSAL, partial(self.setups_due.append, name))
+                raise
+
+    def warn(self, key: Key | Name, notice: Notice | None) -> None:
+        """Once, for as long as it holds."""
+        earlier = self._warnings.pop(key, None)
+        if notice is not None:
+            self._warnings[key] = notice.message
+            if notice.message != earlier:
+                log.warning("%s: %s", key, notice.message)
+                self._journal.note(notice)
 
     def _protection(self, kind: str, obj: Resource) -> list[Change]:
         subject, finalizers = Subject(KINDS[kind], obj.metadata), obj.metadata.finalizers
@@ -113,30 +128,33 @@ class Writers:
         patch = {"status": difference(as_tree(old), as_tree(new))}
         return [Change("patch status", Subject(KINDS[kind], obj.metadata), patch)]
 
+    async def _change_all(self, changes: list[Change]) -> None:
+        """A pod whose change is refused holds up no other."""
+        refusal = None
+        for first in range(0, len(changes), _PODS_AT_ONCE):
+            batch = map(self._change, changes[first : first + _PODS_AT_ONCE])
+            for outcome in await asyncio.gather(*batch, return_exceptions=True):
+                if isinstance(outcome, Refused) and not outcome.may_pass:
+                    refusal = refusal or outcome
+                elif outcome is not None:
+                    raise outcome
+        if refusal is not None:
+            raise refusal
+
     async def _change(self, change: Change) -> None:
         if await self._ledgers[change.subject.kind].write(change):
             for notice in change.notices:
                 self._journal.note(notice)
 
-    def _note_refusal(self, key: Key, notice: Notice | None) -> None:
-        earlier = self._refusals.pop(key, None)
-        if notice is not None:
-            self._refusals[key] = notice.message
-            if notice.message != earlier:
-                log.warning("%s: %s", key, notice.message)
-                self._journal.note(notice)
+    def _set_alarm(self, key: Hashable, seconds: float, action: Callable[[], object]) -> None:
+        """One for each key, or a write that is always refused would be tried ever more often."""
 
-    def _set_alarm(self, key: Key, seconds: float) -> None:
+        def ring() -> None:
+            del self._alarms[key]
+            action()
+            self._stir()
+
         if (earlier := self._alarms.pop(key, None)) is not None:
             earlier.cancel()
         if seconds < math.inf:
-            self._alarms[key] = self._later(seconds, self._desk.due.setdefault, key, None)
-
-    def _later(
-        self, seconds: float, action: Callable[..., object], *arguments: object
-    ) -> asyncio.TimerHandle:
-        def act() -> None:
-            action(*arguments)
-            self._stir()
-
-        return asyncio.get_running_loop().call_later(seconds, act)
+            self._alarms[key] = asyncio.get_running_loop().call_later(seconds, ring)

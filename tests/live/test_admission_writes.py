@@ -1,0 +1,76 @@
+"""Admission's writes, when they are refused or cross a list."""
+
+import asyncio
+from contextlib import closing
+
+from prometheus_client import CollectorRegistry
+
+from berth.admission.jobs.adapter import Change, Subject
+from berth.admission.jobs.desk import Desk, Key
+from berth.admission.jobs.objects import JOB
+from berth.api.kueue.common import FullMetadata
+from berth.api.kueue.kinds import KINDS
+from berth.kube.client import Client, Refused
+from berth.kube.credentials import Credentials
+from berth.live.admission import writers
+from berth.live.admission.journal import Journal
+from berth.live.admission.ledger import Ledger
+from berth.live.admission.metrics import Metrics
+from testbed.queues import job, queue, workload
+from tests.admission.harness import Clocked, resource
+from tests.live.queueing import JOBS, NOW
+
+
+def with_client(plane, scenario):
+    async def main():
+        credentials = Credentials(plane.admin_kubeconfig())
+        with closing(Client(credentials, await credentials.load())) as client:
+            await asyncio.wait_for(scenario(client), 30)
+
+    asyncio.run(main())
+
+
+def test_what_is_made_during_a_list_is_kept_unless_it_is_really_gone(plane):
+    desk = Desk(Clocked().engine)
+
+    async def scenario(client):
+        changed = asyncio.Event()
+        ledger = Ledger(JOB, desk, changed.set, client)
+        for name in "kept", "gone":
+            unborn = Subject(JOB, FullMetadata(name=name))
+            await ledger.write(Change("create", unborn, job(name, "q")))
+        plane.api.raw("DELETE", f"{JOBS}/gone{NOW}")
+        ledger.listed(set())
+        while Key("Job", "default", "gone") in desk.jobs:
+            changed.clear()
+            await changed.wait()
+
+    try:
+        with_client(plane, scenario)
+    finally:
+        plane.api.raw("DELETE", JOBS + NOW)
+    assert [key.name for key in desk.jobs] == ["kept"]
+
+
+class Refusing:
+    async def write(self, change):
+        await asyncio.sleep(0)
+        raise Refused(422, "denied")
+
+
+def test_a_refused_write_is_tried_again_once_however_often_it_was_refused(monkeypatch):
+    monkeypatch.setattr(writers, "_AFTER_REFUSAL", 0.05)
+    engine, rings = Clocked(queue("q", 1)).engine, []
+    engine.update(resource(workload("w", "nowhere")))
+    ledgers = dict.fromkeys(KINDS.values(), Refusing())
+    journal = Journal(None, Metrics(CollectorRegistry(), False))
+    found = writers.Writers(Desk(engine), ledgers, journal, lambda: rings.append(None))
+    name = writers.Name("ClusterQueue", "q")
+
+    async def main():
+        attempts = [found.workload("w") for _ in range(3)] + [found.setup(name)]
+        await asyncio.gather(*attempts, return_exceptions=True)
+        await asyncio.sleep(0.1)  # The loop runs its timers in order, however late.
+
+    asyncio.run(main())
+    assert (len(rings), found.setups_due) == (2, [name])
