@@ -23,6 +23,7 @@ class RandomObjects(random.Random):
     def __init__(self, seed, node_count=12):
         super().__init__(seed)
         self.node_names = [f"n{number}" for number in range(node_count)]
+        self._ports_in_use = set()
 
     def chance(self, probability):
         return self.random() < probability
@@ -280,6 +281,21 @@ class RandomObjects(random.Random):
             namespace = "blue"  # With green's LimitRange, the API server would often refuse it.
         made = manifest("v1", "Pod", name, namespace, metadata=metadata, spec=spec)
         return made | ({"status": self.resize_status(spec)} if node and self.chance(0.2) else {})
+
+    def placed_pod(self, name, node):
+        """No kubelet runs two pods on one port, and upstream frees it when either is a victim."""
+        made = self.pod(name, node)
+        spec = made["spec"]
+        for container in spec["containers"] + spec["initContainers"]:
+            field = "containerPort" if spec["hostNetwork"] else "hostPort"
+            numbers = {
+                (node, port[field]) for port in container.get("ports", ()) if port.get(field)
+            }
+            if numbers & self._ports_in_use:
+                del container["ports"]
+            else:
+                self._ports_in_use |= numbers
+        return made
 
     def whole_pod_resources(self):
         sizes = {"cpu": "15", "memory": "20Gi"}

@@ -40,7 +40,9 @@ def build_cluster(api, make):
     )
     wait_for_admission(api)
     for number in range(make.randint(0, 3 * len(make.node_names))):
-        placed = api.create(make.pod(f"placed-{number}", make.choice([*make.node_names, "gone"])))
+        placed = api.create(
+            make.placed_pod(f"placed-{number}", make.choice([*make.node_names, "gone"]))
+        )
         if make.chance(0.1):
             api.delete(placed, grace_seconds=3600)
         elif make.chance(0.05):
@@ -73,7 +75,7 @@ def wait_for_admission(api):
 
 def differences(verdict, explanation):
     if verdict.feasible != explanation.scores.keys():
-        yield "feasible", sorted(verdict.feasible), sorted(explanation.scores)
+        yield "feasible", sorted(verdict.feasible), sorted(explanation.scores), verdict.message
     elif len(verdict.feasible) > 1:  # A lone feasible node is not scored.
         for name, ours in explanation.scores.items():
             if (verdict.scores[name], verdict.totals[name]) != (ours.by_plugin, ours.total):

@@ -31,10 +31,6 @@ STILL = {
 class Crowded(RandomObjects):
     """Placed pods are many and of many priorities, and pods that wait seldom fit as things are."""
 
-    def __init__(self, *args, **options):
-        super().__init__(*args, **options)
-        self.with_ports = set()
-
     def policies(self):
         yield from super().policies()
         for name, value in PRIORITIES.items():
@@ -66,13 +62,6 @@ class Crowded(RandomObjects):
             number = int(name.rpartition("-")[2]) * 7919 % 3600
             started = {"startTime": f"2026-01-01T00:{number // 60:02}:{number % 60:02}Z"}
             made["status"] = made.get("status", {}) | started
-            # Nor can a port have two users there: see docs/compatibility.md.
-            if not self.chance(0.2) or node in self.with_ports:
-                spec["hostNetwork"] = False
-                for each in spec["containers"] + spec["initContainers"]:
-                    each.pop("ports", None)
-            else:
-                self.with_ports.add(node)
         return made
 
 
@@ -113,7 +102,9 @@ def no_evictions(plane):
 def crowd(api, make):
     names = [f"placed-{number}" for number in range(100, 100 + 4 * len(make.node_names))]
     stored = build_cluster(api, make)
-    stored += api.create_all([make.pod(name, make.choice(make.node_names)) for name in names])
+    stored += api.create_all(
+        [make.placed_pod(name, make.choice(make.node_names)) for name in names]
+    )
     budgets = [make.budget(f"b{n}", make.choice(NAMESPACES)) for n in range(make.randint(0, 8))]
     for budget in budgets:
         paid = make.some(names, 6, 0)
