@@ -48,7 +48,7 @@ class Crowded(RandomObjects):
         made = super().pod(name, node)
         spec = made["spec"]
         spec["priorityClassName"] = self.choice(
-            [*PRIORITIES, "low"] if node else ["p-2", "p-50", "high", "high"]
+            [*PRIORITIES, "low"] if node else ["p-1", "p-2", "p-50", "high", "high", "high"]
         )
         if self.chance(0.8):
             size = self.choice(["500m", "1", "2"] if node else ["100m", "2", "4", "6"])

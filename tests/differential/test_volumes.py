@@ -1,10 +1,12 @@
 """berth and the real kube-scheduler judge the same pods on the same random storage."""
 
+import time
 from collections import Counter
 
 from berth.cluster.explanation import explain_pod
 from berth.pods.engine import PodEngine
 from testbed.objects import owned_by, scheduler_config
+from testbed.objects import pod as plain_pod
 from testbed.storage import remove_storage
 from tests.conftest import empty
 from tests.differential.oracle import oracle
@@ -102,6 +104,9 @@ def test_same_feasible_nodes_messages_and_volumes(plane, pytestconfig):
         try:
             cluster, probes = build_cluster(plane.api, make)
             with oracle(plane, PROFILES) as upstream:
+                # It starts to schedule without waiting for VolumeBinding's own caches to fill.
+                upstream.ask(plain_pod("first"))
+                time.sleep(0.5)
                 probes, verdicts = zip(*map(upstream.ask, probes), strict=True)
         finally:
             empty(plane)
