@@ -6,7 +6,6 @@ import logging
 import math
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 
 from prometheus_client import CollectorRegistry
@@ -21,6 +20,7 @@ from berth.live.load_watch import LoadWatch
 from berth.live.mirror import Mirror
 from berth.live.pod_metrics import PodMetrics
 from berth.live.reporter import MOST_QUEUED, Reporter
+from berth.live.stirring import Stirred
 from berth.live.tasks import Tasks
 from berth.pods.attempts import Decision
 from berth.pods.consultation import Question
@@ -37,7 +37,7 @@ class PodController:
         self, engine: PodEngine, client: Client, event_client: Client, registry: CollectorRegistry
     ) -> None:
         self._engine = engine
-        self._stirred = asyncio.Event()
+        self._stirred = Stirred()
         stir = engine.on_reconsidered = self._stirred.set
         feeds = {kind: Feed(kind, engine, stir) for kind in engine.kinds}
         self._extenders = None
@@ -93,7 +93,7 @@ class PodController:
         while not self.synced:
             if self._stopping:
                 return
-            await self._until_stirred()
+            await self._stirred.next()
         gc.freeze()  # What was listed is long-lived: no collection need walk it again.
         state = self._engine.state
         log.info("scheduling, with %d nodes and %d bound pods", len(state.nodes), len(state.placed))
@@ -105,7 +105,7 @@ class PodController:
             if due <= time.monotonic():
                 await asyncio.sleep(0)
             else:
-                await self._until_stirred(due)
+                await self._stirred.next(due)
 
     def _decide_for_a_slice(self) -> float:
         """Gives the time at which to come back if nothing happens before."""
@@ -156,19 +156,4 @@ class PodController:
 
     async def _drain(self, unfinished: Callable[[], int]) -> None:
         """A pod that waits for its volumes is left to the next leader."""
-        deadline = time.monotonic() + _DRAIN_SECONDS
-        while left := unfinished():
-            if time.monotonic() >= deadline:
-                log.warning("stopping with %d writes unfinished", left)
-                return
-            self._pump()
-            await self._until_stirred(deadline)
-
-    async def _until_stirred(self, deadline: float = math.inf) -> None:
-        self._stirred.clear()
-        if deadline == math.inf:
-            await self._stirred.wait()
-            return
-        with suppress(TimeoutError):
-            async with asyncio.timeout(deadline - time.monotonic()):
-                await self._stirred.wait()
+        await self._stirred.drain(unfinished, self._pump, _DRAIN_SECONDS, log)

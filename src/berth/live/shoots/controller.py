@@ -4,7 +4,6 @@ import asyncio
 import logging
 import math
 import time
-from contextlib import suppress
 
 import msgspec
 from prometheus_client import CollectorRegistry
@@ -21,6 +20,7 @@ from berth.live.mirror import Mirror
 from berth.live.shoots.api import ShootApi
 from berth.live.shoots.assigner import Assigner
 from berth.live.shoots.reporter import ShootReporter
+from berth.live.stirring import Stirred
 from berth.shoots.engine import Assign, ShootEngine
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ class ShootController:
     ) -> None:
         self._engine = engine = ShootEngine(config.strategy)
         self._api, self._writers = ShootApi(client), config.concurrent_syncs
-        self._stirred = asyncio.Event()
+        self._stirred = Stirred()
         stir = self._stirred.set
         self._reporter = ShootReporter(self._api, engine, EventWriter(event_client), registry, stir)
         self._assigner = Assigner(self._api, engine, self._reporter, self._writers, stir)
@@ -71,7 +71,7 @@ class ShootController:
             reading = tasks.create_task(self._read())
             try:
                 while not (self.synced or self._stopping):
-                    await self._until_stirred()
+                    await self._stirred.next()
                 await self._schedule()
                 await self._drain()
             finally:
@@ -115,7 +115,7 @@ class ShootController:
             if due <= time.monotonic():
                 await asyncio.sleep(0)
             else:
-                await self._until_stirred(due)
+                await self._stirred.next(due)
 
     def _decide_for_a_slice(self) -> float:
         """Gives the time at which to come back if nothing happens before."""
@@ -132,18 +132,9 @@ class ShootController:
         return math.inf
 
     async def _drain(self) -> None:
-        deadline = time.monotonic() + _DRAIN_SECONDS
-        while left := len(self._assigner.tasks) + self._reporter.backlog:
-            if time.monotonic() >= deadline:
-                log.warning("stopping with %d writes unfinished", left)
-                return
-            self._reporter.pump(self._writers)
-            await self._until_stirred(deadline)
-
-    async def _until_stirred(self, deadline: float = math.inf) -> None:
-        self._stirred.clear()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(
-                None if deadline == math.inf else deadline - time.monotonic()
-            ):
-                await self._stirred.wait()
+        await self._stirred.drain(
+            lambda: len(self._assigner.tasks) + self._reporter.backlog,
+            lambda: self._reporter.pump(self._writers),
+            _DRAIN_SECONDS,
+            log,
+        )
