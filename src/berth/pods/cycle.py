@@ -67,7 +67,8 @@ class Cycle:
         standings = self.standings(pod, plan)
         if standings is None:
             return self._failure(pod, plan)
-        return self._state.nodes.row(self._draw(standings.leaders()))
+        tied = standings.leaders()
+        return self._state.nodes.row(tied.item(0) if plan.profile.fixes_ties else self._draw(tied))
 
     def choose_victims(self, pod: Pod, candidates: Candidates) -> Candidate:
         """A tie goes to the pod's nominated node, since each change wakes other pods."""

@@ -68,6 +68,9 @@ class PodEngine:
     def start_with(self, bound: Iterable[Pod]) -> None:
         """A quicker `update` for many bound pods, before the engine has seen any pod."""
         assert not self.state.placed and not self.queue.entries
+        if self.state.learners:
+            for pod in (bound := list(bound)):
+                self._intake.teach(pod)
         self.state.place_all(bound)
 
     def remove(self, obj: Object) -> None:

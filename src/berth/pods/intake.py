@@ -38,6 +38,8 @@ class Intake:
 
     def update(self, obj: Object) -> None:
         if isinstance(obj, Pod):
+            if self._state.learners:
+                self.teach(obj)
             if obj.finished:
                 self._remove_pod(obj.uid)
             elif obj.node_name:
@@ -52,6 +54,12 @@ class Intake:
             self.wake(self._state.learn(obj, exists=True))
         elif self._state.set_grouping(obj, exists=True):
             self._queue.wake_on(Change.GROUPING)
+
+    def teach(self, pod: Pod) -> None:
+        uid, state = pod.uid, self._state
+        if not (pod.finished or uid in state.placed or uid in self._queue.entries):
+            for learn in state.learners:
+                learn(pod)
 
     def remove(self, obj: Object) -> None:
         if isinstance(obj, Pod):

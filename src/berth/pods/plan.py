@@ -103,6 +103,7 @@ class Planner:
         self._gates = [each for each in self.at["preEnqueue"] if _overrides(each, "pre_enqueue")]
         narrowers = [each for each in self.at["preFilter"] if _overrides(each, "narrow")]
         self.reservers = {each for each in self.at["reserve"] if _overrides(each, "reserve")}
+        self.fixes_ties = any(each.fixes_ties for each in plugins.values())
         self.kinds = tuple(kind for each in plugins.values() for kind in each.reads)
         self._steps = [
             *(_step(each.narrow, _Narrowing(each, state)) for each in narrowers),

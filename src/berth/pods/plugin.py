@@ -83,6 +83,8 @@ class Plugin:
     gives_every_reason: ClassVar[bool] = False
     # True: scores are normalised over the feasible nodes, and come from `rank`, not `score`.
     is_relative: ClassVar[bool] = False
+    # True: in a profile that has it, a tie goes to the first node, where a draw would scatter pods.
+    fixes_ties: ClassVar[bool] = False
 
     def __init__(self, args: Any, state: ClusterState) -> None:
         self.args = args

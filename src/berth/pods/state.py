@@ -1,7 +1,7 @@
 """Everything that the pod engine knows of the cluster, kept consistent under change."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from berth.api.groupings import Namespace, PodSet
@@ -66,6 +66,8 @@ class ClusterState:
         self._now = 0.0
         self.epoch = 0.0  # Added to `now`, it gives the time of day.
         self.unserved: set[Kind] = set()  # Kinds that the API server lacks.
+        # Each is told of a real pod when it is first seen, pending or bound. Trials tell none.
+        self.learners: list[Callable[[Pod], None]] = []
         self._trackers: list[Tracker] = []
         self._timed: list[Tracker] = []
         # A pod may be seen before its node, or outlive it.
