@@ -19,6 +19,7 @@ class Budget(Auxiliary, frozen=True):
     disrupted: frozenset[str]  # The names of pods that `allowed` has already paid for.
     min_available: int | str | None
     max_unavailable: int | str | None
+    covers_namespace: bool = False  # Its selector is empty, which only evictions read as all.
 
 
 class _Spec(Wire):
@@ -54,6 +55,7 @@ def parse_budget(data: Json) -> Budget:
         disrupted=frozenset(wire.status.disrupted_pods),
         min_available=spec.min_available,
         max_unavailable=spec.max_unavailable,
+        covers_namespace=selector is not None and not selector.requirements,
     )
 
 

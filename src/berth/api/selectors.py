@@ -16,6 +16,11 @@ _NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _KEY = re.compile(rf"(?:[a-z0-9](?:[-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_NAME}")
 _VALUE = re.compile(rf"(?:{_NAME})?")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,63}")
+_CLAUSE = re.compile(
+    r"!\s*(?P<absent>[^\s!=<>(),]+)|(?P<key>[^\s!=<>(),]+)"
+    r"(?:\s*(?P<sign>==|!=|=|>|<)\s*(?P<value>\S*)|\s+(?P<word>in|notin)\s*\((?P<values>[^()]*)\))?"
+)
+_SIGNS = {"=": "In", "==": "In", "in": "In", "!=": "NotIn", "notin": "NotIn", ">": "Gt", "<": "Lt"}
 _LABEL_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
 
 
@@ -171,6 +176,23 @@ def parse_selector(selector: LabelSelector | None, field: str) -> Selector | Non
         selector.match_expressions, _LABEL_OPERATORS, f"{field}.matchExpressions"
     )
     return Selector.of([*exact.requirements, *rest]) if rest else exact
+
+
+def parse_selector_text(text: str) -> Selector:
+    """As kubectl's -l takes it: `a=b,c!=d,e in (f,g),!h,i>2`."""
+    requirements = []
+    for clause in map(str.strip, re.split(r",(?![^()]*\))", text)):
+        if (match := _CLAUSE.fullmatch(clause)) is None:
+            raise FieldError("", f'"{clause}" is not a requirement such as a=b or a in (b,c)')
+        operator = "DoesNotExist" if match["absent"] else "Exists"
+        values: list[str] = []
+        if sign := match["sign"] or match["word"]:
+            operator, values = _SIGNS[sign], (match["value"] or match["values"] or "").split(",")
+        key = match["absent"] or match["key"]
+        requirements.append(_requirement(key, operator, tuple(map(str.strip, values)), ""))
+        if requirements[-1].unparsable:
+            raise FieldError("", f'"{clause}" needs an integer')
+    return Selector.of(requirements)
 
 
 def parse_node_term(term: NodeSelectorTerm, field: str) -> NodeTerm:

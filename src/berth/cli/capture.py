@@ -46,13 +46,17 @@ def everything(cluster: Survey) -> Scope:
 
 
 def read_cluster(
-    kubeconfig: str, context: str, config_paths: Sequence[str], scope: Scope = PODS
+    kubeconfig: str, context: str, config_paths: Sequence[str], scope: Scope | None = PODS
 ) -> tuple[Inputs, str]:
-    """What `read_inputs` would give for a snapshot taken now, and the context's namespace."""
+    """What `read_inputs` would give for a snapshot taken now, and the context's namespace.
+
+    With no scope, it is `everything`.
+    """
     loader = Loader()
     loader.add_config_files(config_paths)
     loader.check()
     with connected(kubeconfig, context) as cluster, collector_paused():
+        scope = scope or everything(cluster)
         loader.add_all(_documents(cluster, scope))
         inputs = loader.finish()
     announce(inputs)

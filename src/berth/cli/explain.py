@@ -44,34 +44,26 @@ def explain(
         raise click.UsageError(
             f'cannot explain "{target}": write [pod/|job/|workload/|shoot/]NAME, and -n NAMESPACE'
         )
-    if paths and (kubeconfig or context):
-        raise click.UsageError("-f reads files alone: leave out --kubeconfig and --context, or -f")
+    from berth.cli.reading import Source
+
+    source = Source(paths, kubeconfig, context, config_paths)
     if queued := _QUEUED.get(kind.lower()):
         from berth.cli.explain_job import explain_job
 
-        explain_job(
-            (queued, namespace, name), paths, (kubeconfig, context), config_paths, now, output
-        )
+        explain_job(source, queued, namespace, name, now, output)
         return
     if is_shoot:
         from berth.cli.explain_shoot import explain_shoot
 
-        explain_shoot(name, namespace, paths, kubeconfig, context, config_paths, output)
+        explain_shoot(source, namespace, name, output)
         return
 
     from berth.cli import explanation_view
     from berth.cli.problems import bad_input_exits
-    from berth.cli.reading import read_inputs
     from berth.offline.explaining import explain_from_files
 
     with bad_input_exits():
-        if paths:
-            inputs, namespace = read_inputs(paths, config_paths), namespace or "default"
-        else:
-            from berth.cli.capture import read_cluster
-
-            inputs, own_namespace = read_cluster(kubeconfig, context, config_paths)
-            namespace = namespace or own_namespace
-        moment = time_to_decide_at(now, inputs.time)
-        explanation = explain_from_files(inputs, namespace, name, moment, is_live=not paths)
+        inputs, own_namespace = source.read()
+        namespace, moment = namespace or own_namespace, time_to_decide_at(now, inputs.time)
+        explanation = explain_from_files(inputs, namespace, name, moment, source.is_live)
     explanation_view.show(explanation, output, [kind.name for kind in inputs.unread])

@@ -21,21 +21,12 @@ def queues(
 ) -> None:
     """Show cohorts and ClusterQueues as they stand: quota, usage, borrowing and waiting jobs, and
     which queues use each flavor. Without a PATH, the live cluster is read."""
-    paths += more_paths
-    if paths and (kubeconfig or context):
-        raise click.UsageError("a PATH is read alone: leave it out, or --kubeconfig and --context")
-
     from berth.cli import queues_view
     from berth.cli.problems import bad_input_exits
-    from berth.cli.reading import read_inputs
+    from berth.cli.reading import Source
     from berth.offline.queue_reports import queues_as_given
 
     with bad_input_exits():
-        if paths:
-            inputs = read_inputs(paths, config_paths)
-        else:
-            from berth.cli.capture import QUEUES, read_cluster
-
-            inputs, _ = read_cluster(kubeconfig, context, config_paths, QUEUES)
+        inputs, _ = Source(paths + more_paths, kubeconfig, context, config_paths).read("queues")
         engine = queues_as_given(inputs, time_to_decide_at(now, inputs.time))
     queues_view.show(engine, output)

@@ -1,9 +1,11 @@
-"""Reads a command's files, with a progress bar, notes and errors on standard error."""
+"""Reads a command's files or its cluster, with progress, notes and errors on standard error."""
 
 import gc
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Literal
 
 import click
 
@@ -13,6 +15,39 @@ from berth.cli.text import printable
 from berth.offline.loading import Inputs, load_files
 
 _WORTH_A_BAR = 2 * 2**20
+
+
+@dataclass(frozen=True)
+class Source:
+    """Files or, where there are none, the live cluster."""
+
+    paths: Sequence[str]
+    kubeconfig: str
+    context: str
+    config_paths: Sequence[str]
+
+    def __post_init__(self) -> None:
+        if self.paths and (self.kubeconfig or self.context):
+            raise click.UsageError(
+                "files are read alone: leave out --kubeconfig and --context, or the files"
+            )
+
+    @property
+    def is_live(self) -> bool:
+        return not self.paths
+
+    def read(
+        self, about: Literal["pods", "queues", "shoots", "everything"] = "pods"
+    ) -> tuple[Inputs, str]:
+        """Also gives the namespace of a name that has none. `about` picks a cluster's kinds."""
+        if self.paths:
+            return read_inputs(self.paths, self.config_paths), "default"
+        from berth.cli import capture  # It brings the API client.
+
+        scope = {"pods": capture.PODS, "queues": capture.QUEUES, "shoots": capture.SHOOTS}.get(
+            about
+        )
+        return capture.read_cluster(self.kubeconfig, self.context, self.config_paths, scope)
 
 
 def read_inputs(paths: Sequence[str], config_paths: Sequence[str]) -> Inputs:

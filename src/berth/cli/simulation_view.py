@@ -16,23 +16,26 @@ from berth.offline.simulation import Outcome, Simulation
 _MOST_ROWS = 50
 
 
-def show(result: Simulation, output: str) -> None:
+def show(result: Simulation, output: str, more: dict[str, Any] | None = None) -> None:
+    """`more` holds further keys for JSON and YAML."""
     for note in result.notes:
         click.echo(f"warning: {printable(note)}", err=True)
     if unverified := [str(each.pod) for each in result.outcomes if each.is_unverified]:
         note = f"extenders are not asked offline, so these are unverified: {some(unverified)}"
         click.echo(f"warning: {printable(note)}", err=True)
+    if output == "table":
+        _show_table(result)
+        return
+    data = as_data(result) | (more or {})
     if output == "json":
         # Asking for the newline in the same call would copy what may be many megabytes.
-        click.echo(msgspec.json.format(msgspec.json.encode(_as_data(result))), nl=False)
+        click.echo(msgspec.json.format(msgspec.json.encode(data)), nl=False)
         click.echo()
-    elif output == "yaml":
-        click.echo(yaml.dump(_as_data(result), Dumper=yaml.CSafeDumper, sort_keys=False), nl=False)
     else:
-        _show_table(result)
+        click.echo(yaml.dump(data, Dumper=yaml.CSafeDumper, sort_keys=False), nl=False)
 
 
-def _as_data(result: Simulation) -> dict[str, Any]:
+def as_data(result: Simulation) -> dict[str, Any]:
     pods: list[dict[str, Any]] = [
         {
             "namespace": outcome.pod.namespace,

@@ -25,11 +25,15 @@ def settle_budgets(engine: PodEngine, pending: Iterable[Pod]) -> None:
             expected.update(covering := budgets.covering(pod))
             healthy.update(covering if pod.node_name else ())
     for budget in unsettled:
-        total = expected[budget]
-        needed = _share(budget.min_available or 0, total)
-        if budget.max_unavailable is not None:
-            needed = total - _share(budget.max_unavailable, total)
-        engine.update(replace(budget, allowed=max(0, healthy[budget] - max(0, needed))))
+        spare = healthy[budget] - must_stay(budget, expected[budget])
+        engine.update(replace(budget, allowed=max(0, spare)))
+
+
+def must_stay(budget: Budget, expected: int) -> int:
+    """How many of its `expected` pods have to be healthy."""
+    if budget.max_unavailable is not None:
+        return max(0, expected - _share(budget.max_unavailable, expected))
+    return _share(budget.min_available or 0, expected)
 
 
 def charge_eviction(engine: PodEngine, victim: Pod) -> None:

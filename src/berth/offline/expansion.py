@@ -49,7 +49,7 @@ class Expansion:
         self._apps = {_key(app.metadata.scope, app.identity): app for app in apps}
         self._replica_sets: dict[_Key, list[App]] = {}
         for app in apps:
-            if (parent := self._parent(app.metadata.scope, app.identity)) is not None:
+            if (parent := self.parent(app.metadata.scope, app.identity)) is not None:
                 self._replica_sets.setdefault(parent, []).append(app)
         self._pods = self._sort_pods(pods.values()) if apps else {}
         # The ReplicaSets that Deployments would create, which default spreading reads.
@@ -57,7 +57,7 @@ class Expansion:
 
     def missing_pods(self, app: App) -> list[Pod]:
         scope, kind = app.metadata.scope, app.identity.kind
-        if app.metadata.deletion_timestamp or self._parent(scope, app.identity) is not None:
+        if app.metadata.deletion_timestamp or self.parent(scope, app.identity) is not None:
             return []
         key = _key(scope, app.identity)
         owned = self._pods.get(key, [])
@@ -73,7 +73,11 @@ class Expansion:
         owner, labels = self._revision(app) if kind == "Deployment" else (app.identity, {})
         return [self._pod(app, name, owner, labels) for name in islice(self._names(app), missing)]
 
-    def _parent(self, namespace: str, owner: Owner) -> _Key | None:
+    def pods_of(self, app: App) -> list[Pod]:
+        """Those that it owns or would adopt. A Deployment has its ReplicaSets'."""
+        return self._pods.get(_key(app.metadata.scope, app.identity), [])
+
+    def parent(self, namespace: str, owner: Owner) -> _Key | None:
         """The Deployment in the input that speaks for this ReplicaSet."""
         if owner.kind != "ReplicaSet":
             return None
@@ -96,7 +100,7 @@ class Expansion:
             if owner is None:
                 orphans += owned
             else:
-                key = self._parent(namespace, owner) or _key(namespace, owner)
+                key = self.parent(namespace, owner) or _key(namespace, owner)
                 by_app.setdefault(key, []).extend(owned)
         for key, pod in self._adoptions(orphans) if orphans else ():
             by_app.setdefault(key, []).append(pod)
@@ -113,7 +117,7 @@ class Expansion:
             for key in index.candidates(pod.namespace, pod.labels):
                 app = self._apps[key]
                 if key[0] == pod.namespace and app.selector.matches(pod.labels):
-                    yield self._parent(key[0], app.identity) or key, pod
+                    yield self.parent(key[0], app.identity) or key, pod
                     break
 
     def _revision(self, app: App) -> tuple[Owner, dict[str, str]]:
@@ -185,18 +189,11 @@ class Expansion:
             wanted &= nodes.named([template.node_name])
         self._allowed(app, int(wanted.sum()))
 
-        spec.affinity = spec.affinity or pod_spec.Affinity()
-        affinity = spec.affinity.node_affinity = (
-            spec.affinity.node_affinity or pod_spec.NodeAffinity()
-        )
         for index in wanted.nonzero()[0].tolist():
             node = nodes.row(index).node.name
-            term = NodeSelectorTerm(match_fields=(Expression("metadata.name", "In", (node,)),))
-            affinity.required = NodeSelector((term,))
             name = f"{app.identity.name}-{node}"
             name = name if self._is_free(app, name) else next(self._names(app))
-            pod = self._pod(app, name, app.identity, {})
-            yield replace(pod, shape=shape_of(spec, pod.namespace))
+            yield pinned(self._pod(app, name, app.identity, {}), spec, node)
 
     def _allowed(self, app: App, pods: int) -> int:
         if len(self._new) + pods > MAX_NEW_PODS:
@@ -220,6 +217,15 @@ class Expansion:
         self._new.add(uid)
         merged = share_labels({**app.template.labels, **labels})
         return replace(app.template, uid=uid, name=name, owner=owner, labels=merged)
+
+
+def pinned(daemon: Pod, spec: pod_spec.PodSpec, node: str) -> Pod:
+    """The pod with `spec`, which is edited to require the node as a DaemonSet would."""
+    spec.affinity = spec.affinity or pod_spec.Affinity()
+    spec.affinity.node_affinity = spec.affinity.node_affinity or pod_spec.NodeAffinity()
+    term = NodeSelectorTerm(match_fields=(Expression("metadata.name", "In", (node,)),))
+    spec.affinity.node_affinity.required = NodeSelector((term,))
+    return replace(daemon, shape=shape_of(spec, daemon.namespace))
 
 
 def _with_claims(pod: Pod, names: Collection[str]) -> Pod:

@@ -17,6 +17,7 @@ from berth.api.kueue.names import VERSION as KUEUE
 from berth.api.pod import Pod, WirePod, build_pod
 from berth.api.policies import Policy
 from berth.api.salvage import salvage_pod
+from berth.api.wire import Owner
 from berth.config.scheduler import SchedulerConfig, read_config_file
 from berth.offline.apps import APP_KINDS, App, parse_app
 from berth.offline.configurations import Configurations, is_configuration
@@ -27,6 +28,7 @@ from berth.offline.shoots import GardenInputs, gardener_kind
 from berth.offline.snapshot import Unread, is_header, parse_header, unread_warnings
 
 _VERSIONS = {kind: version for version, kind in KINDS if version != KUEUE}
+_MIRROR = b'"kubernetes.io/config.mirror"'
 
 _Key = tuple[str, str, str]  # Kind, namespace and name.
 
@@ -256,6 +258,9 @@ class Loader:
         # Every pod that an API server has stored has a uid and a priority.
         is_draft = not meta.uid or wire.spec.priority is None
         meta.name, meta.uid = name, ""
+        if wire.spec.node_name and not meta.owner_references and _MIRROR in bytes(document.data):
+            # A kubelet makes its node the owner, which a pod written by hand may leave out.
+            meta.owner_references = (Owner("v1", NODE.name, wire.spec.node_name, controller=True),)
         self._keep_pod(pod := build_pod(wire), is_draft)
         self.inputs.queues.add_pod(pod.uid, meta.labels, document)
         return pod
