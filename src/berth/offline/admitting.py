@@ -17,6 +17,7 @@ from berth.admission.jobs.objects import (
     queue_named_by,
 )
 from berth.api.decoding import decode
+from berth.api.defaulting import Defaulter
 from berth.api.errors import FieldError, InputError
 from berth.api.groupings import Namespace
 from berth.api.kueue import names
@@ -26,7 +27,6 @@ from berth.api.merging import Tree, merged
 from berth.api.node import Node
 from berth.api.pod import Pod, parse_pod
 from berth.offline.apps import parse_app
-from berth.offline.defaulting import Defaulter
 from berth.offline.expansion import Expansion
 from berth.offline.loading import Inputs
 from berth.offline.queue_store import QueueStore

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from berth.api import pod_spec
 from berth.api.constraints import PodMatcher
+from berth.api.defaulting import NODE_TROUBLE
 from berth.api.errors import InputError, Problem
 from berth.api.groupings import PodSet
 from berth.api.pod import Pod
@@ -26,7 +27,6 @@ from berth.api.shape import shape_of
 from berth.api.taints import BLOCKING, Toleration
 from berth.api.wire import Owner
 from berth.offline.apps import App
-from berth.offline.defaulting import NODE_TROUBLE
 from berth.pods.plugins.node_affinity import chosen
 from berth.pods.plugins.taint_toleration import count_untolerated
 from berth.pods.selector_index import SelectorIndex

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
+from berth.api.defaulting import Defaulter
 from berth.api.pod import Pod
 from berth.cluster.wiring import offline_engine
 from berth.offline import device_claims, volume_claims
 from berth.offline.budgets import settle_budgets
-from berth.offline.defaulting import Defaulter
 from berth.offline.expansion import Expansion
 from berth.offline.loading import Inputs
 from berth.offline.pod_rounds import Record, decide_all

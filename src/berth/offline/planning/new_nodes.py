@@ -10,12 +10,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from berth.api.csi import CAPACITY, CSI_NODE, Capacity, CsiNode
+from berth.api.defaulting import Defaulter
 from berth.api.devices import RESOURCE_SLICE, ResourceSlice
 from berth.api.kinds import NODE, Auxiliary
 from berth.api.node import Node
 from berth.api.pod import Pod
 from berth.api.selectors import HOSTNAME, Requirement, Selector
-from berth.offline.defaulting import Defaulter
 from berth.offline.expansion import Expansion, pinned
 from berth.offline.loading import Inputs
 from berth.offline.planning.edits import set_node, unborn
