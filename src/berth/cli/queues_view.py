@@ -1,6 +1,5 @@
 """Prints the trees of quota."""
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,13 +10,12 @@ from berth.admission.engine import AdmissionEngine
 from berth.admission.entry import Entry
 from berth.admission.explanation import message_of, state_of
 from berth.admission.hierarchy import Queue
-from berth.admission.quota import Branch, Slot
 from berth.admission.statuses import users_of
 from berth.api.kueue.common import canonical
-from berth.api.kueue.queues import ClusterQueue
 from berth.api.quantity import format_amount
 from berth.cli.page import Page
 from berth.cli.text import plural
+from berth.offline.quota_tree import QuotaLine, quota_lines
 
 _MOST_WAITING = 10  # For each queue.
 
@@ -27,12 +25,13 @@ def show(engine: AdmissionEngine, output: str) -> None:
         click.echo(msgspec.json.format(msgspec.json.encode(_as_data(engine))))
         return
     page, hierarchy = Page(), engine.hierarchy
-    queues = [each for _, each in _walk(engine) if isinstance(each, Queue)]
+    lines = list(quota_lines(engine))
+    queues = [line.queue for line in lines if line.queue]
     page.line(
         f"{plural(len(queues), 'ClusterQueue')} in {plural(len(hierarchy.cohorts), 'cohort')}.",
         "bold",
     )
-    if rows := [row for depth, branch in _walk(engine) for row in _rows(depth, branch)]:
+    if rows := [row for line in lines for row in _rows(line)]:
         page.table(
             (
                 "COHORT / QUEUE",
@@ -57,48 +56,12 @@ def show(engine: AdmissionEngine, output: str) -> None:
     _show_waiting(page, engine, queues)
 
 
-def _walk(engine: AdmissionEngine) -> Iterator[tuple[int, Branch]]:
-    """A queue that does not exist is left out, unless its Workloads hold quota."""
-    written = engine.hierarchy.all(ClusterQueue)
-    stack = [(0, tree.root) for tree in reversed(engine.hierarchy.trees)]
-    while stack:
-        depth, branch = stack.pop()
-        if not isinstance(branch, Queue) or branch.name in written or branch.holders:
-            yield depth, branch
-        stack += ((depth + 1, child) for child in reversed(branch.children))
-
-
-def _queues_under(branch: Branch) -> list[Queue]:
-    own = [branch] if isinstance(branch, Queue) else []
-    return own + [queue for child in branch.children for queue in _queues_under(child)]
-
-
-def _amounts(branch: Branch) -> Iterator[tuple[Slot, int, int, int]]:
-    """What is used, owned and borrowed. A cohort counts all that is below it, lent or not."""
-    used: Counter[Slot] = Counter()
-    for queue in _queues_under(branch):
-        used.update(queue.usage)
-    owned = _owned(branch)
-    for slot in owned | +used:
-        yield slot, used[slot], owned.get(slot, 0), branch.borrowed(slot) if branch.parent else 0
-
-
-def _owned(branch: Branch) -> dict[Slot, int]:
-    owned = {slot: quota.nominal for slot, quota in branch.quotas.items()}
-    for child in branch.children:
-        for slot, amount in _owned(child).items():
-            owned[slot] = owned.get(slot, 0) + amount
-    return owned
-
-
-def _rows(depth: int, branch: Branch) -> Iterator[tuple[str | int, ...]]:
-    queues = _queues_under(branch)
-    name = "  " * depth + branch.name + ("" if isinstance(branch, Queue) else "/")
-    admitted = sum(each.is_admitted for queue in queues for each in queue.holders.values())
-    head: tuple[str | int, ...] = name, admitted, sum(len(queue.line) for queue in queues)
+def _rows(line: QuotaLine) -> Iterator[tuple[str | int, ...]]:
+    name = "  " * line.depth + line.branch.name + ("" if line.queue else "/")
+    head: tuple[str | int, ...] = name, line.admitted, line.waiting
     cells = [
-        (*slot, *(format_amount(slot[1], each) for each in amounts))
-        for slot, *amounts in _amounts(branch)
+        (flavor, resource, *(format_amount(resource, each) for each in amounts))
+        for flavor, resource, *amounts in line.tallies
     ]
     for row in cells or [("",) * 5]:
         yield *head, *row
@@ -133,14 +96,14 @@ def _show_waiting(page: Page, engine: AdmissionEngine, queues: list[Queue]) -> N
 
 def _as_data(engine: AdmissionEngine) -> dict[str, Any]:
     cohorts, queues = [], []
-    for _, branch in _walk(engine):
+    for _, branch, _, _, tallies in quota_lines(engine):
         quotas = [
             {"flavor": flavor, "resource": name}
             | {
                 key: canonical(name, n)
                 for key, n in zip(("used", "quota", "borrowed"), amounts, strict=True)
             }
-            for (flavor, name), *amounts in _amounts(branch)
+            for flavor, name, *amounts in tallies
         ]
         data = {
             "name": branch.name,
