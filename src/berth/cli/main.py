@@ -14,6 +14,7 @@ from berth.cli.demo import demo
 from berth.cli.explain import explain
 from berth.cli.manifests import manifests
 from berth.cli.queues import queues
+from berth.cli.replay import replay
 from berth.cli.run import run
 from berth.cli.simulate import simulate
 from berth.cli.snapshot import snapshot
@@ -31,7 +32,7 @@ def version() -> None:
     click.echo(f"berth {__version__} (follows kube-scheduler 1.34)")
 
 
-for command in demo, simulate, explain, queues, snapshot, convert, run, config, manifests:
+for command in demo, simulate, explain, queues, replay, snapshot, convert, run, config, manifests:
     berth.add_command(command)
 
 

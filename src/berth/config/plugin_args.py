@@ -15,6 +15,7 @@ from berth.api.constraints import (
 )
 from berth.api.decoding import convert
 from berth.api.errors import require_one_of
+from berth.api.requests import is_extended
 from berth.api.selectors import HOSTNAME, ZONE, check_label_key
 from berth.config import schema
 from berth.config.checks import Findings, convert_strictly
@@ -82,6 +83,12 @@ class DynamicArgs:
     # `dynamic.with_policy` fills these in.
     policy: LoadPolicy | None = None
     zone: tzinfo = UTC
+
+
+@dataclass(frozen=True)
+class FragmentationArgs:
+    resource: str
+    history: int  # How many of the latest GPU pods are remembered.
 
 
 def resource_weights(resources: tuple[schema.ResourceWeight, ...]) -> tuple[tuple[str, int], ...]:
@@ -188,10 +195,20 @@ def _dynamic(args: schema.DynamicArgs, found: Findings) -> DynamicArgs:
     return DynamicArgs(path, args.time_zone or "", percents if estimate.enabled else ())
 
 
+def _fragmentation(args: schema.GPUFragmentationArgs, found: Findings) -> FragmentationArgs:
+    message = f'"{args.resource}" is not an extended resource'
+    found.require(is_extended(args.resource), "resource", message, f"name one like {schema.GPU}")
+    found.require_range(args.history, 1, 100_000, "history")
+    if is_extended(args.resource):
+        check_label_key(args.resource, "resource")
+    return FragmentationArgs(args.resource, args.history)
+
+
 _READERS: dict[str, tuple[type[schema.Typed], Callable[[Any, Findings], object]]] = {
     "DefaultPreemption": (schema.DefaultPreemptionArgs, _preemption),
     "Dynamic": (schema.DynamicArgs, _dynamic),
     "DynamicResources": (schema.DynamicResourcesArgs, _dynamic_resources),
+    "GPUFragmentation": (schema.GPUFragmentationArgs, _fragmentation),
     "InterPodAffinity": (schema.InterPodAffinityArgs, _inter_pod),
     "NodeAffinity": (schema.NodeAffinityArgs, _node_affinity),
     "NodeResourcesBalancedAllocation": (schema.NodeResourcesBalancedAllocationArgs, _balance),

@@ -9,6 +9,7 @@ from berth.api.wire import Whole
 
 API_VERSION = "kubescheduler.config.k8s.io/v1"
 KIND = "KubeSchedulerConfiguration"
+GPU = "nvidia.com/gpu"
 
 Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 
@@ -171,3 +172,8 @@ class DynamicArgs(Typed):
     policy_config_path: str = "/etc/kubernetes/dynamic-scheduler-policy.yaml"
     time_zone: str | None = None
     estimate: LoadEstimate | None = None
+
+
+class GPUFragmentationArgs(Typed):
+    resource: str = GPU
+    history: Int32 = 10_000

@@ -4,6 +4,7 @@ from berth.pods.plugin import Plugin
 from berth.pods.plugins.balanced_allocation import NodeResourcesBalancedAllocation
 from berth.pods.plugins.default_preemption import DefaultPreemption
 from berth.pods.plugins.devices import DynamicResources
+from berth.pods.plugins.gpus import GPUFragmentation
 from berth.pods.plugins.image_locality import ImageLocality
 from berth.pods.plugins.inter_pod_affinity import InterPodAffinity
 from berth.pods.plugins.lifecycle import DefaultBinder, PrioritySort, SchedulingGates
@@ -29,6 +30,7 @@ PLUGINS: dict[str, type[Plugin]] = {
         DefaultPreemption,
         Dynamic,
         DynamicResources,
+        GPUFragmentation,
         ImageLocality,
         InterPodAffinity,
         NodeAffinity,

@@ -1,0 +1,111 @@
+import numpy as np
+
+from berth.api.pod import Pod
+from berth.config.plugin_args import FragmentationArgs
+from berth.pods.plugin import MAX_SCORE, Depends, Plugin
+from berth.pods.plugins.gpus.mix import Ask, Mix, ask_of
+from berth.pods.plugins.gpus.outlook import Floats, Outlook
+from berth.pods.plugins.gpus.shares import WHOLE, Shares
+from berth.pods.plugins.node_affinity import chosen
+from berth.pods.state import ClusterState
+from berth.pods.views import Feasible, Indexes, Row, Values
+
+# The cost of taking a GPU that pods tied to its node have a full claim on, as a part of that GPU.
+_CLAIMED = 0.02
+# The cost for each usable GPU on the node, as a part of one: all else equal, the fuller node wins.
+_EMPTINESS = 0.0015
+# How far behind the best, in thousandths of a GPU, a node scores half. A GPU pod must outvote the
+# plugins that spread; any other pod is left to them unless it would do real harm.
+_HALF_SCORE_WITH_GPU, _HALF_SCORE_WITHOUT = 1, 50
+
+
+class GPUFragmentation(Plugin):
+    """Prefers the node on which the free GPUs would lose least of their worth to later pods."""
+
+    args: FragmentationArgs
+    points = ("preScore", "score")
+    depends = Depends.CLUSTER
+    reads_whole_pod = False
+    is_relative = True
+    fixes_ties = True
+
+    def __init__(self, args: FragmentationArgs, state: ClusterState) -> None:
+        super().__init__(args, state)
+        self._mix = Mix(args.resource, args.history)
+        self._known = Outlook(self._mix.counts)
+        state.learners.append(self._mix.learn)
+        self._shares = state.tracker(Shares)
+        self._shares.choose_device = self._choose_device
+
+    def pre_score(self, pod: Pod) -> Ask:
+        return ask_of(pod.shape, self.args.resource)
+
+    def rank(self, need: Ask, feasible: Feasible) -> Values:
+        nodes = self.state.nodes
+        has_gpus = nodes.allocatable[self.args.resource] > 0
+        if not len(rows := (feasible.mask & has_gpus).nonzero()[0]):
+            return MAX_SCORE
+        costs = np.zeros(len(nodes.rows))
+        costs[rows] = self._costs(need, rows)
+        costs = feasible.pick(costs)
+        # Rounding lets equal nodes tie, whatever the order in which their floats were added.
+        behind = np.round(costs - costs.min(), 2)
+        half = _HALF_SCORE_WITH_GPU if need.demand else _HALF_SCORE_WITHOUT
+        return (MAX_SCORE / (1 + behind / half)).astype(np.int64)
+
+    @property
+    def _outlook(self) -> Outlook:
+        if self._known.counts is not self._mix.counts:
+            self._known = Outlook(self._mix.counts)
+        return self._known
+
+    def _costs(self, ask: Ask, rows: Indexes) -> Values:
+        """In thousandths of a GPU."""
+        outlook, gaps = self._outlook, self._shares.gaps().take(rows, axis=1)
+        whole, cpu, memory = (
+            self._free(name, rows) for name in (self.args.resource, "cpu", "memory")
+        )
+        usable = whole * float(WHOLE) + outlook.fill.take(gaps).sum(axis=0)
+        taken: Values = float(ask.demand)
+        opened: Values = ask.gpus
+        if ask.share:
+            by_device = self._taken_by_device(ask.share, gaps, whole)
+            taken = by_device.min(axis=0)
+            opened = taken < by_device[:-1].min(axis=0, initial=np.inf)
+        before = outlook.worth(usable, whole, cpu, memory)
+        after = outlook.worth(usable - taken, whole - opened, cpu - ask.cpu, memory - ask.memory)
+        costs = before - after
+        if ask.demand:
+            costs += _EMPTINESS * usable
+            if outlook.choices:
+                costs += _CLAIMED * taken * self._claims().take(rows)
+        return costs
+
+    def _free(self, resource: str, rows: Indexes) -> Values:
+        nodes = self.state.nodes
+        return np.maximum(nodes.allocatable[resource] - nodes.requested[resource], 0).take(rows)
+
+    def _taken_by_device(self, share: int, gaps: Values, whole: Values) -> Floats:
+        """The usable GPU that a share would take: a row for each gap, a last for a free device."""
+        fill = self._outlook.fill
+        by_width = np.concatenate((np.full(share, np.inf), fill[share:] - fill[:-share]))
+        fresh = np.where(whole > 0, WHOLE - fill[WHOLE - share], np.inf)
+        return np.vstack((by_width.take(gaps), fresh))
+
+    def _choose_device(self, pod: Pod, row: Row) -> int:
+        rows = np.array([row.index])
+        gaps, whole = self._shares.gaps().take(rows, axis=1), self._free(self.args.resource, rows)
+        return int(self._taken_by_device(self.pre_score(pod).share, gaps, whole).argmin())
+
+    def _claims(self) -> Floats:
+        """How much of each node's GPUs the pods that select it would take, up to all of them."""
+        nodes, choices, resource = self.state.nodes, self._outlook.choices, self.args.resource
+
+        def add_up() -> Floats:
+            gpus, claims = nodes.allocatable[resource].astype(float), np.zeros(len(nodes.rows))
+            for choice, part in choices:
+                selected = chosen(nodes, choice)
+                claims += selected * (part * gpus.sum() / max(gpus[selected].sum(), 1))
+            return np.minimum(claims, 1)
+
+        return nodes.memo((resource, choices), add_up)
