@@ -6,18 +6,27 @@ from typing import Any
 import click
 import msgspec
 
-from berth.cli import load_view
+from berth.cli import load_view, suggestion_view
 from berth.cli.page import Page
 from berth.cli.text import plural, some
 from berth.cluster.explanation import Explanation
+from berth.offline.planning.suggestions.change import Suggestion
 
 _BEST_SHOWN = 5
 
 
-def show(explanation: Explanation, output: str, unread: Sequence[str] = ()) -> None:
+def show(
+    explanation: Explanation,
+    output: str,
+    unread: Sequence[str] = (),
+    suggestions: Sequence[Suggestion] = (),
+) -> None:
     """`unread` names the kinds that could not be read from the cluster."""
     if output == "json":
-        data = _as_data(explanation) | {"unread": unread}
+        data = _as_data(explanation) | {
+            "unread": unread,
+            "suggestions": suggestion_view.as_data(suggestions),
+        }
         click.echo(msgspec.json.format(msgspec.json.encode(data)))
         return
     page = Page()
@@ -33,6 +42,7 @@ def show(explanation: Explanation, output: str, unread: Sequence[str] = ()) -> N
     if explanation.scores:
         _show_scores(page, explanation)
     load_view.show(page, explanation)
+    suggestion_view.show(page, suggestions)
 
 
 def _as_data(explanation: Explanation) -> dict[str, Any]:

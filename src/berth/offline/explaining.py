@@ -6,18 +6,21 @@ from berth.api.errors import InputError, Problem, did_you_mean
 from berth.cluster.explanation import Explanation, explain_pod
 from berth.cluster.load_report import load_reports
 from berth.offline.loading import Inputs
+from berth.offline.planning.suggestions.change import Suggestion
+from berth.offline.planning.suggestions.for_pods import suggest_for_pods
 from berth.offline.simulation import prepare
 
 
 def explain_from_files(
     inputs: Inputs, namespace: str, name: str, now: float, is_live: bool = False
-) -> Explanation:
+) -> tuple[Explanation, list[Suggestion]]:
     prepared = prepare(inputs, now=now)
     engine, uid = prepared.engine, f"{namespace}/{name}"
     pods = engine.state.placed | {pod.uid: pod for pod in prepared.pending}
     if uid in pods:
         load = load_reports(engine, inputs.config, pods[uid])
-        return replace(explain_pod(engine, pods[uid]), load=load)
+        explanation = replace(explain_pod(engine, pods[uid]), load=load)
+        return explanation, suggest_for_pods(inputs, engine, [pods[uid]])
     if uid in inputs.finished:
         raise InputError(Problem(f"pod {uid}", "has finished, so the scheduler no longer sees it"))
     for (kind, *path), app in inputs.apps.items():

@@ -16,6 +16,7 @@ from berth.api.kinds import NODE, Auxiliary
 from berth.api.node import Node
 from berth.api.pod import Pod
 from berth.api.selectors import HOSTNAME, Requirement, Selector
+from berth.api.taints import Taint
 from berth.offline.expansion import Expansion, pinned
 from berth.offline.loading import Inputs
 from berth.offline.planning.edits import set_node, unborn
@@ -34,6 +35,10 @@ _NAMES_A_NODE = re.compile(r"(host|node)(-?name|-?id)?$", re.I)
 _BEFORE_ALL = datetime.fromtimestamp(0, UTC)
 
 _Key = tuple[str, str, str]
+
+
+def is_passing(taint: Taint) -> bool:
+    return taint.key.startswith(_PASSING_TAINTS)
 
 
 class NewNode(NamedTuple):
@@ -65,6 +70,9 @@ class NodeCopier:
         free = (name for name in names if (NODE.name, "", name) not in self._inputs.objects)
         return (self._copy(model, name) for name in free)
 
+    def devices_on(self, node: Node) -> int:
+        return sum(len(each.devices) for each in self._slices.get(node.name, ()))
+
     def _copy(self, model: Node, name: str) -> NewNode:
         identity = {model.name, model.labels.get(HOSTNAME)}
         own = {k for k, v in model.labels.items() if v in identity and _NAMES_A_NODE.search(k)}
@@ -72,7 +80,7 @@ class NodeCopier:
             name=name,
             labels=model.labels | dict.fromkeys((*own, HOSTNAME), name),
             allocatable=model.allocatable,
-            taints=tuple(e for e in model.taints if not e.key.startswith(_PASSING_TAINTS)),
+            taints=tuple(e for e in model.taints if not is_passing(e)),
             unschedulable=False,
             image_sizes={},
         )

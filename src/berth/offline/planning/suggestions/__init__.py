@@ -1,0 +1,1 @@
+"""The smallest changes that would let a pod or a job start, each verified by a trial."""

@@ -1,0 +1,59 @@
+"""One thing that a person could change, and a set of them that is known to be enough."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, TypeAlias
+
+from berth.api.pod_spec import PodSpec
+from berth.offline.loading import Inputs
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change:
+    """`amount` is how far it goes, from 1 to `most`. More is taken never to help less."""
+
+    type: ClassVar[str]
+
+    amount: int = 1
+    most: int = field(default=1, compare=False)
+
+    def by(self, amount: int) -> "Change":
+        return replace(self, amount=amount)
+
+    def edit_spec(self, spec: PodSpec) -> None:
+        """Its effect on the pod, or on a job's templates."""
+
+    def edit_cluster(self, inputs: Inputs) -> None:
+        """Its effect on all else."""
+
+    def confined_to(self, nodes: frozenset[str]) -> "Change":
+        """Without what does not bear on the nodes that the pods went to."""
+        return self
+
+    def details(self) -> dict[str, Any]:
+        """For JSON."""
+        return {}
+
+
+Changes: TypeAlias = tuple[Change, ...]
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    changes: Changes
+    preempted: tuple[str, ...] = ()  # The pods or Workloads that would make way.
+
+    def __str__(self) -> str:
+        *others, last = map(str, self.changes)
+        text = f"{', '.join(others)}, and {last}" if others else last
+        if not self.preempted:
+            return text
+        first, *more = self.preempted
+        return f"{text} (it would preempt {first}{f' and {len(more):,} more' if more else ''})"
+
+
+def edited(spec: PodSpec, changes: Iterable[Change]) -> PodSpec:
+    # Dropping an entry of a list moves those after it.
+    for change in sorted(changes, key=lambda each: -getattr(each, "index", 0)):
+        change.edit_spec(spec)
+    return spec

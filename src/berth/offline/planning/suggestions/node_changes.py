@@ -1,0 +1,72 @@
+"""Changes to the nodes."""
+
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+from msgspec.structs import replace
+
+from berth.api.node import Node
+from berth.api.taints import UNSCHEDULABLE
+from berth.offline.loading import Inputs
+from berth.offline.planning.edits import set_node
+from berth.offline.planning.new_nodes import NewNode, NodeCopier, add_node
+from berth.offline.planning.suggestions.change import Change
+
+
+@dataclass(frozen=True)
+class AddNodes(Change):
+    type = "addNodes"
+    like: str
+    model: Node = field(compare=False)
+    copier: NodeCopier = field(compare=False)
+
+    def new_nodes(self) -> list[NewNode]:
+        return list(islice(self.copier.copies(self.model), self.amount))
+
+    def edit_cluster(self, inputs: Inputs) -> None:
+        for each in self.new_nodes():
+            add_node(inputs, each)
+
+    def details(self) -> dict[str, Any]:
+        return {"count": self.amount, "like": self.like}
+
+    def __str__(self) -> str:
+        more = "one more node" if self.amount == 1 else f"{self.amount:,} more nodes"
+        return f"add {more} like {self.like}"
+
+
+@dataclass(frozen=True)
+class Uncordon(Change):
+    type = "uncordon"
+    candidates: tuple[Node, ...] = field(compare=False)
+    first: str = ""  # It tells one list of candidates from another.
+
+    @classmethod
+    def of(cls, nodes: list[Node]) -> "Uncordon":
+        return cls(tuple(nodes), nodes[0].name, amount=len(nodes), most=len(nodes))
+
+    def opened(self) -> list[Node]:
+        return [
+            replace(
+                node,
+                unschedulable=False,
+                taints=tuple(each for each in node.taints if each.key != UNSCHEDULABLE.key),
+            )
+            for node in self.candidates[: self.amount]
+        ]
+
+    def confined_to(self, nodes: frozenset[str]) -> Change:
+        used = [each for each in self.candidates if each.name in nodes]
+        return self.of(used) if used else self
+
+    def edit_cluster(self, inputs: Inputs) -> None:
+        for node in self.opened():
+            set_node(inputs, node)
+
+    def details(self) -> dict[str, Any]:
+        return {"nodes": [node.name for node in self.opened()]}
+
+    def __str__(self) -> str:
+        more = f" and {self.amount - 3:,} more" if self.amount > 3 else ""
+        return f"uncordon {', '.join(node.name for node in self.opened()[:3])}{more}"
