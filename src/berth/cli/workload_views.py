@@ -12,6 +12,7 @@ from berth.admission.offer import Attempt, Offer
 from berth.api.kueue.common import canonical
 from berth.api.kueue.workload import Workload
 from berth.api.quantity import format_amount
+from berth.cli import suggestion_view
 from berth.cli.page import Page
 from berth.cli.text import plural, some
 from berth.offline.admitting import WorkloadOutcome
@@ -109,6 +110,7 @@ def show_explanation(explanation: JobExplanation, output: str) -> None:
         page.line(f"Admitted before it: {some(list(map(str, explanation.overtakers)), 5)}")
     if about.offer is not None:
         _show_offer(page, about.offer)
+    suggestion_view.show(page, explanation.suggestions)
 
 
 def _headline(explanation: JobExplanation) -> str:
@@ -175,4 +177,5 @@ def _as_data(explanation: JobExplanation) -> dict[str, Any]:
             for attempt in part.attempts
         ],
         "victims": [str(each.entry.workload) for each in offer.victims] if offer else [],
+        "suggestions": suggestion_view.as_data(explanation.suggestions),
     }

@@ -9,6 +9,8 @@ from berth.api.errors import InputError, Problem, did_you_mean
 from berth.api.kueue.workload import Workload
 from berth.offline.admitting import Admitting
 from berth.offline.loading import Inputs
+from berth.offline.planning.suggestions.change import Suggestion
+from berth.offline.planning.suggestions.for_workloads import suggest_for_workload
 from berth.offline.simulation import prepare
 
 
@@ -19,6 +21,7 @@ class JobExplanation:
     was_preempted: bool
     is_new: bool  # It got its quota in this run.
     overtakers: list[Workload]  # Those that got quota of its queue in this run, before it.
+    suggestions: list[Suggestion]
 
 
 def explain_job(
@@ -26,7 +29,7 @@ def explain_job(
 ) -> JobExplanation:
     """`kind` is Job or Workload. What can be admitted is admitted first."""
     inputs.queues.is_in_play = True
-    admitting = prepare(inputs, now=now).admitting
+    admitting = (run := prepare(inputs, now=now)).admitting
     assert admitting is not None
     store, engine = admitting.store, admitting.engine
     find = _workload_of_job if kind == "Job" else _workload_named
@@ -37,8 +40,9 @@ def explain_job(
         engine.entries.get(each) for each in order[: order.index(uid) if uid in order else None]
     )
     overtakers = [e.workload for e in earlier if e and e.charge and e.charge.queue is about.queue]
+    fixes = suggest_for_workload(inputs, about.entry.workload, now, run=run)
     return JobExplanation(
-        about, store.desk.key_of(uid), uid in store.preemptions, uid in order, overtakers
+        about, store.desk.key_of(uid), uid in store.preemptions, uid in order, overtakers, fixes
     )
 
 

@@ -17,7 +17,7 @@ from berth.offline.planning.suggestions.change import Changes, Suggestion, edite
 from berth.offline.planning.suggestions.node_changes import AddNodes, Uncordon
 from berth.offline.planning.suggestions.pod_changes import RemoveGate
 from berth.offline.planning.suggestions.pod_leads import PodLeads
-from berth.offline.planning.suggestions.search import Lead, OutOfTrials, Start, search
+from berth.offline.planning.suggestions.search import Lead, OutOfTrials, Start, search, utmost
 from berth.pods.engine import PodEngine
 from berth.pods.plugin import PluginError
 from berth.pods.trial import Trial
@@ -54,6 +54,7 @@ class WaitingPods:
 
     def leads(self, changes: Changes, focus: Indexes | None) -> list[Lead]:
         self._spend()
+        changes = utmost(changes)
         engine, pods = self._engine, self._edited(changes)
         with suppress(PluginError), self._cluster(changes) as (trial, added):
             placed = len(self._place(trial, pods)[0])

@@ -46,6 +46,10 @@ def search(subject: Subject) -> list[Suggestion]:
     return found[:_MOST_SUGGESTIONS]
 
 
+def utmost(changes: Changes) -> Changes:
+    return tuple(each.by(each.most) for each in changes)
+
+
 def _explore(subject: Subject, found: list[Suggestion]) -> None:
     """One more step is taken only while all that was found would evict something."""
     dead_ends = [Lead(())]
@@ -56,10 +60,11 @@ def _explore(subject: Subject, found: list[Suggestion]) -> None:
             if (identity := _identity(changes)) in seen or _is_covered(changes, found):
                 continue
             seen.add(identity)
-            utmost = tuple(each.by(each.most) for each in changes)
-            enough = next((each for each in (changes, utmost) if subject.attempt(each)), None)
+            enough = next(
+                (each for each in (changes, utmost(changes)) if subject.attempt(each)), None
+            )
             if enough is None:
-                dead_ends.append(Lead(utmost, focus))
+                dead_ends.append(Lead(changes, focus))
             elif not _is_covered((pared := _pared(subject, enough, changes)).changes, found):
                 found.append(pared)
         if any(not each.preempted for each in found):

@@ -1,0 +1,91 @@
+"""Suggestions for a queued job. Each trial runs admission afresh, rivals and all."""
+
+from contextlib import suppress
+
+from berth.admission.entry import Entry
+from berth.api.errors import FieldError
+from berth.api.kueue.workload import Workload
+from berth.offline.loading import Inputs
+from berth.offline.planning.suggestions.change import Changes, Suggestion
+from berth.offline.planning.suggestions.job_edits import QueuedJob, with_changes
+from berth.offline.planning.suggestions.job_leads import JobLeads
+from berth.offline.planning.suggestions.search import Lead, OutOfTrials, Start, search
+from berth.offline.simulation import Prepared, prepare
+
+# A run's cost is counted in pods, so that the same input always gives the same suggestions.
+_EFFORT = 2_500_000
+_COST_OF_A_NODE = 5
+_COST_OF_A_JOB = 100
+_FEWEST_RUNS, _MOST_RUNS = 8, 200
+
+
+def suggest_for_workload(
+    inputs: Inputs, workload: Workload, now: float, seed: int = 0, run: Prepared | None = None
+) -> list[Suggestion]:
+    """Changes to `inputs` that would get quota for a Workload that a run of them left pending.
+
+    `run` is that run, if it is at hand.
+    """
+    run = run or prepare(inputs, seed, now)
+    assert run.admitting is not None
+    entries, desk = run.admitting.engine.entries, run.admitting.store.desk
+    uid = next(uid for uid, each in entries.items() if str(each.workload) == str(workload))
+    if entries[uid].workload.is_finished:
+        return []
+    key = desk.key_of(uid)
+    pods = tuple(pod.uid for pod in desk.pods_of(key)) if key else ()
+    return search(_WaitingJob(inputs, QueuedJob(str(workload), key, pods), now, seed, run))
+
+
+class _WaitingJob:
+    def __init__(
+        self, inputs: Inputs, job: QueuedJob, now: float, seed: int, run: Prepared
+    ) -> None:
+        self._inputs, self._job, self._now, self._seed = inputs, job, now, seed
+        self._latest: tuple[Changes, Prepared] = (), run
+        self._starts: dict[Changes, Start | None] = {}
+        assert run.admitting is not None
+        self._preempted_anyway = self._preempted(run)
+        cost = len(run.engine.state.placed) + len(run.pending)
+        cost += _COST_OF_A_NODE * len(inputs.objects)
+        cost += _COST_OF_A_JOB * len(run.admitting.engine.entries)
+        self._runs_left = max(_FEWEST_RUNS, min(_MOST_RUNS, _EFFORT // cost))
+
+    def attempt(self, changes: Changes) -> Start | None:
+        if changes not in self._starts:
+            self._starts[changes] = None
+            with suppress(FieldError):
+                entry = self._entry(run := self._run(changes))
+                if entry is not None and entry.charge is not None:
+                    victims = self._preempted(run) - self._preempted_anyway
+                    self._starts[changes] = Start(preempted=tuple(sorted(victims)))
+        return self._starts[changes]
+
+    def leads(self, changes: Changes, focus: None) -> list[Lead]:
+        with suppress(FieldError):
+            run, key = self._run(changes), self._job.key
+            assert run.admitting is not None
+            if (entry := self._entry(run)) is not None:
+                can_shrink = key is None or key.kind == "Job"
+                return list(map(Lead, JobLeads(run.admitting.engine, entry, can_shrink)))
+        return []
+
+    def _run(self, changes: Changes) -> Prepared:
+        if self._latest[0] != changes:
+            if self._runs_left <= 0:
+                raise OutOfTrials
+            self._runs_left -= 1
+            inputs = with_changes(self._inputs, self._job, changes)
+            self._latest = changes, prepare(inputs, self._seed, self._now)
+        return self._latest[1]
+
+    def _entry(self, run: Prepared) -> Entry | None:
+        assert run.admitting is not None
+        entries, key = run.admitting.engine.entries, self._job.key
+        if key and (workload := run.admitting.store.desk.workload_of(key)):
+            return entries[workload.metadata.uid]
+        return next((e for e in entries.values() if str(e.workload) == self._job.workload), None)
+
+    def _preempted(self, run: Prepared) -> set[str]:
+        assert run.admitting is not None
+        return {str(each.workload) for each in run.admitting.outcomes() if each.was_preempted}

@@ -1,0 +1,80 @@
+"""Makes changes in each form that a queued job has in the input: Job, pods and Workload."""
+
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from berth.admission.jobs.desk import Key
+from berth.api.decoding import Json, convert, decode
+from berth.api.kueue.workload import Workload
+from berth.api.merging import Tree, as_tree, merged
+from berth.api.pod_spec import PodSpec
+from berth.api.selectors import share_labels
+from berth.api.shape import shape_of
+from berth.offline.apps import parse_app
+from berth.offline.loading import Inputs
+from berth.offline.planning.edits import editable
+from berth.offline.planning.scaling import resize
+from berth.offline.planning.suggestions.change import Changes, edited
+from berth.offline.planning.suggestions.queue_changes import FewerPods, JobChange
+
+
+class QueuedJob(NamedTuple):
+    workload: str  # Its namespace/name.
+    key: Key | None  # None for a Workload that stands alone.
+    pods: tuple[str, ...]
+
+
+def with_changes(given: Inputs, job: QueuedJob, changes: Changes) -> Inputs:
+    """Raises a FieldError for a template that only a Workload could have."""
+    inputs, own = editable(given), [each for each in changes if isinstance(each, JobChange)]
+    labels = {key: value for each in own for key, value in each.labels().items()}
+    for each in changes:
+        each.edit_cluster(inputs)
+    if job.key in inputs.queues.apps:
+        _edit_job(inputs, job.key, changes, labels)
+    else:
+        for uid in job.pods:
+            _edit_pod(inputs, uid, changes, labels)
+    stored = inputs.queues.objects.get(key := (Workload.__name__, job.workload))
+    if isinstance(stored, Workload):
+        pod_sets = tuple(
+            replace(e, template=msgspec.Raw(msgspec.json.encode(_template(e.template, changes))))
+            for e in stored.spec.pod_sets
+        )
+        spec = replace(stored.spec, pod_sets=pod_sets)
+        for each in own:
+            spec = each.edit_workload(spec)
+        inputs.queues.objects[key] = replace(stored, spec=spec)
+    return inputs
+
+
+def _template(written: Json, changes: Changes) -> Tree:
+    template = merged({}, decode(written, Tree))
+    spec = convert(template.get("spec", {}), PodSpec)
+    before = as_tree(spec)
+    return (
+        template
+        if (after := as_tree(edited(spec, changes))) == before
+        else template | {"spec": after}
+    )
+
+
+def _edit_job(inputs: Inputs, key: Key, changes: Changes, labels: dict[str, str]) -> None:
+    tree = merged(decode(inputs.queues.apps[key], Tree), {"metadata": {"labels": labels}})
+    tree["spec"]["template"] = _template(msgspec.json.encode(tree["spec"]["template"]), changes)
+    data = inputs.queues.apps[key] = msgspec.json.encode(tree)
+    inputs.apps[key] = parse_app(inputs.apps[key].file, key.kind, key.name, data)
+    for each in changes:
+        if isinstance(each, FewerPods):
+            resize(inputs, key, each.size)
+
+
+def _edit_pod(inputs: Inputs, uid: str, changes: Changes, labels: dict[str, str]) -> None:
+    if (pod := inputs.pods.get(uid)) is not None and not pod.node_name:
+        shape = shape_of(edited(pod.shape.spec(), changes), pod.namespace)
+        relabelled = share_labels(pod.labels | labels)
+        inputs.pods[uid] = replace(pod, shape=shape, usage=shape.requests.usage, labels=relabelled)
+        if uid in inputs.drafts:
+            inputs.drafts[uid] = inputs.pods[uid]

@@ -1,0 +1,111 @@
+"""From what admission offers a Workload, to changes that are worth a trial."""
+
+import math
+from collections.abc import Iterator
+
+from berth.admission.engine import AdmissionEngine
+from berth.admission.entry import Entry
+from berth.admission.explanation import explain_workload
+from berth.admission.hierarchy import Queue
+from berth.admission.offer import Attempt, Offer, Part
+from berth.api.kueue.queues import ClusterQueue, LocalQueue, WorkloadPriorityClass
+from berth.api.taints import BLOCKING, untolerated
+from berth.offline.planning.suggestions import queue_changes as edit
+from berth.offline.planning.suggestions.change import Changes
+from berth.offline.planning.suggestions.pod_changes import DropNodeRule, Request, Tolerate
+from berth.offline.planning.suggestions.pod_leads import rules_by_key
+
+_MOST_OTHER_QUEUES = 4
+
+
+class JobLeads:
+    """The likeliest come first, since a trial is a whole run and a big cluster allows few."""
+
+    def __init__(self, engine: AdmissionEngine, entry: Entry, can_shrink: bool) -> None:
+        self._engine, self._entry, self._can_shrink = engine, entry, can_shrink
+
+    def __iter__(self) -> Iterator[Changes]:
+        about = explain_workload(self._engine, self._entry)
+        yield tuple(self._switches())
+        if about.queue is not None and about.offer is not None:
+            for part, attempt in _attempts(about.offer):
+                yield from self._for_flavor(about.queue, part, attempt)
+            if about.ahead and about.queue.spec.queueing_strategy == "StrictFIFO":
+                first = explain_workload(self._engine, about.ahead[0]).offer
+                yield from (self._quota(about.queue, each) for _, each in _attempts(first))
+            yield self._priority(about.queue)
+        namespace, own = self._entry.local_queue
+        others = self._engine.hierarchy.local_queues.values()
+        names = [e.name for e in others if e.metadata.scope == namespace and e.name != own]
+        yield from ((edit.OtherQueue(name),) for name in names[:_MOST_OTHER_QUEUES])
+
+    def _switches(self) -> Iterator[edit.Resume | edit.Activate]:
+        hierarchy = self._engine.hierarchy
+        if not self._entry.workload.spec.active:
+            yield edit.Activate()
+        if local := hierarchy.local_queues.get("/".join(self._entry.local_queue)):
+            if local.spec.stop_policy != "None":
+                yield edit.Resume(LocalQueue.__name__, str(local))
+            queue = hierarchy.all(ClusterQueue).get(local.spec.cluster_queue)
+            if queue and queue.spec.stop_policy != "None":
+                yield edit.Resume(ClusterQueue.__name__, queue.name)
+
+    def _for_flavor(self, queue: Queue, part: Part, attempt: Attempt) -> Iterator[Changes]:
+        want, flavor = part.want, self._engine.hierarchy.flavors[attempt.flavor].spec
+        if attempt.reason == "NoMatchingFlavor":
+            taints = untolerated(
+                flavor.node_taints, want.tolerations + flavor.tolerations, BLOCKING
+            )
+            rules = rules_by_key(want.node_choice)
+            drops = (DropNodeRule(key, rules[key][0]) for key in flavor.node_labels if key in rules)
+            yield (*map(Tolerate, taints), *drops)
+            return
+        if not (short := attempt.shortfalls) or not part.count:
+            return
+        yield self._quota(queue, attempt)
+        yield self._fewer(min(each.available * part.count // each.needed for each in short))
+        room = dict(want.room)
+        cuts = [
+            Request.down_to(each.resource, room.get(each.resource, 0), each.available // part.count)
+            for each in short
+        ]
+        if all(cuts):
+            yield tuple(filter(None, cuts))
+
+    def _quota(self, queue: Queue, attempt: Attempt) -> Changes:
+        changes = []
+        for resource, needed, available, _ in attempt.shortfalls:
+            demands = [
+                dict(want.each).get(resource, 1 if resource == "pods" else 0) * count
+                for entry in self._rivals(queue)
+                for want in entry.demand.wants
+                for count in {want.count, 1 if want.min_count < want.count else want.count}
+            ]
+            nominal = queue.quotas[attempt.flavor, resource].nominal
+            step = math.gcd(needed - available, nominal, *demands)
+            amount, most = (needed - available) // step, max(needed, sum(demands)) // step
+            where = queue.name, attempt.flavor, resource
+            changes.append(edit.MoreQuota(*where, nominal, step, amount=amount, most=most))
+        return tuple(changes)
+
+    def _fewer(self, fitting: int) -> Changes:
+        pod_sets = self._entry.workload.spec.pod_sets
+        if not self._can_shrink or len(pod_sets) > 1 or (was := pod_sets[0].count) < 2:
+            return ()
+        return (edit.FewerPods(was, amount=max(1, was - max(1, fitting)), most=was - 1),)
+
+    def _priority(self, queue: Queue) -> Changes:
+        classes = self._engine.hierarchy.all(WorkloadPriorityClass).values()
+        rivals = (each.priority for each in self._rivals(queue) if each is not self._entry)
+        named = ((each.value, each.name) for each in classes)
+        higher = edit.RaiseJobPriority.above(self._entry.priority, rivals, named)
+        return (higher,) if higher else ()
+
+    def _rivals(self, queue: Queue) -> Iterator[Entry]:
+        for each in queue.tree.queues:
+            yield from (*each.holders.values(), *each.line.in_order())
+
+
+def _attempts(offer: Offer | None) -> list[tuple[Part, Attempt]]:
+    found = [(part, each) for part in (offer.parts if offer else ()) for each in part.attempts]
+    return sorted(found, key=lambda each: each[1].reason == "NoMatchingFlavor")

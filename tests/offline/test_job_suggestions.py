@@ -1,0 +1,170 @@
+"""What `explain` suggests for a job: applied to the manifests it is enough, and any less is not."""
+
+import json
+import random
+from collections import Counter
+
+import pytest
+
+from berth.cli.suggestion_view import as_data
+from berth.offline.queue_reports import explain_job
+from berth.offline.simulation import simulate
+from testbed.objects import GPU, container, taint
+from testbed.queues import (
+    GATE,
+    QUEUE,
+    flavor,
+    group,
+    job,
+    marks,
+    pod_set,
+    preempts,
+    priority_class,
+    queue,
+    queued_pod,
+    running,
+    workload,
+)
+from tests.helpers import load, run_cli
+from tests.offline.test_pod_suggestions import apply, less
+
+MORE = "give ClusterQueue team {} more cpu of quota in flavor default"
+TWO_GPUS = {"containers": [container(gpus=2)]}
+
+CASES = {
+    "it is admitted": ([*queue("team", 4), job("stuck", "team", 4)], []),
+    "quota": (
+        [*queue("team", {GPU: 6}), job("stuck", "team", count=4, pod_spec=TWO_GPUS)],
+        [
+            f"give ClusterQueue team 2 more {GPU} of quota in flavor default",
+            "run 3 pods or fewer",
+            f"request 1 {GPU} or less",
+        ],
+    ),
+    "a job ahead would take the first of any new quota": (
+        [*queue("team", 0), job("first", "team", 2), job("stuck", "team", 3)],
+        [MORE.format(5)],
+    ),
+    "it waits behind the head": (
+        [
+            *queue("team", 2, queueingStrategy="StrictFIFO"),
+            priority_class("urgent", 50),
+            workload("head", "team", 3, priority=7),
+            job("stuck", "team", 1),
+        ],
+        [MORE.format(2), "raise its priority to 8 or more, as the class urgent does"],
+    ),
+    "preemption": (
+        [
+            *queue("team", 1, preemption=preempts("LowerPriority")),
+            running("old", "team", 1, priority=3),
+            job("stuck", "team", 1),
+        ],
+        [MORE.format(1), "raise its priority to 4 or more (it would preempt default/old)"],
+    ),
+    "a flavor's taint, and another queue": (
+        [
+            flavor("spot", nodeTaints=[taint("spot=true:NoSchedule")]),
+            *queue("team", [group(spot=4)]),
+            *queue("spare", 4),
+            job("stuck", "team"),
+        ],
+        ["tolerate spot=true:NoSchedule", "submit it to LocalQueue spare"],
+    ),
+    "a stopped queue that has no quota either": (
+        [*queue("team", 0, stopPolicy="Hold"), job("stuck", "team")],
+        [f"set stopPolicy to None on ClusterQueue team, and {MORE.format(1)}"],
+    ),
+}
+
+
+@pytest.mark.parametrize(("objects", "expected"), CASES.values(), ids=CASES)
+def test_suggestions(objects, expected):
+    found = explain_job(load(flavor(), *objects), "Job", "default", "stuck", 0, "")
+
+    assert list(map(str, found.suggestions)) == expected
+
+
+def explain(target, *objects):
+    cluster = json.dumps([flavor(), *queue("team", 3), *objects])
+    result = run_cli("explain", target, "-f", "-", "-o", "json", stdin=cluster)
+    return [each["message"] for each in json.loads(result.stdout)["suggestions"]]
+
+
+def test_a_workload_that_stands_alone_and_a_pod_group():
+    members = [queued_pod(name, "team", 2, ("pair", 2), schedulingGates=GATE) for name in "ab"]
+    alone = workload("alone", "team", [pod_set(2, 2)])
+    idle = workload("idle", "team", active=False)
+    smaller = "request 1500m cpu or less"
+
+    assert explain("workload/pair", *members) == [MORE.format(1), smaller]
+    assert explain("workload/alone", alone) == [MORE.format(1), "run 1 pod at a time", smaller]
+    assert explain("workload/idle", idle) == ["set spec.active to true on its Workload"]
+
+
+def random_queues(draw):
+    objects = [flavor(), flavor("spot", nodeTaints=[taint("spot=true:NoSchedule")])]
+    for name in "ab":
+        quotas = group(default=draw.randint(0, 6), spot=draw.randint(0, 6))
+        objects += queue(
+            name,
+            [quotas],
+            cohort=draw.choice(["", "all"]),
+            queueingStrategy=draw.choice(["BestEffortFIFO", "StrictFIFO"]),
+            preemption=preempts(draw.choice(["Never", "LowerPriority"])),
+        )
+        objects.append(running(f"old-{name}", name, draw.randint(1, 3), draw.randint(0, 2)))
+        objects.append(workload(f"rival-{name}", name, draw.randint(1, 5), draw.randint(0, 2)))
+    return objects
+
+
+def less_of(change):
+    match change["type"]:
+        case "quota":
+            return change | {"nominalQuota": int(change["nominalQuota"]) - 1}
+        case "pods":
+            return change | {"count": change["count"] + 1}
+    return less(change)
+
+
+def is_admitted(cluster, probe, changes):
+    cluster, probe = json.loads(json.dumps([cluster, probe]))
+    named = {(each["kind"], each["metadata"]["name"]): each for each in cluster}
+    for change in filter(None, changes):
+        match change["type"]:
+            case "quota":
+                (flavors,) = named["ClusterQueue", change["clusterQueue"]]["spec"]["resourceGroups"]
+                found = next(e for e in flavors["flavors"] if e["name"] == change["flavor"])
+                found["resources"][0]["nominalQuota"] = change["nominalQuota"]
+            case "pods":
+                probe["spec"] |= dict.fromkeys(("parallelism", "completions"), change["count"])
+            case "localQueue":
+                probe["metadata"]["labels"][QUEUE] = change["name"]
+            case "priority":
+                cluster.append(priority_class("mine", change["value"]))
+                probe["metadata"]["labels"] |= marks(priority_class="mine")
+            case _:
+                apply(change, probe["spec"]["template"]["spec"], cluster)
+    outcomes = simulate(load(*cluster, probe), 0).workloads
+    return next(each.state for each in outcomes if each.job) == "admitted"
+
+
+def test_each_suggestion_is_enough_and_none_could_be_smaller():
+    seen = Counter()
+    for seed in range(25):
+        draw = random.Random(seed)
+        cluster, probe = (
+            random_queues(draw),
+            job("probe", "a", draw.randint(1, 3), draw.randint(1, 4)),
+        )
+
+        found = explain_job(load(*cluster, probe), "Job", "default", "probe", 0, "").suggestions
+
+        assert bool(found) != is_admitted(cluster, probe, []), seed
+        for changes in (each["changes"] for each in as_data(found)):
+            assert is_admitted(cluster, probe, changes), (seed, changes)
+            for at, change in enumerate(changes):
+                smaller = [*changes[:at], less_of(change), *changes[at + 1 :]]
+                assert not is_admitted(cluster, probe, smaller), (seed, smaller)
+                seen[change["type"]] += 1
+    assert seen.keys() >= {"quota", "pods", "request", "tolerate", "priority", "localQueue"}, seen
