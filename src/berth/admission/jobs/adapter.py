@@ -101,6 +101,15 @@ def without_finalizer(subject: Subject, finalizer: str) -> list[Change]:
     return [Change("patch", subject, {"metadata": {"finalizers": rest}})]
 
 
+def default_class_noted(subject: Subject, workload: Workload | None) -> list[Change]:
+    """Kueue takes a class off a Workload whose job does not name it, or fails if it has quota."""
+    used = workload.spec.priority_class_ref if workload else None
+    is_default = used is not None and (used.group, used.name) == (names.GROUP, "default")
+    if not is_default or names.PRIORITY_CLASS in subject.metadata.labels:
+        return []
+    return [Change("patch", subject, {"metadata": {"labels": {names.PRIORITY_CLASS: "default"}}})]
+
+
 def pod_set_of(name: str, count: int, template: Tree, index_label: str = "") -> Tree:
     notes = template.get("metadata", {}).get("annotations", {})
     refuse_unimplemented(notes)

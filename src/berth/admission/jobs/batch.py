@@ -114,7 +114,7 @@ class BatchJob:
 
     def tend(self, workload: Workload | None) -> list[Change]:
         if self._job.metadata.labels.get(names.QUEUE, "") == self.queue_name:
-            return []
+            return adapter.default_class_noted(self.subject, workload)
         return [
             Change("patch", self.subject, {"metadata": {"labels": {names.QUEUE: self.queue_name}}})
         ]

@@ -9,13 +9,14 @@ from typing import NamedTuple, TypeAlias, TypeVar
 from berth.admission.engine import AdmissionEngine, Known
 from berth.admission.jobs.adapter import Job, Notice, Subject
 from berth.admission.jobs.batch import BatchJob, has_outgrown, predates_start, was_started_by_hand
+from berth.admission.jobs.foreign import ForeignJobs
 from berth.admission.jobs.objects import PARENTS, JobObject, Member, Parent, queue_named_by
 from berth.admission.jobs.pods import Pods, has_started, is_let_go
 from berth.admission.jobs.reconcile import Reconciler, Step
 from berth.api.groupings import Namespace
 from berth.api.kueue import names
 from berth.api.kueue.queues import LocalQueue, ResourceFlavor, WorkloadPriorityClass
-from berth.api.kueue.workload import Workload
+from berth.api.kueue.workload import OWN_KINDS, Workload
 from berth.api.pod import Pod
 from berth.api.policies import PriorityClass
 from berth.api.shape import DEFAULT_SCHEDULER
@@ -45,6 +46,7 @@ class Desk:
         self.members: dict[str, Member] = {}
         self.due: dict[Key, None] = {}  # For the driver to empty.
         self._reconciler = Reconciler(engine)
+        self._foreign = ForeignJobs[Key | str]()  # A Job goes by its key, a pod by its uid.
         self._parents: dict[Key, str] = {}  # The queue that each names.
         self._keys: dict[str, Key] = {}  # Of Workloads and pods, by uid.
         self._workloads: defaultdict[Key, dict[str, Workload]] = defaultdict(dict)
@@ -59,6 +61,9 @@ class Desk:
         elif isinstance(obj, JobObject):
             key = Key("Job", obj.metadata.scope, obj.metadata.name)
             _put(self.jobs, key, obj, exists)
+            controller = obj.metadata.controller if exists else None
+            notes = obj.spec.template.metadata.annotations
+            self._foreign.set_part(key, key.namespace, controller, notes)
             self._refile((key,))
         elif isinstance(obj, Parent):
             key = Key(obj.kind, obj.metadata.scope, obj.metadata.name)
@@ -88,6 +93,12 @@ class Desk:
                 step.changes = leaving if is_in_the_way else step.changes + leaving
         return step, job.again_at if job else math.inf
 
+    def take_stock(self, now: float) -> None:
+        """Pods may have become ready while nobody watched, which must be heard before a timeout."""
+        for key, workloads in self._workloads.items():
+            if any(e.may_run and not e.status.condition("PodsReady") for e in workloads.values()):
+                self.step(key, now)
+
     def job(self, key: Key, now: float) -> Job | None:
         """None unless it exists and is queued."""
         pods = self._pods.get(key, {}).values()
@@ -98,8 +109,16 @@ class Desk:
             return BatchJob(self.jobs[key], queue, pods, self._guarded, now)
         if members := [each for each in pods if not is_let_go(each)]:
             group = key.name if key.kind == "Group" else ""
-            return Pods(members, group, self._queue_of_pod(members[0].pod), now)
+            first = members[0].pod
+            queue = first.labels.get(names.QUEUE) or self._queue_of_pod(first)
+            return Pods(members, group, queue, now)
         return None
+
+    def scheduler_of(self, key: Key) -> str:
+        """Of a job that exists."""
+        if key.kind == "Job":
+            return self.jobs[key].spec.template.spec.scheduler_name or DEFAULT_SCHEDULER
+        return next(iter(self._pods[key].values())).pod.shape.scheduler_name
 
     def workload_of(self, key: Key) -> Workload | None:
         return self._own_workload(key, self.job(key, 0))
@@ -143,7 +162,10 @@ class Desk:
         """Only a pod with no node inherits a queue, and another scheduler is the quicker."""
         template, meta = parent.template, parent.metadata
         scheduler = template.spec.scheduler_name or DEFAULT_SCHEDULER
-        is_safe = scheduler in self._guarded or names.QUEUE in template.metadata.labels
+        is_gated = any(each.name == names.ADMISSION_GATE for each in template.spec.scheduling_gates)
+        is_safe = scheduler in self._guarded or (
+            is_gated and names.QUEUE in template.metadata.labels
+        )
         if is_safe or not self._is_managed("deployment", meta.scope):
             return None
         message = (
@@ -155,6 +177,8 @@ class Desk:
 
     def key_for(self, pod: Pod) -> Key | None:
         """The queued job that a pod is part of. A Job that has not been seen may be queued."""
+        if self._foreign.covers(pod.uid):
+            return None
         parent = _parent_of(pod)
         if parent and parent.kind == "Job" and self._is_managed("batch/job", pod.namespace):
             job = self.jobs.get(parent)
@@ -162,7 +186,8 @@ class Desk:
                 return parent
         if names.MANAGED not in pod.labels and not self._queue_of_pod(pod):
             return None
-        group = pod.labels.get(names.POD_GROUP)
+        notes = member.metadata.annotations if (member := self.members.get(pod.uid)) else {}
+        group = notes.get(names.POD_GROUP) or pod.labels.get(names.POD_GROUP)
         return Key("Group" if group else "Pod", pod.namespace, group or pod.name)
 
     def _runs_as_admitted(self, job: JobObject, workload: Workload) -> bool:
@@ -182,7 +207,9 @@ class Desk:
                 yield from flavor.spec.node_labels
 
     def _own_workload(self, key: Key, job: Job | None) -> Workload | None:
-        return next(filter(job.owns, self._workloads.get(key, {}).values()), None) if job else None
+        """A job that Kueue has resized has several, of which one holds its quota."""
+        owned = filter(job.owns, self._workloads.get(key, {}).values()) if job else ()
+        return min(owned, key=lambda e: (e.is_finished, not e.status.reservation), default=None)
 
     def _is_managed(self, framework: str, namespace: str) -> bool:
         config = self.engine.config
@@ -193,6 +220,8 @@ class Desk:
     def _queue_of_job(self, key: Key) -> str | None:
         job = self.jobs.get(key)
         if job is None or not self._is_managed("batch/job", key.namespace):
+            return None
+        if self._foreign.covers(key):
             return None
         if name := queue_named_by(job.metadata):
             return name
@@ -232,6 +261,13 @@ class Desk:
         self._file(
             self._workloads, workload.metadata.uid, workload, _key_of(workload) if exists else None
         )
+        for part in self._foreign.set_workload(workload, exists):
+            if isinstance(part, Key):
+                self._refile((part,))
+            else:
+                self._file(
+                    self._pods, part, self.members[part], self.key_for(self.members[part].pod)
+                )
 
     def _update_member(self, member: Member, exists: bool) -> None:
         pod = member.pod
@@ -240,8 +276,9 @@ class Desk:
         _put(self.members, pod.uid, member, exists)
         if exists and (parent := _parent_of(pod)):
             self._children[parent][pod.uid] = member
-        self._file(self._pods, pod.uid, member, self.key_for(pod) if exists else None)
         notes = member.metadata.annotations
+        self._foreign.set_part(pod.uid, pod.namespace, pod.owner if exists else None, notes)
+        self._file(self._pods, pod.uid, member, self.key_for(pod) if exists else None)
         is_assigned = names.POD_SET in pod.labels and any(key in notes for key in _TOPOLOGIES)
         self.engine.update(pod, exists and not is_assigned)
 
@@ -289,10 +326,13 @@ def _parent_of(pod: Pod) -> Key | None:
 
 def _key_of(workload: Workload) -> Key | None:
     meta = workload.metadata
+    if workload.foreign_owner:
+        is_over = workload.is_unattended and (workload.is_deleted or workload.is_finished)
+        return Key("Workload", meta.scope, meta.name) if is_over else None
     if meta.annotations.get(names.IS_GROUP) == "true":
         return Key("Group", meta.scope, meta.name)
     for owner in meta.owner_references:
-        if (owner.api_version, owner.kind) in (("batch/v1", "Job"), ("v1", "Pod")):
+        if (owner.api_version, owner.kind) in OWN_KINDS:
             return Key(owner.kind, meta.scope, owner.name)
     is_orphan = names.JOB_UID in meta.labels or workload.is_deleted or workload.is_finished
     if is_orphan and names.IN_USE in meta.finalizers and not meta.owner_references:

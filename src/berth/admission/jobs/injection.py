@@ -74,7 +74,12 @@ def _injection(workload: Workload, part: PodSetAssignment, hierarchy: Hierarchy)
         {names.WORKLOAD: workload.name},
     )
     pod_set = next((each for each in workload.spec.pod_sets if each.name == part.name), None)
-    if part.topology_assignment and pod_set and not pod_set.topology_request:
+    asked = (
+        pod_set and pod_set.topology_request
+    )  # Kueue writes one that only names the index label.
+    if part.topology_assignment and not (
+        asked and (asked.required or asked.preferred or asked.unconstrained)
+    ):
         found.annotations[names.ANY_TOPOLOGY] = "true"
     for name in sorted(set(part.flavors.values())):
         flavor = hierarchy.flavors[name].spec

@@ -18,7 +18,12 @@ class _Described(Wire):
     metadata: FullMetadata = field(default_factory=FullMetadata)
 
 
+class _Gate(Wire):
+    name: str = ""
+
+
 class _TemplateSpec(Wire):
+    scheduling_gates: tuple[_Gate, ...] = ()
     node_selector: dict[str, str] = {}
     scheduler_name: str = ""
 

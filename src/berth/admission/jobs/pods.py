@@ -1,6 +1,5 @@
 """A plain pod, or a group of them. A pod cannot be suspended, so to stop it is to delete it."""
 
-import hashlib
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -14,12 +13,12 @@ from berth.admission.jobs import adapter
 from berth.admission.jobs.adapter import Change, Notice, Subject
 from berth.admission.jobs.injection import Injection, merge, seats, ungate
 from berth.admission.jobs.objects import MEMBER, Member, queue_named_by, tree_of
+from berth.admission.jobs.roles import role_of
 from berth.api.errors import FieldError
 from berth.api.kueue import names
 from berth.api.kueue.kinds import WORKLOAD
 from berth.api.kueue.workload import ReclaimablePods, Workload
 from berth.api.merging import Tree, as_tree, difference
-from berth.api.pod_spec import Container
 
 _TARGET = "TerminationTarget"
 _MOST_ROLES = 18
@@ -111,7 +110,12 @@ class Pods:
             if over := [m for m in self._members if _has_failed(m) or self._has_left(m)]:
                 return [change for each in over for change in _let_go(each)]
             self._check()  # A pod that is refused is not adopted.
-        changes = [change for each in self._runnable if (change := self._adopt(each))]
+        changes = [change for each in self._runnable if (change := self._adopt(each, workload))]
+        changes = changes or [
+            change
+            for each in self._runnable
+            for change in adapter.default_class_noted(_subject(each), workload)
+        ]
         if changes or not self._group or workload is None:
             return changes
         if all(self._has_left(m) and _was_deleted_by_hand(m) for m in self._members):
@@ -130,8 +134,8 @@ class Pods:
                 for each in self._runnable
                 if not each.pod.finished and (self._role(each) == role or not self._group)
             }
-            standing = [m.pod for m in live.values() if not has_started(m, workload)]
-            seated = [m.pod for m in live.values() if has_started(m, workload)]
+            standing = [m.pod for m in live.values() if not _is_seated(m, workload)]
+            seated = [m.pod for m in live.values() if _is_seated(m, workload)]
             unplaced = ((pod, dict[str, str]()) for pod in standing)
             for pod, domain in (
                 seats(injection.domains, seated, standing) if injection.domains else unplaced
@@ -176,10 +180,11 @@ class Pods:
         notes = (member.metadata if member else self.subject.metadata).annotations
         return adapter.positive_number(notes.get(names.POD_GROUP_SIZE, ""), names.POD_GROUP_SIZE)
 
-    def _role(self, member: Member) -> str:
+    def _role(self, member: Member, workload: Workload | None = None) -> str:
         if not self._group:
             return "main"
-        return member.metadata.annotations.get(names.ROLE_HASH) or _role_hash(member)
+        noted = member.metadata.annotations.get(names.ROLE_HASH)
+        return noted or role_of(tree_of(member).get("spec", {}), workload)
 
     def _is_active(self, member: Member) -> bool:
         meta, pod = member.metadata, member.pod
@@ -192,7 +197,7 @@ class Pods:
     def _has_left(self, member: Member) -> bool:
         return member.pod.terminating and not self._is_active(member)
 
-    def _adopt(self, member: Member) -> Change | None:
+    def _adopt(self, member: Member, workload: Workload | None) -> Change | None:
         """The role is noted before a start changes the fields that it is reckoned from."""
         meta = member.metadata
         if names.MANAGED in meta.finalizers and (
@@ -204,12 +209,15 @@ class Pods:
             "finalizers": list(dict.fromkeys((*meta.finalizers, names.MANAGED))),
         }
         if self._group:
-            patch["annotations"] = {names.ROLE_HASH: self._role(member)}
+            patch["annotations"] = {names.ROLE_HASH: self._role(member, workload)}
+        elif (owner := member.pod.owner) and owner.kind == "ReplicaSet":
+            # A Kueue that queues Deployments and no other pods lets go only of those so marked.
+            patch["annotations"] = {names.SUSPENDING_PARENT: "deployment"}
         warning = f"Bound before it was admitted. Create it with the gate {names.ADMISSION_GATE}"
         notices = (Notice(_subject(member), "NotGated", warning, is_warning=True),)
-        return Change(
-            "patch", _subject(member), {"metadata": patch}, notices if member.pod.node_name else ()
-        )
+        # Kueue starts a Deployment's pods without a finalizer.
+        is_early = member.pod.node_name and not (workload and has_started(member, workload))
+        return Change("patch", _subject(member), {"metadata": patch}, notices if is_early else ())
 
     def _add_owners(self, workload: Workload) -> list[Change]:
         """The garbage collector deletes a Workload that has outlived all of its owners."""
@@ -273,6 +281,11 @@ def has_started(member: Member, workload: Workload) -> bool:
     return is_marked and names.ADMISSION_GATE not in member.pod.shape.gates
 
 
+def _is_seated(member: Member, workload: Workload) -> bool:
+    """Kueue lifts its two gates one after the other, and may have been stopped in between."""
+    return has_started(member, workload) and names.TOPOLOGY_GATE not in member.pod.shape.gates
+
+
 def _start(member: Member, injection: Injection, workload: Workload) -> Change:
     old, new = tree_of(member), tree_of(member)
     if not member.pod.shape.gates and injection.node_selector:
@@ -320,14 +333,3 @@ def _template(member: Member) -> Tree:
     if kept := {key: notes[key] for key in keys if key in notes}:
         template["metadata"] = {"annotations": kept}
     return template
-
-
-def _role_hash(member: Member) -> str:
-    """Pods that ask for the same, in the same places, have the same role."""
-    spec = member.pod.shape.spec()
-    spec.containers, spec.init_containers = (
-        tuple(Container(resources=each.resources, ports=each.ports) for each in containers)
-        for containers in (spec.containers, spec.init_containers)
-    )
-    spec.scheduling_gates = spec.volumes = ()
-    return hashlib.sha256(msgspec.json.encode(spec, order="sorted")).hexdigest()[:8]

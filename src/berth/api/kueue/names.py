@@ -19,6 +19,7 @@ POD_GROUP = f"{GROUP}/pod-group-name"
 POD_GROUP_SIZE = f"{GROUP}/pod-group-total-count"
 IS_GROUP = f"{GROUP}/is-group-workload"
 ROLE_HASH = f"{GROUP}/role-hash"
+SUSPENDING_PARENT = f"{GROUP}/pod-suspending-parent"
 RETRIABLE = f"{GROUP}/retriable-in-group"
 
 # What the pods of a job that was started carry.
@@ -47,6 +48,18 @@ UNIMPLEMENTED = tuple(
     )
 )
 
+# The API groups of the other kinds of job that Kueue itself starts, stops and finishes.
+INTEGRATED_GROUPS = (
+    "apps",
+    "jobset.x-k8s.io",
+    "kubeflow.org",
+    "leaderworkerset.x-k8s.io",
+    "ray.io",
+    "sparkoperator.k8s.io",
+    "trainer.kubeflow.org",
+    "workload.codeflare.dev",
+)
+
 # berth's own. A pod that was made without a gate cannot be given a nodeSelector, so its flavor's
 # labels are kept here, as a JSON object, for the pod engine.
 NODE_SELECTOR = "berth/node-selector"
@@ -54,6 +67,6 @@ NODE_SELECTOR = "berth/node-selector"
 # Every annotation that is read.
 ANNOTATIONS = (
     *(QUEUE, MIN_PARALLELISM, COMPLETIONS_FOLLOW, STOPPING, WORKLOAD, NODE_SELECTOR),
-    *(POD_GROUP_SIZE, IS_GROUP, ROLE_HASH, RETRIABLE),
+    *(POD_GROUP, POD_GROUP_SIZE, IS_GROUP, ROLE_HASH, RETRIABLE),
     *(REQUIRED_TOPOLOGY, PREFERRED_TOPOLOGY, ANY_TOPOLOGY, *UNIMPLEMENTED),
 )

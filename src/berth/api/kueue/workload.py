@@ -7,7 +7,8 @@ from msgspec import Meta, Raw, field
 
 from berth.api.decoding import decode
 from berth.api.errors import FieldError
-from berth.api.kueue.common import Conditioned, Resource
+from berth.api.kueue import names
+from berth.api.kueue.common import Conditioned, OwnerReference, Resource
 from berth.api.kueue.queues import Int32
 from berth.api.pod_spec import PodSpec
 from berth.api.quantity import Quantity
@@ -21,6 +22,8 @@ Positive: TypeAlias = Annotated[int, Meta(ge=1, le=2**31 - 1)]
 
 # A Workload may ask for a resource that no pod could, such as "gpu". Its shape has it under this.
 NO_DOMAIN = "/"
+
+OWN_KINDS = ("batch/v1", "Job"), ("v1", "Pod")  # The owners that berth starts and stops.
 
 
 class TopologyRequest(Whole):
@@ -204,6 +207,25 @@ class Workload(Resource):
     def may_run(self) -> bool:
         is_over = self.is_finished or self.is_deleted or self.status.condition("Evicted")
         return self.is_admitted and self.spec.active and not is_over
+
+    @property
+    def foreign_owner(self) -> OwnerReference | None:
+        """Its job, if that is neither a Job nor pods. A StatefulSet's pods are owners too."""
+        found = None
+        for each in self.metadata.owner_references:
+            if (each.api_version, each.kind) not in OWN_KINDS:
+                found = found or each
+            elif each.controller:
+                return None
+        return found
+
+    @property
+    def is_unattended(self) -> bool:
+        """Whether Kueue made it for a job that, with Kueue gone, nothing starts or stops."""
+        owner, meta = self.foreign_owner, self.metadata
+        if owner is None or owner.api_version.partition("/")[0] not in names.INTEGRATED_GROUPS:
+            return False
+        return names.JOB_UID in meta.labels or names.IS_GROUP in meta.annotations
 
 
 class _Template(Wire):

@@ -1,0 +1,225 @@
+"""What Kueue admitted is left running, and what berth writes is what Kueue would look for."""
+
+import hashlib
+import json
+
+import pytest
+
+from berth.admission.engine import AdmissionEngine
+from berth.admission.jobs.desk import Desk
+from berth.admission.jobs.objects import MEMBER, parse_job
+from berth.admission.jobs.roles import role_of
+from berth.api.merging import merged
+from berth.config.admission import load_admission_config
+from testbed.objects import HOSTNAME, manifest, owned_by, pod
+from testbed.queues import (
+    GATE,
+    GROUP,
+    QUEUE,
+    condition,
+    group,
+    job,
+    local_queue,
+    marks,
+    preempts,
+    priority_class,
+    queue,
+    queued_pod,
+    stamp,
+)
+from tests.admission import kueue_made as kueue
+from tests.admission.harness import NOW, resource
+
+RUNNING = {"spec": {"nodeName": "n"}, "status": {"phase": "Running"}}
+ROLE, JOBSET = f"{GROUP}/role-hash", manifest("jobset.x-k8s.io/v1alpha2", "JobSet", "set")
+
+
+def stored(obj):
+    return merged(obj, {"metadata": {"uid": f"uid-{obj['metadata']['name']}"}})
+
+
+def desk_with(*objects):
+    desk = Desk(AdmissionEngine(load_admission_config()), ["default-scheduler"])
+    setup = queue("q", [group(spot=4)], preemption=preempts("LowerPriority"))
+    parsers = {"Job": parse_job, "Pod": MEMBER.parse}
+    for each in kueue.SPOT, *setup, *objects:
+        parse = parsers.get(each["kind"])
+        desk.update(parse(json.dumps(each).encode()) if parse else resource(each))
+    desk.engine.refresh(NOW)
+    return desk
+
+
+def writes(desk):
+    """The first that would be made to each job, and then each Workload's next version."""
+    changes = [each for key in list(desk.due) for each in desk.step(key, NOW)[0].changes]
+    while desk.engine.cycle(NOW) is not None:
+        pass
+    drafts = {uid: desk.engine.draft(uid, NOW) for uid in desk.engine.entries}
+    return changes, {uid: each for uid, each in drafts.items() if each}
+
+
+def ready(pods, workload):
+    status = {"status": {"conditions": [condition("Ready")]}}
+    return [merged(merged(merged(p, kueue.start_patch(workload)), RUNNING), status) for p in pods]
+
+
+def running_job(is_ready=True, **fields):
+    made = stored(job("j", "q", count=2, **fields))
+    workload = kueue.admitted(kueue.workload_of(made), is_ready)
+    status = {"status": {"active": 2, "ready": 2, "startTime": stamp(0)}}
+    return [merged(made, kueue.job_start_patch(workload)) | status, workload]
+
+
+def running_pod(parent="", **fields):
+    made = kueue.gated(stored(queued_pod("p", "q", **fields)), "0ddba11", parent)
+    workload = kueue.admitted(kueue.workload_of(made))
+    return [*ready([made], workload), workload]
+
+
+def running_group(*more_owners, change=None):
+    pods = [stored(queued_pod(f"g-{i}", "q", of=("g", 2))) for i in range(2)]
+    pods = [merged(kueue.gated(each, "0ddba11"), change or {}) for each in pods]
+    workload = kueue.admitted(kueue.group_workload("g", pods, *more_owners))
+    return [*ready(pods, workload), workload]
+
+
+def running_jobset(between=None):
+    """Its Job names a queue, and so would be queued if it were taken for a job of its own."""
+    child = stored(job("set-0", "q", count=2))
+    whole = stored(between or JOBSET)
+    workload = kueue.admitted(kueue.workload_of(whole, child["spec"]["template"], 2))
+    child = merged(child, kueue.job_start_patch(workload))
+    return [merged(child, {"metadata": owned_by(stored(JOBSET))}), workload]
+
+
+def running_statefulset():
+    whole = stored(manifest("apps/v1", "StatefulSet", "db"))
+    notes = marks(pod_group_name="g", prebuilt_workload_name="g", pod_group_serving="true")
+    meta = {"annotations": notes, "labels": {f"{GROUP}/pod-group-name": None}, "finalizers": None}
+    return running_group(whole, change={"metadata": meta | owned_by(whole)})
+
+
+def resized_job():
+    started, workload = running_job(notes=marks(elastic_job="true"))
+    replaced = {"metadata": {"name": "job-j-older", "finalizers": None}}
+    ended = {"status": {"conditions": [condition("Finished", reason="WorkloadSliceReplaced")]}}
+    return [started, merged(merged(workload, replaced), ended), workload]
+
+
+BY_ANNOTATION = {
+    "labels": {f"{GROUP}/pod-group-name": None},
+    "annotations": marks(pod_group_name="g"),
+}
+ADMITTED = {
+    "a Job": running_job(),
+    "a Job with the slice that it replaced": resized_job(),
+    "a pod": running_pod(),
+    "a group": running_group(),
+    "a group named in an annotation": running_group(change={"metadata": BY_ANNOTATION}),
+    "a JobSet": running_jobset(),
+    "a JobSet within a TrainJob": running_jobset(
+        manifest("trainer.kubeflow.org/v1alpha1", "TrainJob", "train")
+    ),
+    "a StatefulSet": running_statefulset(),
+}
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["jobs first", "Workloads first"])
+@pytest.mark.parametrize("objects", ADMITTED.values(), ids=ADMITTED)
+def test_what_kueue_admitted_keeps_its_quota_and_needs_no_write(objects, order):
+    desk = desk_with(*objects[::order])
+    assert writes(desk) == ([], {})
+    pods = objects[-1]["spec"]["podSets"][0]["count"]
+    assert desk.engine.hierarchy.queue("q").usage["spot", "cpu"] == 1000 * pods
+    assert not any(desk.bars(each.pod) for each in desk.members.values())
+
+
+def test_a_jobsets_job_is_not_taken_by_the_default_queue():
+    child, workload = running_jobset()
+    del child["metadata"]["labels"][QUEUE]
+    assert writes(desk_with(local_queue("default", clusterQueue="q"), child, workload)) == ([], {})
+
+
+def test_a_deleted_jobsets_workload_is_let_go():
+    _, workload = running_jobset()
+    deleted = merged(workload, {"metadata": {"deletionTimestamp": stamp(9)}})
+    (change,), _ = writes(desk_with(deleted))
+    assert change.body == {"metadata": {"finalizers": []}}
+
+
+def test_a_deployments_pod_gets_a_finalizer_and_no_warning():
+    parent = owned_by(manifest("apps/v1", "ReplicaSet", "web-1"))
+    member, workload = running_pod("deployment")
+    (change,), drafts = writes(desk_with(merged(member, {"metadata": parent}), workload))
+    assert (change.body["metadata"]["finalizers"], change.notices) == ([kueue.MANAGED], ())
+    assert not drafts
+
+
+def test_a_deployments_new_pod_is_marked_so_that_kueue_would_take_it():
+    made = merged(
+        queued_pod("p", "q"), {"metadata": owned_by(manifest("apps/v1", "ReplicaSet", "w-1"))}
+    )
+    (change,), _ = writes(desk_with(stored(made)))
+    assert change.body["metadata"]["annotations"] == marks(pod_suspending_parent="deployment")
+
+
+def test_pods_that_became_ready_unseen_are_heard_of_before_the_timeout_evicts():
+    desk = desk_with(*running_job(is_ready=False))
+    desk.take_stock(NOW)
+    (uid,) = desk.engine.entries
+    new = desk.engine.draft(uid, NOW)
+    assert new.may_run and new.status.condition("PodsReady")
+
+
+def test_a_replacement_gets_the_role_that_its_groups_workload_knows():
+    first, _, workload = running_group()
+    new = stored(queued_pod("g-2", "q", of=("g", 2), schedulingGates=GATE))
+    (change,), _ = writes(desk_with(first, new, workload))
+    assert change.body["metadata"]["annotations"] == {ROLE: "0ddba11"}
+
+
+def on_one_host(workload):
+    slices = [
+        {"domainCount": 1, "valuesPerLevel": [{"universal": "n"}], "podCounts": {"universal": 2}}
+    ]
+    part = workload["status"]["admission"]["podSetAssignments"][0]
+    part["topologyAssignment"] = {"levels": [HOSTNAME], "slices": slices}
+    return workload
+
+
+def test_a_pod_that_kueue_left_behind_its_second_gate_is_seated():
+    member, workload = running_pod()
+    waiting = {"spec": {"nodeName": None, "schedulingGates": kueue.GATES[1:]}, "status": None}
+    (change,), _ = writes(desk_with(merged(member, waiting), on_one_host(workload)))
+    assert change.body["spec"] == {"schedulingGates": None, "nodeSelector": {HOSTNAME: "n"}}
+
+
+def test_a_topology_request_that_only_names_the_index_asks_for_any_topology():
+    made = stored(job("j", "q", count=2))
+    (change,), _ = writes(desk_with(made, on_one_host(kueue.admitted(kueue.workload_of(made)))))
+    notes = change.body["spec"]["template"]["metadata"]["annotations"]
+    assert notes[f"{GROUP}/podset-unconstrained-topology"] == "true"
+
+
+@pytest.mark.parametrize("made", [running_job, running_group])
+def test_a_job_names_the_default_priority_class_that_its_workload_has(made):
+    *parts, workload = made()
+    used = {"group": GROUP, "kind": "WorkloadPriorityClass", "name": "default"}
+    workload = merged(workload, {"spec": {"priorityClassRef": used}})
+    changes, _ = writes(desk_with(priority_class("default", 0), *parts, workload))
+    label = {"metadata": {"labels": marks(priority_class="default")}}
+    assert [each.body for each in changes] == [label] * len(parts)
+
+
+def test_roles_are_named_as_kueue_names_them():
+    # Kueue's own tests give this name to a pod of one container that asks for one cpu.
+    assert role_of(pod("p", "1")["spec"]) == "dc85db45"
+    toleration = {"key": "a", "operator": "Exists", "effect": "NoExecute"}
+    spec = pod("p", gpus=2, priority=0, nodeSelector={"z": "1", "a": "2"}, tolerations=[toleration])
+    as_go_writes_it = (
+        '{"spec":{"affinity":null,"containers":[{"ports":null,"resources":{"requests":'
+        '{"nvidia.com/gpu":"2"}}}],"initContainers":null,"nodeSelector":{"a":"2","z":"1"},'
+        '"overhead":null,"priority":0,"resourceClaims":null,"runtimeClassName":null,"tolerations":'
+        '[{"key":"a","operator":"Exists","effect":"NoExecute"}],"topologySpreadConstraints":null}}'
+    )
+    assert role_of(spec["spec"]) == hashlib.sha256(as_go_writes_it.encode()).hexdigest()[:8]
