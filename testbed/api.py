@@ -18,7 +18,7 @@ _CLUSTER_WIDE = {
     *("Node", "Namespace", "PriorityClass", "RuntimeClass", "ClusterRole", "ClusterRoleBinding"),
     *("PersistentVolume", "StorageClass", "CSIDriver", "CSINode", "VolumeAttachment"),
     *("VolumeAttributesClass", "DeviceClass", "ResourceSlice", "CustomResourceDefinition"),
-    *("Seed", "CloudProfile", "Project"),
+    *("Seed", "CloudProfile", "Project", "APIService", "MutatingWebhookConfiguration"),
 }
 _STATUS_APART = {
     *("Pod", "PodDisruptionBudget", "PersistentVolume", "PersistentVolumeClaim", "ResourceClaim"),
@@ -69,7 +69,7 @@ class Api:
         if not hasattr(self._local, "connection"):
             self._local.connection = self.connect()
         patch = "application/strategic-merge-patch+json"
-        headers["Content-Type"] = patch if method == "PATCH" else "application/json"
+        headers.setdefault("Content-Type", patch if method == "PATCH" else "application/json")
         headers["Authorization"] = f"Bearer {self._token}"
         try:
             payload = None if body is None else msgspec.json.encode(body)

@@ -13,6 +13,7 @@ from berth.cli.convert import convert
 from berth.cli.demo import demo
 from berth.cli.explain import explain
 from berth.cli.manifests import manifests
+from berth.cli.preflight import preflight
 from berth.cli.queues import queues
 from berth.cli.replay import replay
 from berth.cli.run import run
@@ -32,7 +33,19 @@ def version() -> None:
     click.echo(f"berth {__version__} (follows kube-scheduler 1.34)")
 
 
-for command in demo, simulate, explain, queues, replay, snapshot, convert, run, config, manifests:
+for command in (
+    demo,
+    simulate,
+    explain,
+    queues,
+    replay,
+    snapshot,
+    convert,
+    preflight,
+    run,
+    config,
+    manifests,
+):
     berth.add_command(command)
 
 

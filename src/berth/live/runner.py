@@ -18,7 +18,7 @@ from berth.live.runtime import Controller, Plan, Runtime
 
 log = logging.getLogger(__name__)
 
-_FOLLOWED = "1.34"
+FOLLOWED = "1.34"
 
 
 class _Version(msgspec.Struct, rename="camel"):
@@ -103,5 +103,9 @@ async def log_version(client: Client) -> None:
         await asyncio.sleep(retry_delay(failures))
     client.close()
     log.info("the API server at %s is %s", client.host, version)
-    if not re.match(rf"v{re.escape(_FOLLOWED)}\b", version):
-        log.warning("berth decides as kube-scheduler %s does; the server is %s", _FOLLOWED, version)
+    if not is_followed(version):
+        log.warning("berth decides as kube-scheduler %s does; the server is %s", FOLLOWED, version)
+
+
+def is_followed(version: str) -> bool:
+    return bool(re.match(rf"v{re.escape(FOLLOWED)}\b", version))

@@ -1,18 +1,21 @@
 """Reads a cluster once, a page at a time, for the commands that only look."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
 import msgspec
 from msgspec import Raw
 
 from berth.api.kinds import Kind
+from berth.api.merging import Tree
 from berth.kube.client import Client, NoReply, Refused, retry_delay
 from berth.kube.credentials import Credentials, CredentialsError
 from berth.kube.listing import PAGE, Expired, Page, read_page, selecting
 
 _TRIES = 4
+_AT_ONCE = 8
+_AUTHORIZATION = "authorization.k8s.io/v1"
 
 
 class SurveyError(Exception):
@@ -20,8 +23,11 @@ class SurveyError(Exception):
 
 
 class Survey:
-    def __init__(self, runner: asyncio.Runner, client: Client, server: str, namespace: str) -> None:
-        self._run, self._client = runner.run, client
+    def __init__(
+        self, runner: asyncio.Runner, client: Client, reviewer: Client, server: str, namespace: str
+    ) -> None:
+        """Only `reviewer` may send anything but a GET."""
+        self._run, self._client, self._reviewer = runner.run, client, reviewer
         self.server, self.namespace = server, namespace
 
     def refusal(self, kind: Kind) -> Refused | None:
@@ -49,8 +55,42 @@ class Survey:
             if not (next_page := page.metadata.next_page):
                 return
 
+    def get(self, path: str) -> Tree | None:
+        """None if there is no such object. Raises Refused."""
+        try:
+            return self._run(self._request(self._client, "GET", path))
+        except Refused as refused:
+            if refused.status == 404:
+                return None
+            raise
+
+    def are_allowed(self, kind: str, specs: Sequence[Tree]) -> list[bool]:
+        """Asks for reviews of access, which the API server answers and does not store."""
+        path, turns = f"/apis/{_AUTHORIZATION}/{kind.lower()}s", asyncio.Semaphore(_AT_ONCE)
+
+        async def review(spec: Tree) -> bool:
+            body = {"apiVersion": _AUTHORIZATION, "kind": kind, "spec": spec}
+            async with turns:
+                answer = await self._request(self._reviewer, "POST", path, body)
+            return bool(answer.get("status", {}).get("allowed"))
+
+        async def review_all() -> list[bool]:
+            first = await review(specs[0])  # If this is refused, all would be.
+            return [first, *await asyncio.gather(*map(review, specs[1:]))]
+
+        return self._run(review_all())
+
     def failure(self, kind: Kind, cause: Exception) -> SurveyError:
         return SurveyError(f"cannot list {kind.plural} from {self.server}: {cause}")
+
+    async def _request(self, client: Client, method: str, path: str, body: object = None) -> Tree:
+        try:
+            reply = await client.request(method, path, body)
+            if not reply.ok:
+                raise Refused(reply.status, reply.message)
+            return msgspec.json.decode(reply.body, type=Tree)
+        except (NoReply, msgspec.DecodeError) as error:
+            raise SurveyError(f"cannot read {path} from {self.server}: {error}") from None
 
     async def _page(self, kind: Kind, next_page: str = "", limit: int = PAGE) -> Page:
         query, tries = selecting(kind.field_selector, kind.label_selector), 0
@@ -83,5 +123,8 @@ def survey(kubeconfig: str, context: str) -> Iterator[Survey]:
         except CredentialsError as error:
             raise SurveyError(str(error)) from None
         server = endpoint.url.netloc.rpartition("@")[2]
-        with closing(Client(credentials, endpoint, may_write=lambda: False)) as client:
-            yield Survey(runner, client, server, namespace)
+        with (
+            closing(Client(credentials, endpoint, may_write=lambda: False)) as client,
+            closing(Client(credentials, endpoint)) as reviewer,
+        ):
+            yield Survey(runner, client, reviewer, server, namespace)
