@@ -192,7 +192,7 @@ def cut_over(plane, folder):
         f"kueue: Deployment {HOME}/kueue-controller-manager",
         "webhooks: MutatingWebhookConfiguration kueue-mutating-webhook-configuration",
         "webhooks: ValidatingWebhookConfiguration kueue-validating-webhook-configuration",
-        f"visibility: APIService v1beta1.visibility.{GROUP}, APIService v1beta2",
+        f"visibility: APIService v1beta1.visibility.{GROUP}\nvisibility: APIService v1beta2",
         "may have objects stored as v1beta1",
         "converts through Kueue's webhook",
     ):

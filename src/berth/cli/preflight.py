@@ -8,7 +8,7 @@ from berth.cli.options import cluster_options
 if TYPE_CHECKING:
     from berth.live.preflight.findings import Finding
 
-_SHOWN = 10
+_SHOWN = 12
 
 
 @click.command(short_help="List what stands in the way of running berth on a cluster.")
@@ -72,10 +72,13 @@ def preflight(
 
 
 def _show(findings: "list[Finding]") -> None:
-    from berth.cli.text import plural, printable, some
+    from berth.cli.text import plural, printable
 
     for each in findings:
-        click.echo(printable(f"{each.check}: {some(each.objects, _SHOWN)}"))
+        for name in each.objects[:_SHOWN]:
+            click.echo(printable(f"{each.check}: {name}"))
+        if more := len(each.objects[_SHOWN:]):
+            click.echo(f"{each.check}: {more:,} more, which -o json lists")
         click.echo(printable(f"  {each.message}"))
-        click.echo(printable(f"  hint: {each.hint}"))
+        click.echo(printable(f"  hint: {each.hint}") + "\n")
     click.echo(plural(len(findings), "finding") if findings else "no findings")
