@@ -1,4 +1,4 @@
-"""Prints the tables of docs/performance.md."""
+"""Prints the tables of docs/performance.md and docs/gpus.md."""
 
 import compileall
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 import berth
-from benchmarks import admission, clients, endurance, herd, live, loading, offline, shoots
+from benchmarks import admission, clients, endurance, herd, live, loading, offline, packing, shoots
 from benchmarks.workloads import RACES, Setting
 
 _AGAINST_A_TARGET = "what", "measured", "target"
@@ -21,7 +21,7 @@ REPORTS = {
     "load-cost": (herd.COST_TITLES, herd.report_cost),
     "shoots": (_AGAINST_A_TARGET, shoots.report_shoots),
 }
-PARTS = ("offline", *REPORTS, "client", "live")
+PARTS = ("offline", *REPORTS, "packing", "client", "live")
 
 
 def _row(*cells: object) -> None:
@@ -82,6 +82,13 @@ def main(parts: tuple[str, ...], names: tuple[str, ...], openb: Path | None, sca
         _header(*titles)
         for cells in report(scale):
             _row(*cells)
+    if "packing" in parts and openb is None:
+        print("Not run: packing. Give the folder that holds the trace as OPENB.")
+    elif "packing" in parts:
+        for titles, rows in packing.tables(openb):
+            _header(*titles)
+            for cells in rows:
+                _row(*cells)
     if "client" in parts:
         ours, theirs = (seconds * 1e6 for seconds in clients.cpu_a_request())
         print(f"\nCPU a POST: {ours:.0f} µs in berth's client, {theirs:.0f} µs in aiohttp.")

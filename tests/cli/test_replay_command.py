@@ -51,6 +51,7 @@ SAVED_AS = {
     "Windows": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
     "a title and blank rows": lambda text: "Our cluster\n\n" + text.replace("\n", "\n,,\n"),
     "typed headers": lambda text: text.replace("cpu_milli", " CPU Milli "),
+    "exponents": lambda text: text.replace("000,", "e+03,"),
     "floats": lambda text: text.replace("000,", "000.0,"),
 }
 
@@ -80,6 +81,7 @@ BAD = {
     "nodes.csv\n  is empty": {"nodes": ""},
     "line 8\n  is not UTF-8": {"nodes": NODES + "n\udce9,1,1,1,T4"},
     'also named "node-0"': {"nodes": NODES + "node-0,1,1,1,T4"},
+    "a row of totals": {"nodes": NODES + "Total,384000,1572864,28,"},
     "no node has a GPU": {"nodes": "sn,cpu_milli,memory_mib,gpu,model\nn,1,1,0,"},
 }
 

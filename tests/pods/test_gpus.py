@@ -68,6 +68,12 @@ SINGLE, HOG = pod("p", 1, "1Gi", gpus=1), pod("p", 32, "256Gi")
 CASES = {
     "with single GPUs seen, the fuller node": (TWO_AND_THREE, seen(), SINGLE, "two"),
     "with pairs seen, a pair is kept": (TWO_AND_THREE, seen(gpus=2), SINGLE, "three"),
+    "the one node that a large pod fits is kept": (
+        (gpu_node("large", 8, 128), gpu_node("small", 8, 96)),
+        seen(20) + seen(1, cpu=120, gpus=8, name="large"),
+        SINGLE,
+        "small",
+    ),
     "cpu that GPUs will not need is used": (BIG_AND_PLAIN, seen(), HOG, "big"),
     "cpu that GPUs will need is kept": (BIG_AND_PLAIN, seen(cpu=12), HOG, "plain"),
     "memory that GPUs will need is kept": (BIG_AND_PLAIN, seen(memory="96Gi"), HOG, "plain"),

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from itertools import islice
 from typing import TypeVar
 
@@ -15,8 +16,9 @@ T = TypeVar("T")
 
 _DELIMITERS = ",;\t"
 _HEADER_WITHIN = 20
-# Three zeros are left out: in much of the world, 1.000 is a thousand.
-_WHOLE_NUMBER = re.compile(r"([0-9]{1,18})(?:[.,]00?)?")
+_NUMBER = re.compile(r"[0-9]{1,18}([.,][0-9]{1,18})?([eE]\+?[0-9]{1,2})?")
+# 1.000 is one in some countries, and a thousand in others.
+_AMBIGUOUS = re.compile(r"[0-9]{1,3}[.,][0-9]{3}")
 
 
 @dataclass(frozen=True)
@@ -28,12 +30,13 @@ class Record:
 
     def number(self, column: str, most: int) -> int:
         text = self.text(column)
-        if not (match := _WHOLE_NUMBER.fullmatch(text)):
+        is_number = _NUMBER.fullmatch(text) and not _AMBIGUOUS.fullmatch(text)
+        if not is_number or (value := Decimal(text.replace(",", "."))) != int(value):
             found = f'"{text}" is not a whole number of 0 or more' if text else "is empty"
             raise FieldError(column, found, "write digits alone, with no separator or unit")
-        if (value := int(match[1])) > most:
-            raise FieldError(column, f"{value} is more than {most}")
-        return value
+        if value > most:
+            raise FieldError(column, f"{text} is more than {most}")
+        return int(value)
 
 
 def read_table(

@@ -76,6 +76,8 @@ def _read_machines(path: str) -> list[Machine]:
             raise FieldError("sn", "is empty", "each node needs a name")
         if name in names:
             raise FieldError("sn", f'an earlier node is also named "{name}"')
+        if name.lower().rstrip(":") in ("total", "totals", "grand total", "sum"):
+            raise FieldError("sn", f'"{name}" looks like a row of totals', "remove or rename it")
         names.add(name)
         gpus = record.number("gpu", _MOST_GPUS)
         return Machine(name, *_cpu_and_memory(record), gpus, record.text("model"))

@@ -1,7 +1,11 @@
 """What a node's free GPUs are worth, if the pods to come are like those seen."""
 
-from collections import Counter
+import math
+from collections import defaultdict
 from collections.abc import Mapping
+from heapq import nlargest
+from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,15 +20,20 @@ Floats = NDArray[np.float64]
 # What a GPU loses when a part p of the demand could not be fed on it: _STARVED * p, and then
 # _STARVED_SQUARED * p², since a few hungry pods can go elsewhere and many cannot.
 _STARVED, _STARVED_SQUARED = 0.15, 0.5
-# What a GPU loses if it is left over when its node is divided among pods of one size.
-_LEFT_OVER = 0.015
 # For each share that a gap is offered, the chance that no more will come.
 _LAST_OFFER = 0.01
 
 _LARGEST_POD = 16  # One that asks for more GPUs, perhaps by mistake, counts for no more.
-_LARGEST_NODE = 256
 _SMALLEST_SHARE = 10
-_MOST_CHOICES = 32
+_MOST_CHOICES, _MOST_LARGE_KINDS = 32, 8
+
+
+class Free(NamedTuple):
+    """By node, or what is needed by kind of pod."""
+
+    whole: Floats
+    cpu: Floats
+    memory: Floats
 
 
 class Outlook:
@@ -38,22 +47,23 @@ class Outlook:
         parts /= parts.sum()
         self.fill = _fill(np.bincount(demand[gpus == 0].astype(int), pods[gpus == 0]))
         self._cpu, self._memory = _hunger(cpu / demand, parts), _hunger(memory / demand, parts)
-        self._left_over = _left_over(gpus, parts)
-        tied = Counter[NodeChoice]()
-        for ask, part in zip(counts, parts.tolist(), strict=True):
+        by_ask: dict[Ask, float] = dict(zip(counts, parts.tolist(), strict=True))
+        tied: defaultdict[NodeChoice, float] = defaultdict(float)
+        for ask, part in by_ask.items():
             if ask.choice:
                 tied[ask.choice] += part
         # The commonest node selectors, each with its part of all demand.
-        self.choices = tuple(tied.most_common(_MOST_CHOICES))
+        self.choices = tuple(nlargest(_MOST_CHOICES, tied.items(), key=itemgetter(1)))
+        self.large, self.large_parts = _large_kinds(by_ask)
 
-    def worth(self, usable: Values, whole: Values, cpu: Values, memory: Values) -> Values:
-        """Of the `usable` GPU on each node, given its free whole GPUs, cpu and memory."""
+    def worth(self, usable: Values, free: Free) -> Values:
+        """Of the `usable` GPU on each node, given the cpu and memory that are there to feed it."""
         divisor = np.maximum(usable, 1)
         starved = np.maximum(
-            np.interp(cpu / divisor, *self._cpu), np.interp(memory / divisor, *self._memory)
+            np.interp(free.cpu / divisor, *self._cpu),
+            np.interp(free.memory / divisor, *self._memory),
         )
-        kept = 1 - starved * (_STARVED + _STARVED_SQUARED * starved)
-        return usable * kept - self._left_over.take(whole, mode="clip")
+        return usable * (1 - starved * (_STARVED + _STARVED_SQUARED * starved))
 
 
 def _fill(shares: Values) -> Floats:
@@ -93,10 +103,19 @@ def _hunger(ratios: Floats, parts: Floats) -> tuple[Floats, Floats]:
     return knots, hungrier - knots * slopes
 
 
-def _left_over(gpus: Floats, parts: Floats) -> Floats:
-    """The loss for each count of free whole GPUs. A pod of 4 cannot use 3 of 7."""
-    by_size = np.bincount(np.clip(gpus, 1, _LARGEST_NODE + 1).astype(int), parts)
-    sizes = by_size.nonzero()[0]
-    remainders = np.arange(_LARGEST_NODE + 1)[:, np.newaxis] % sizes
-    losses: Floats = (remainders * by_size[sizes]).sum(axis=1) * _LEFT_OVER * WHOLE
-    return losses
+def _large_kinds(parts: Mapping[Ask, float]) -> tuple[Free, Floats]:
+    """The main kinds of pod with several GPUs, as columns, and their parts of all demand.
+
+    Pods with as many GPUs and about as much cpu are of a kind, and the commonest stands for it.
+    """
+    alike: defaultdict[tuple[int, int], list[Ask]] = defaultdict(list)
+    for ask in parts:
+        if ask.gpus > 1:
+            alike[ask.gpus, round(2 * math.log2(ask.cpu + 1))].append(ask)
+    kinds = {
+        max(asks, key=parts.__getitem__): sum(map(parts.__getitem__, asks))
+        for asks in alike.values()
+    }
+    main = nlargest(_MOST_LARGE_KINDS, kinds, key=kinds.__getitem__)
+    needs = np.array([(ask.gpus, ask.cpu, ask.memory) for ask in main], float).clip(1)
+    return Free(*needs.reshape(-1, 3).T[:, :, np.newaxis]), np.array([kinds[ask] for ask in main])

@@ -4,14 +4,12 @@ from berth.api.pod import Pod
 from berth.config.plugin_args import FragmentationArgs
 from berth.pods.plugin import MAX_SCORE, Depends, Plugin
 from berth.pods.plugins.gpus.mix import Ask, Mix, ask_of
-from berth.pods.plugins.gpus.outlook import Floats, Outlook
+from berth.pods.plugins.gpus.outlook import Floats, Free, Outlook
+from berth.pods.plugins.gpus.scarcity import claim_prices, leftover_costs
 from berth.pods.plugins.gpus.shares import WHOLE, Shares
-from berth.pods.plugins.node_affinity import chosen
 from berth.pods.state import ClusterState
 from berth.pods.views import Feasible, Indexes, Row, Values
 
-# The cost of taking a GPU that pods tied to its node have a full claim on, as a part of that GPU.
-_CLAIMED = 0.02
 # The cost for each usable GPU on the node, as a part of one: all else equal, the fuller node wins.
 _EMPTINESS = 0.0015
 # How far behind the best, in thousandths of a GPU, a node scores half. A GPU pod must outvote the
@@ -62,28 +60,32 @@ class GPUFragmentation(Plugin):
     def _costs(self, ask: Ask, rows: Indexes) -> Values:
         """In thousandths of a GPU."""
         outlook, gaps = self._outlook, self._shares.gaps().take(rows, axis=1)
-        whole, cpu, memory = (
-            self._free(name, rows) for name in (self.args.resource, "cpu", "memory")
-        )
-        usable = whole * float(WHOLE) + outlook.fill.take(gaps).sum(axis=0)
+        everywhere = Free(*map(self._free, (self.args.resource, "cpu", "memory")))
+        whole, cpu, memory = before = Free(*(column.take(rows) for column in everywhere))
+        usable = whole * WHOLE + outlook.fill.take(gaps).sum(axis=0)
         taken: Values = float(ask.demand)
         opened: Values = ask.gpus
         if ask.share:
             by_device = self._taken_by_device(ask.share, gaps, whole)
             taken = by_device.min(axis=0)
             opened = taken < by_device[:-1].min(axis=0, initial=np.inf)
-        before = outlook.worth(usable, whole, cpu, memory)
-        after = outlook.worth(usable - taken, whole - opened, cpu - ask.cpu, memory - ask.memory)
-        costs = before - after
+        after = Free(whole - opened, cpu - ask.cpu, memory - ask.memory)
+
+        costs = outlook.worth(usable, before) - outlook.worth(usable - taken, after)
+        if len(outlook.large_parts):
+            costs += leftover_costs(everywhere, rows, after, outlook)
         if ask.demand:
             costs += _EMPTINESS * usable
             if outlook.choices:
-                costs += _CLAIMED * taken * self._claims().take(rows)
+                costs += taken * claim_prices(self.state.nodes, self.args.resource, outlook).take(
+                    rows
+                )
         return costs
 
-    def _free(self, resource: str, rows: Indexes) -> Values:
+    def _free(self, resource: str) -> Floats:
         nodes = self.state.nodes
-        return np.maximum(nodes.allocatable[resource] - nodes.requested[resource], 0).take(rows)
+        free: Floats = np.maximum(nodes.allocatable[resource] - nodes.requested[resource], 0.0)
+        return free
 
     def _taken_by_device(self, share: int, gaps: Values, whole: Values) -> Floats:
         """The usable GPU that a share would take: a row for each gap, a last for a free device."""
@@ -93,19 +95,8 @@ class GPUFragmentation(Plugin):
         return np.vstack((by_width.take(gaps), fresh))
 
     def _choose_device(self, pod: Pod, row: Row) -> int:
-        rows = np.array([row.index])
-        gaps, whole = self._shares.gaps().take(rows, axis=1), self._free(self.args.resource, rows)
+        gaps, whole = (
+            self._shares.gaps()[:, [row.index]],
+            self._free(self.args.resource)[[row.index]],
+        )
         return int(self._taken_by_device(self.pre_score(pod).share, gaps, whole).argmin())
-
-    def _claims(self) -> Floats:
-        """How much of each node's GPUs the pods that select it would take, up to all of them."""
-        nodes, choices, resource = self.state.nodes, self._outlook.choices, self.args.resource
-
-        def add_up() -> Floats:
-            gpus, claims = nodes.allocatable[resource].astype(float), np.zeros(len(nodes.rows))
-            for choice, part in choices:
-                selected = chosen(nodes, choice)
-                claims += selected * (part * gpus.sum() / max(gpus[selected].sum(), 1))
-            return np.minimum(claims, 1)
-
-        return nodes.memo((resource, choices), add_up)
