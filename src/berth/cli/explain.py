@@ -1,7 +1,13 @@
 import click
 
 from berth.cli.completion import pending_pods
-from berth.cli.options import cluster_options, config_option, now_option, time_to_decide_at
+from berth.cli.options import (
+    cluster_options,
+    config_option,
+    files_option,
+    now_option,
+    time_to_decide_at,
+)
 
 _QUEUED = {
     **dict.fromkeys(("job", "jobs", "job.batch"), "Job"),
@@ -12,14 +18,7 @@ _QUEUED = {
 @click.command(short_help="Say why a pod, job or Shoot is pending, or where it would go.")
 @click.argument("target", metavar="[pod/|job/|workload/|shoot/]NAME", shell_complete=pending_pods)
 @click.option("-n", "--namespace", default="", help="Default: the context's; with -f, default.")
-@click.option(
-    "-f",
-    "--filename",
-    "paths",
-    metavar="PATH",
-    multiple=True,
-    help="A file, a folder or - for standard input, in place of the cluster. May be repeated.",
-)
+@files_option
 @cluster_options
 @config_option
 @now_option

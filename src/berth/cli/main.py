@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from berth import __version__
+from berth.cli.capacity import capacity
 from berth.cli.config import config
 from berth.cli.convert import convert
 from berth.cli.demo import demo
@@ -37,6 +38,7 @@ for command in (
     demo,
     simulate,
     explain,
+    capacity,
     queues,
     replay,
     snapshot,

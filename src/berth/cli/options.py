@@ -43,6 +43,14 @@ config_option = click.option(
     multiple=True,
     help="kube-scheduler's or Gardener's configuration. Default: a snapshot's, or the defaults.",
 )
+files_option = click.option(
+    "-f",
+    "--filename",
+    "paths",
+    metavar="PATH",
+    multiple=True,
+    help="A file, a folder or - for standard input, in place of the cluster. May be repeated.",
+)
 now_option = click.option(
     "--now",
     metavar="RFC3339",

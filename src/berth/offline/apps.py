@@ -26,7 +26,7 @@ class _Template(Named):
     spec: PodSpec = field(default_factory=PodSpec)
 
 
-class _Ordinals(Wire):
+class Ordinals(Wire):
     start: int = 0
 
 
@@ -35,7 +35,7 @@ class AppSpec(Wire):
     template: _Template = field(default_factory=_Template)
     replicas: int = 1
     paused: bool = False
-    ordinals: _Ordinals = field(default_factory=_Ordinals)
+    ordinals: Ordinals = field(default_factory=Ordinals)
     volume_claim_templates: tuple[ClaimTemplate, ...] = ()
     parallelism: int = 1
     completions: int | None = None

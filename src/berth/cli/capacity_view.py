@@ -1,0 +1,90 @@
+"""Prints how many more of a pod fit."""
+
+from typing import Any
+
+import click
+import msgspec
+
+from berth.cli.page import Page
+from berth.cli.text import plural
+from berth.offline.planning.capacity import Capacity
+from berth.offline.planning.quota_room import QuotaRoom
+
+_MOST_ROWS = 10
+
+
+def show(title: str, found: Capacity, quota: QuotaRoom | None, output: str) -> None:
+    if output == "json":
+        click.echo(msgspec.json.format(msgspec.json.encode(_as_data(found, quota))))
+        return
+    page = Page()
+    if found.size:
+        more = f"{'' if found.is_exact else 'at least '}{plural(found.size, 'more pod')}"
+        where = plural(len(found.by_node), "node")
+        page.line(f"There is room for {more} like {title}, on {where}.", "bold green")
+    else:
+        page.line(f"There is no room for a pod like {title}.", "bold red")
+    if not found.is_exact:
+        page.line("Counting stopped at --max.")
+    elif found.size and found.limits:
+        page.line(f"What stops it first: {found.limits[0].group.reason}")
+    elif not found.limits:
+        page.line(found.message, "dim")
+    if found.limits:
+        page.table(
+            ("NODES", "FILLED", "TAKE NO MORE BECAUSE", "DETAIL"),
+            ((len(e.group.nodes), e.filled, e.group.reason, e.group.detail) for e in found.limits),
+        )
+    if found.size:
+        page.table(("NODE", "PODS"), _fullest_first(found)[:_MOST_ROWS])
+    if len(found.by_node) > _MOST_ROWS:
+        page.line(f"{len(found.by_node) - _MOST_ROWS:,} more; -o json lists them all.", "dim")
+    if quota is not None:
+        _show_quota(page, quota)
+    if found.notes:
+        page.line()
+    for note in found.notes:
+        page.line(f"Note: {note}", "yellow")
+
+
+def _show_quota(page: Page, quota: QuotaRoom) -> None:
+    page.line()
+    if not quota.flavors:
+        page.line(f"It also has to get through LocalQueue {quota.local_queue}: {quota.message}")
+        return
+    page.line(f"It also needs quota. ClusterQueue {quota.cluster_queue} has this much unused:")
+    page.table(("FLAVOR", "PODS", "LIMITED BY"), quota.flavors)
+
+
+def _fullest_first(found: Capacity) -> list[tuple[str, int]]:
+    return sorted(found.by_node.items(), key=lambda each: (-each[1], each[0]))
+
+
+def _as_data(found: Capacity, quota: QuotaRoom | None) -> dict[str, Any]:
+    return {
+        "count": found.size,
+        "exact": found.is_exact,
+        "message": found.message,
+        "limits": [
+            {
+                "plugin": each.group.plugin,
+                "reason": each.group.reason,
+                "detail": each.group.detail,
+                "nodes": len(each.group.nodes),
+                "filled": each.filled,
+            }
+            for each in found.limits
+        ],
+        "nodes": [{"name": name, "count": count} for name, count in _fullest_first(found)],
+        "quota": quota
+        and {
+            "localQueue": quota.local_queue,
+            "clusterQueue": quota.cluster_queue,
+            "message": quota.message,
+            "flavors": [
+                {"name": name, "count": count, "limitedBy": resource}
+                for name, count, resource in quota.flavors
+            ],
+        },
+        "notes": found.notes,
+    }

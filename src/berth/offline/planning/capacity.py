@@ -1,0 +1,132 @@
+"""How many more of a pod fit: copies of it are scheduled, until one is not."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from berth.api.kueue import names
+from berth.api.pod import Pod
+from berth.api.requests import PODS
+from berth.api.selectors import share_labels
+from berth.api.shape import shape_of
+from berth.cluster.explanation import RejectedGroup, explain_pod
+from berth.offline.apps import App, AppSpec, AppStatus, Ordinals
+from berth.offline.expansion import Expansion, pinned
+from berth.offline.loading import Inputs
+from berth.offline.planning.caveats import caveats
+from berth.offline.planning.edits import editable
+from berth.offline.planning.specimen import Specimen
+from berth.offline.simulation import Simulation, simulate
+from berth.pods.table import NodeTable
+
+_FIRST_BATCH = 256
+_GROWTH = 16
+_LAST_IN_LINE = -(2**31)
+_FIRST_ORDINAL = 1_000_000  # Beyond any that a real StatefulSet has claims for.
+
+
+@dataclass(frozen=True)
+class Limit:
+    """Why some nodes take no more."""
+
+    group: RejectedGroup
+    filled: int  # How many of them took a copy first.
+
+
+@dataclass(frozen=True)
+class Capacity:
+    by_node: Counter[str]
+    is_exact: bool  # False: counting stopped while there was still room.
+    message: str  # Why the next copy stays pending.
+    limits: list[Limit]  # What ran out comes first.
+    notes: list[str]
+
+    @property
+    def size(self) -> int:
+        return self.by_node.total()
+
+
+def measure(given: Inputs, specimen: Specimen, now: float, most: int) -> Capacity:
+    """Copies come after every pod that is pending, and preempt none."""
+    size = min(_FIRST_BATCH, most + 1)
+    while True:
+        inputs = with_companions(given, specimen)
+        copies = _add_copies(inputs, specimen.app, size)
+        result = simulate(inputs, now)
+        outcomes = [each for each in result.outcomes if each.pod.uid in copies]
+        stuck = next((each for each in outcomes if each.node is None), None)
+        if stuck is not None or size > most:
+            break
+        size = min(size * _GROWTH, size + _room_left(result, outcomes[0].pod) + 1, most + 1)
+
+    by_node = Counter([each.node for each in outcomes if each.node][:most])
+    pod = outcomes[0].pod
+    notes = [*result.notes, *caveats(inputs, specimen.app, pod, result.engine)]
+    if waiting := sum(
+        each.node is not None and each.pod.uid not in copies for each in result.outcomes
+    ):
+        notes.append(f"{waiting:,} pod(s) that were pending are placed first")
+    if stuck is None:
+        return Capacity(by_node, False, "", [], notes)
+    explanation = explain_pod(result.engine, stuck.pod)
+    limits = [Limit(each, len(by_node.keys() & each.nodes)) for each in explanation.rejected]
+    limits.sort(key=lambda each: (-each.filled, -len(each.group.nodes)))
+    # What it says of preemption is about the copies alone.
+    message = explanation.message.partition(" no new claims")[0].partition(" preemption:")[0]
+    return Capacity(by_node, True, message, limits, notes)
+
+
+def with_companions(given: Inputs, specimen: Specimen) -> Inputs:
+    """The cluster's own copy of an object stands, since it knows what is bound or allocated."""
+    inputs, more = editable(given), specimen.companions
+    inputs.objects |= {key: e for key, e in more.objects.items() if key not in given.objects}
+    inputs.policies = more.policies | given.policies
+    inputs.queues.objects = more.queues.objects | given.queues.objects
+    return inputs
+
+
+def _add_copies(inputs: Inputs, app: App, size: int) -> set[str]:
+    # Under an owner of their own, no controller or queue in the cluster takes them for its pods.
+    owner = replace(app.identity, name=f"{app.identity.name} (more)")
+    if app.claim_templates:
+        inputs.apps[owner.kind, app.metadata.scope, owner.name] = replace(app, identity=owner)
+    copies: set[str] = set()
+    for pod in _copies(app, size):
+        name = f"{app.identity.name}-{_FIRST_ORDINAL + len(copies)}"
+        copies.add(uid := f"{pod.namespace}/{name}")
+        inputs.pods[uid] = inputs.drafts[uid] = replace(pod, uid=uid, name=name, owner=owner)
+        inputs.order[uid] = None
+    return copies
+
+
+def _copies(app: App, size: int) -> Iterator[Pod]:
+    template, spec = app.template, app.template.shape.spec()
+    spec.priority, spec.preemption_policy, spec.scheduling_gates = _LAST_IN_LINE, "Never", ()
+    labels = {key: text for key, text in template.labels.items() if names.GROUP not in key}
+    template = replace(
+        template, shape=shape_of(spec, template.namespace), labels=share_labels(labels)
+    )
+    if template.node_name:
+        template = replace(pinned(template, spec, template.node_name), node_name="")
+    kind = "ReplicaSet" if app.identity.kind == "DaemonSet" else app.identity.kind
+    fresh = replace(
+        app,
+        identity=replace(app.identity, kind=kind),
+        template=template,
+        spec=AppSpec(replicas=size, parallelism=size, ordinals=Ordinals(_FIRST_ORDINAL)),
+        status=AppStatus(),
+    )
+    yield from Expansion([fresh], {}, NodeTable()).missing_pods(fresh)
+
+
+def _room_left(result: Simulation, pod: Pod) -> int:
+    """Only sizes the next batch, so that few copies are made in vain."""
+    nodes, asked = result.engine.state.nodes, (*pod.shape.requests.plain, (PODS, 1))
+    standings = result.engine.standings(pod)
+    rows = [] if standings is None else standings.feasible.mask.nonzero()[0].tolist()
+    return sum(
+        max(1, min((row.allocatable[name] - row.requested[name]) // size for name, size in asked))
+        for row in map(nodes.row, rows)
+    )

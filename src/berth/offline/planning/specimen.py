@@ -1,0 +1,95 @@
+"""The pod that `berth capacity` is asked about, from a file that holds it or its template."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from berth.api.decoding import decode, without_nulls
+from berth.api.documents import Document, read_documents
+from berth.api.errors import FieldError, InputError, Problem
+from berth.api.files import display_name, read_file
+from berth.api.kueue import names
+from berth.api.merging import Tree, merged
+from berth.offline.apps import APP_KINDS, App, parse_app
+from berth.offline.known_fields import unknown_fields
+from berth.offline.loading import Inputs, Loader
+
+_DEEPEST = 12
+
+
+class Specimen(NamedTuple):
+    title: str
+    app: App  # For a kind that berth does not expand, one that stands for it.
+    queue: str  # The LocalQueue that it names.
+    companions: Inputs  # The rest of the file, such as its claims.
+
+
+def read_specimen(path: str) -> Specimen:
+    file, loader = display_name(path), Loader()
+    found: list[tuple[Document, Tree, str, Tree]] = []
+    for document in read_documents(file, read_file(path)):
+        templates = []
+        if isinstance(document, Document):
+            try:
+                tree = without_nulls(decode(document.data, Tree))
+            except FieldError as error:
+                raise InputError(document.problem(error)) from None
+            templates = [(document, tree, *each) for each in _templates(tree, "", _DEEPEST)]
+        found += templates
+        if not templates:
+            loader.add_all([document])
+    companions = loader.finish()
+    if not found:
+        hint = "give a Pod, or a workload such as a Deployment; the cluster's files go after -f"
+        raise InputError(Problem(file, "holds no pod and no pod template", hint))
+    if len(found) > 1:
+        listed = ", ".join(f"{each.kind} {each.name} {at}".strip() for each, _, at, _ in found[:4])
+        hint = "give a file with just one; the cluster's files go after -f"
+        raise InputError(Problem(file, f"holds {len(found):,} pods or templates: {listed}", hint))
+    document, tree, at, template = found[0]
+    try:
+        app, warnings = _app(document, at, template)
+    except FieldError as error:
+        raise InputError(document.problem(error)) from None
+    companions.warnings += map(document.problem, warnings)
+    spec = tree["spec"] if document.kind == "Workload" else {}
+    marks = app.template.labels | app.metadata.labels
+    title = f"{document.kind} {app.metadata.scope}/{app.identity.name}"
+    return Specimen(
+        title, app, str(marks.get(names.QUEUE) or spec.get("queueName", "")), companions
+    )
+
+
+def _templates(tree: Any, at: str, depth: int) -> Iterator[tuple[str, Tree]]:
+    """Whatever has a spec with containers, and its field."""
+    if isinstance(tree, dict) and depth:
+        if isinstance(spec := tree.get("spec"), dict) and "containers" in spec:
+            yield at, tree
+            return
+        for key, value in tree.items():
+            yield from _templates(value, f"{at}.{key}".removeprefix("."), depth - 1)
+    elif isinstance(tree, list) and depth:
+        for index, value in enumerate(tree):
+            yield from _templates(value, f"{at}[{index}]", depth - 1)
+
+
+def _app(document: Document, at: str, template: Tree) -> tuple[App, list[FieldError]]:
+    name = document.name or document.generate_name.rstrip("-") or "pod"
+    if APP_KINDS.get(document.kind) == document.api_version:
+        app = parse_app(document.file, document.kind, name, document.data)
+        return app, list(unknown_fields(document.kind, document.data))
+    metadata = decode(document.data, Tree).get("metadata") or {}
+    if not at and metadata.get("uid"):  # A stored pod's node was the scheduler's choice.
+        template = merged(template, {"spec": {"nodeName": None}})
+    data = msgspec.json.encode({"metadata": metadata, "spec": {"template": template}})
+    try:
+        app = parse_app(document.file, "ReplicaSet", name, data)
+    except FieldError as error:
+        if not error.field.startswith("spec.template."):
+            raise
+        field = error.field.removeprefix("spec.template.")
+        raise FieldError(field, error.message, error.hint).under(at) from None
+    warnings = (each.under(at) for each in unknown_fields("Pod", msgspec.json.encode(template)))
+    return replace(app, metadata=replace(app.metadata, deletion_timestamp=None)), list(warnings)

@@ -1,0 +1,62 @@
+"""Planning commands on a live cluster, and a drain's verdicts beside the real eviction API's."""
+
+import json
+
+from testbed.api import ApiError
+from testbed.objects import app, manifest, node, owned_by, pod
+from tests.helpers import run_cli
+from tests.live.test_snapshot import admin, as_json
+
+READY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+# By the app that they cover, in a namespace of its own: each budget's selector and allowance.
+BUDGETS = {
+    "free": [({"matchLabels": {"app": "free"}}, 1)],
+    "strict": [({"matchLabels": {"app": "strict"}}, 0)],
+    "blanket": [({}, 0)],
+    "twice": [({"matchLabels": {"app": "twice"}}, 1), ({}, 1)],
+}
+
+
+def is_evicted(api, namespace):
+    eviction = manifest("policy/v1", "Eviction", "p", namespace)
+    try:
+        api.call("POST", f"/api/v1/namespaces/{namespace}/pods/p/eviction?dryRun=All", eviction)
+    except ApiError as error:
+        assert error.status in (429, 500)
+        return False
+    return True
+
+
+def test_planning_reads_the_cluster_and_agrees_with_its_eviction_api(plane, tmp_path):
+    api = plane.api
+    api.create_all([node("n1"), node("n2", 5)])
+    for name, budgets in BUDGETS.items():
+        scope, labels = f"drain-{name}", {"app": name}
+        api.create(manifest("v1", "Namespace", scope))
+        owner = api.create(app("ReplicaSet", name, pod("", "1", namespace=scope, labels=labels)))
+        api.create(pod("p", "1", None, 0, scope, labels, owned_by(owner), nodeName="n1"))
+        api.raw("PATCH", f"/api/v1/namespaces/{scope}/pods/p/status", {"status": READY})
+        for number, (selector, allowed) in enumerate(budgets):
+            spec = {"selector": selector, "maxUnavailable": allowed}
+            api.create(manifest("policy/v1", "PodDisruptionBudget", f"b{number}", scope, spec=spec))
+            status = {"observedGeneration": 1, "disruptionsAllowed": allowed, "expectedPods": 1}
+            status |= {"currentHealthy": 1, "desiredHealthy": 1 - allowed}
+            path = f"/apis/policy/v1/namespaces/{scope}/poddisruptionbudgets/b{number}/status"
+            api.raw("PATCH", path, {"status": status})
+    (file := tmp_path / "pod.json").write_text(json.dumps(pod("web", "2")))
+    stored = api.list("/api/v1/pods"), api.list("/api/v1/nodes")
+
+    drain = as_json("simulate", "--drain=n1", admin(plane))["whatIf"]["drain"]
+    scaled = run_cli("simulate", "--scale=rs/free=7", "--fail-on-pending", admin(plane))
+    room = as_json("capacity", file, admin(plane))
+
+    assert (api.list("/api/v1/pods"), api.list("/api/v1/nodes")) == stored
+    assert [each["node"] for each in drain["pods"]] == ["n2"] * 4
+    refused = {scope for name in BUDGETS if not is_evicted(api, scope := f"drain-{name}")}
+    assert {each["namespace"] for each in drain["budgets"] if each["blocks"]} == refused
+    assert len(refused) == 3
+    assert (scaled.exit_code, scaled.stderr.splitlines()[-1]) == (
+        1,
+        "--fail-on-pending: 1 pod pending",
+    )
+    assert room["nodes"] == [{"name": "n2", "count": 2}]
