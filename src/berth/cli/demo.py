@@ -12,11 +12,13 @@ def demo() -> None:
     from berth.cluster.explanation import explain_pod
     from berth.offline import demo_cluster
     from berth.offline.loading import Loader
+    from berth.offline.planning.suggestions.for_pods import suggest_for_pods
     from berth.offline.simulation import simulate
 
     loader = Loader()
     loader.add_all(read_documents("demo", msgspec.json.encode(list(demo_cluster.manifests()))))
-    result = simulate(loader.finish(), now=0)
+    inputs = loader.finish()
+    result = simulate(inputs, now=0)
     stuck = next(outcome.pod for outcome in result.outcomes if outcome.node is None)
 
     page = Page()
@@ -24,7 +26,8 @@ def demo() -> None:
     page.line()
     simulation_view.show(result, "table")
     page.line()
-    explanation_view.show(explain_pod(result.engine, stuck), "table")
+    fixes = suggest_for_pods(inputs, result.engine, [stuck])
+    explanation_view.show(explain_pod(result.engine, stuck), "table", suggestions=fixes)
     page.line()
     page.line("Now try it on a cluster of your own:", "bold")
     page.line("  berth snapshot cluster.json")

@@ -1,6 +1,6 @@
 """One thing that a person could change, and a set of them that is known to be enough."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, TypeAlias
 
@@ -19,6 +19,10 @@ class Change:
 
     def by(self, amount: int) -> "Change":
         return replace(self, amount=amount)
+
+    def gist(self) -> Hashable:
+        """Two changes with one gist are the same advice to a reader."""
+        return self.by(0)
 
     def edit_spec(self, spec: PodSpec) -> None:
         """Its effect on the pod, or on a job's templates."""

@@ -1,5 +1,6 @@
 """Changes to the nodes."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -20,6 +21,9 @@ class AddNodes(Change):
     like: str
     model: Node = field(compare=False)
     copier: NodeCopier = field(compare=False)
+
+    def gist(self) -> Hashable:
+        return frozenset(self.model.allocatable.items())
 
     def new_nodes(self) -> list[NewNode]:
         return list(islice(self.copier.copies(self.model), self.amount))

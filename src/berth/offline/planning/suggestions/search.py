@@ -86,7 +86,8 @@ def _is_covered(changes: Changes, found: list[Suggestion]) -> bool:
     alike = Counter(frozenset(change.type for change in each.changes) for each in found)
     if alike[frozenset(each.type for each in changes)] >= _MOST_OF_A_KIND:
         return True
-    return any(_identity(each.changes) <= _identity(changes) for each in found)
+    gists = {each.gist() for each in changes}
+    return any(all(change.gist() in gists for change in each.changes) for each in found)
 
 
 def _pared(subject: Subject, changes: Changes, likely: Changes) -> Suggestion:
