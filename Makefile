@@ -1,12 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench lock
+.PHONY: demo test bench lock chromium screenshot
 
 demo: .venv/.product
 	@$(BIN)/berth demo
 
-test: .venv/.tools
+test: .venv/.tools chromium
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -14,8 +14,15 @@ test: .venv/.tools
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 # OPENB is a folder with the openb trace; see docs/performance.md.
-bench: .venv/.tools
+bench: .venv/.tools chromium
 	$(BIN)/python -m benchmarks $(if $(OPENB),--openb "$(OPENB)") $(ARGS)
+
+screenshot: .venv/.tools chromium
+	$(BIN)/python -m testbed.screenshot docs/report.png
+
+# Finds Chromium on PATH or in CHROMIUM. Failing that, root on Debian gets it from apt.
+chromium: .venv/.tools
+	@$(BIN)/python -m testbed.browser
 
 lock: .venv/.product
 	$(BIN)/pip install --quiet uv

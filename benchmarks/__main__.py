@@ -6,7 +6,18 @@ from pathlib import Path
 import click
 
 import berth
-from benchmarks import admission, clients, endurance, herd, live, loading, offline, packing, shoots
+from benchmarks import (
+    admission,
+    clients,
+    endurance,
+    herd,
+    live,
+    loading,
+    offline,
+    packing,
+    report,
+    shoots,
+)
 from benchmarks.workloads import RACES, Setting
 
 _AGAINST_A_TARGET = "what", "measured", "target"
@@ -19,6 +30,7 @@ REPORTS = {
     "herd": (herd.HERD_TITLES, lambda _: herd.report_herd()),
     "annotator": (herd.TRAFFIC_TITLES, lambda _: herd.report_traffic()),
     "load-cost": (herd.COST_TITLES, herd.report_cost),
+    "report": (report.TITLES, report.report_page),
     "shoots": (_AGAINST_A_TARGET, shoots.report_shoots),
 }
 PARTS = ("offline", *REPORTS, "packing", "client", "live")
@@ -78,9 +90,9 @@ def main(parts: tuple[str, ...], names: tuple[str, ...], openb: Path | None, sca
             rate = offline.pods_a_second(RACES[name].build(Setting(False, openb, scale)))
             _row(name, f"{rate:,.0f}", _against(rate, RACES[name].offline_target, "{:,}"))
     for part in filter(REPORTS.__contains__, parts):
-        titles, report = REPORTS[part]
+        titles, rows = REPORTS[part]
         _header(*titles)
-        for cells in report(scale):
+        for cells in rows(scale):
             _row(*cells)
     if "packing" in parts and openb is None:
         print("Not run: packing. Give the folder that holds the trace as OPENB.")

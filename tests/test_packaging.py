@@ -50,7 +50,8 @@ def output(root, *command):
 def test_the_package_works_outside_the_checkout(root):
     where = "import berth.live.runner as m; print(m.__file__)"
 
-    assert "cannot be scheduled" in output(root, "berth", "demo")
+    assert "cannot be scheduled" in output(root, "berth", "demo", "--report", "demo.html")
+    assert "Stranded GPUs" in (root / "demo.html").read_text()  # The templates are in the wheel.
     assert "Usage: kubectl berth" in output(root, "kubectl-berth", "--help")
     assert output(root, "python", "-c", where).startswith(str(root))
 

@@ -11,7 +11,7 @@ from berth.offline.planning.scenario import Comparison, Drain
 from berth.offline.simulation import Simulation
 
 _MOST_ROWS = 50
-_FATES = {
+FATES = {
     "pending": "Evicted, and fit nowhere else",
     "lost": "Lost (kubectl drain needs --force for these)",
     "returns": "Evicted, but come back to a drained node",
@@ -25,7 +25,7 @@ def show(comparison: Comparison, output: str) -> None:
         return
     page = Page()
     page.line(f"What if: {'; '.join(comparison.changes)}.", "bold")
-    before, after = _measures(comparison.before), _measures(comparison.after)
+    before, after = measures(comparison.before), measures(comparison.after)
     rows = ((name, before.get(name, "-"), after.get(name, "-")) for name in before | after)
     page.table(("", "BEFORE", "AFTER"), rows)
     page.line()
@@ -52,7 +52,7 @@ def _pending(result: Simulation) -> dict[str, int]:
     return counts
 
 
-def _measures(result: Simulation) -> dict[str, str]:
+def measures(result: Simulation) -> dict[str, str]:
     """Room on a cordoned node is of no use, so it is left out."""
     rows = [row for row in result.engine.state.nodes if not row.node.unschedulable]
     requested: Counter[str] = Counter()
@@ -82,7 +82,7 @@ def _show_drain(page: Page, drain: Drain) -> None:
         f" elsewhere.{stays}",
         "bold",
     )
-    for fate, title in _FATES.items():
+    for fate, title in FATES.items():
         if pods := [(str(each.pod), each.message) for each in drain.pods if each.fate == fate]:
             show_pending(page, f"{title}: {plural(len(pods), 'pod')}", pods)
     if drain.budgets:

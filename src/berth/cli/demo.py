@@ -1,8 +1,11 @@
 import click
 
+from berth.cli.report.option import report_option
+
 
 @click.command()
-def demo() -> None:
+@report_option
+def demo(report_path: str | None) -> None:
     """Schedule a generated cluster, and explain one pending pod."""
     import msgspec
 
@@ -33,3 +36,7 @@ def demo() -> None:
     page.line("  berth snapshot cluster.json")
     page.line("  berth simulate cluster.json")
     page.line("  berth explain POD -n NAMESPACE -f cluster.json")
+    if report_path:
+        from berth.cli.report.simulation_page import write_report
+
+        write_report(report_path, result, inputs, now=0, seed=0, paths=["a generated cluster"])

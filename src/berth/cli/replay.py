@@ -1,5 +1,7 @@
 import click
 
+from berth.cli.report.option import report_option
+
 POLICIES = ("best-fit", "fgd", "berth", "default")
 _MOST_LOAD = 10
 
@@ -48,8 +50,15 @@ def _check_load(
 )
 @click.option("--seed", type=int, default=0, show_default=True, help="Orders nodes and pods.")
 @click.option("-o", "--output", type=click.Choice(["table", "json"]), default="table")
+@report_option
 def replay(
-    nodes: str, pods: str, policies: tuple[str, ...], load: float | None, seed: int, output: str
+    nodes: str,
+    pods: str,
+    policies: tuple[str, ...],
+    load: float | None,
+    seed: int,
+    output: str,
+    report_path: str | None,
 ) -> None:
     """Offer the pods of a trace in the openb format to an empty cluster, under each policy.
 
@@ -65,3 +74,7 @@ def replay(
         replay_view.warn_of(trace)
         result = run.replay(trace, policies, load, seed)
     replay_view.show(trace, result, output)
+    if report_path:
+        from berth.cli.report.replay_page import write_report
+
+        write_report(report_path, trace, result, (nodes, pods))

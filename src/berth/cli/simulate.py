@@ -3,6 +3,7 @@ import sys
 import click
 
 from berth.cli.options import cluster_options, config_option, now_option, time_to_decide_at
+from berth.cli.report.option import report_option
 from berth.cli.scenario_options import scenario_of, scenario_options
 
 
@@ -19,6 +20,7 @@ from berth.cli.scenario_options import scenario_of, scenario_options
 @now_option
 @click.option("--seed", type=int, default=0, show_default=True, help="Breaks ties between nodes.")
 @click.option("-o", "--output", type=click.Choice(["table", "json", "yaml"]), default="table")
+@report_option
 def simulate(
     paths: tuple[str, ...],
     drains: tuple[str, ...],
@@ -31,6 +33,7 @@ def simulate(
     now: float | None,
     seed: int,
     output: str,
+    report_path: str | None,
 ) -> None:
     """Say where the pending pods, jobs and Shoots in snapshots, dumps and manifests would go.
 
@@ -53,6 +56,10 @@ def simulate(
         comparison_view.show(comparison, output)
     else:
         simulation_view.show(result, output)
+    if report_path:
+        from berth.cli.report.simulation_page import write_report
+
+        write_report(report_path, comparison or result, inputs, moment, seed, paths)
     if fail_on_pending and (found := comparison_view.findings(result, comparison)):
         click.echo(f"--fail-on-pending: {', '.join(found)}", err=True)
         sys.exit(1)

@@ -17,6 +17,10 @@ class Tally(NamedTuple):
     owned: int
     borrowed: int
 
+    @property
+    def fullness(self) -> float:
+        return self.used / max(self.owned, 1)
+
 
 class QuotaLine(NamedTuple):
     """A cohort counts all that is below it, lent or not."""

@@ -1,0 +1,41 @@
+"""Writes the report of a simulation or a what-if."""
+
+from collections.abc import Sequence
+
+from berth.cli.comparison_view import FATES, measures
+from berth.cli.report.rendering import write_page
+from berth.offline.loading import Inputs
+from berth.offline.planning.scenario import Comparison
+from berth.offline.report.simulated import scene_of
+from berth.offline.simulation import Simulation
+
+_FATES = {"moved": "Evicted, and run elsewhere", **FATES, "stays": "Stay: DaemonSet or mirror pods"}
+
+
+def write_report(
+    path: str,
+    result: Simulation | Comparison,
+    given: Inputs,
+    now: float,
+    seed: int,
+    paths: Sequence[str],
+) -> None:
+    if isinstance(result, Simulation):
+        scenes = [scene_of(result, given, now, seed)]
+        write_page(path, "simulation.html", paths, notes=result.notes, scenes=scenes)
+        return
+    before, after = measures(result.before), measures(result.after)
+    write_page(
+        path,
+        "what_if.html",
+        paths,
+        notes=result.after.notes,
+        scenes=[
+            scene_of(result.before, given, now, seed, "Before"),
+            scene_of(result.after, result.inputs, now, seed, "After", set(result.added_nodes)),
+        ],
+        shown=1,
+        comparison=result,
+        measures=[(name, before.get(name, "-"), after.get(name, "-")) for name in before | after],
+        fates=_FATES,
+    )

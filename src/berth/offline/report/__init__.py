@@ -1,0 +1,1 @@
+"""What the HTML report says, as data. `berth.cli.report` draws it."""
