@@ -6,6 +6,7 @@ from functools import lru_cache
 _VERDICT = re.compile(r"0/(\d+) nodes are available: (.*?)\.(?: |$)")
 _COUNTED = re.compile(r"(?:^|, )(\d+) ")
 _QUOTA = re.compile(r"insufficient (unused )?quota for (\S+) in flavor")
+_NO_ROOM = re.compile(r" have (room for \d+ of \d+ pods|no room for the pod) \(")
 _INSUFFICIENT = "Insufficient "
 # These only say which nodes a pod may use. The cause is what stops it on the others.
 _NARROWING = {
@@ -18,6 +19,7 @@ _NARROWING = {
 }
 _BY_OPENING = {
     "Preempted by pod ": "Preempted by a pod of higher priority",
+    "waiting behind ": "Waiting behind the head of its queue",
     "skip schedule deleting pod": "Being deleted",
 }
 
@@ -25,6 +27,8 @@ _BY_OPENING = {
 @lru_cache(maxsize=1 << 12)
 def cause_of(message: str) -> str:
     """Free of counts and amounts, so that messages which differ only in those share a cause."""
+    if _NO_ROOM.search(message):
+        return "Quota is free, but the nodes have no room for the whole job"
     if shortfalls := _QUOTA.findall(message):
         # A flavor that could ever hold the job makes it a matter of waiting.
         unused = {resource for is_unused, resource in shortfalls if is_unused}
