@@ -184,7 +184,7 @@ def test_a_preempted_job_gives_up_its_nodes_and_starts_again_in_another_flavor()
 
 def test_a_running_job_gives_back_the_quota_of_pods_that_will_not_be_replaced():
     ending = job("ending", "q", 1, 3, suspend=False, completions=5) | {"status": {"succeeded": 4}}
-    found = decide(node("only"), queue("q", 3), started(ending, 1, 3), job("next", "q", 2))
+    found = decide(node("only", 8), queue("q", 3), started(ending, 1, 3), job("next", "q", 2))
     assert as_tree(found["ending"].workload.status)["reclaimablePods"] == [
         {"name": "main", "count": 2}
     ]

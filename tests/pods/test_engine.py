@@ -1,7 +1,6 @@
 """The queue, assumed pods, trials and holds, through the engine's front door."""
 
 import pytest
-from msgspec.structs import replace
 
 from berth.cluster.wiring import configure
 from berth.pods.engine import AttemptError, Bind, PodEngine, Wait
@@ -189,21 +188,6 @@ def test_a_trial_that_raises_is_undone():
 def test_a_trial_honours_the_node_name_of_a_template():
     with engine_with(node("small"), node("big", cpu=64)).trial() as trial:
         assert trial.place(parse(pod("t", cpu=1, nodeName="small"))) == "small"
-
-
-def test_a_hold_keeps_its_room_until_it_is_claimed():
-    engine = engine_with(node("n"))
-    with engine.trial() as trial:
-        trial.place(replace(parse(pod("member", cpu=4)), uid="hold"))
-        trial.keep()
-    for each in pod("rival", cpu=1), pod("too-big", cpu=5), pod("member", cpu=4):
-        engine.update(parse(each))
-    assert decisions(engine) == [("rival", None), ("too-big", None), ("member", None)]
-
-    assert engine.claim("hold", "default/too-big") is None
-    assert engine.claim("hold", "default/member").node == "n"
-    assert list(engine.state.placed) == ["default/member"]
-    assert decisions(engine) == []
 
 
 class OpensAtNoon(Plugin):

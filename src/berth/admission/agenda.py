@@ -12,6 +12,8 @@ Heads: TypeAlias = list[tuple[Entry, Queue]]
 
 # Parked Workloads are woken when their tree has come to rest, or else after this long.
 _WAKE_EVERY = 1.0
+# A pass over those that lack nodes is slow, and to start it again sooner would starve the last.
+_TRY_ROOM_EVERY = 20.0
 
 
 class Agenda:
@@ -29,7 +31,11 @@ class Agenda:
 
     def wake(self, trees: Iterable[Tree]) -> None:
         for tree in trees:
-            tree.is_woken, self._stirred[tree] = True, None
+            tree.is_woken, tree.has_new_room, self._stirred[tree] = True, True, None
+
+    def wake_for_room(self, trees: Iterable[Tree]) -> None:
+        for tree in trees:
+            tree.has_new_room, self._stirred[tree] = True, None
 
     def next_heads(self, now: float) -> Heads:
         """Trees take turns. There are no heads once all are at rest."""
@@ -40,12 +46,18 @@ class Agenda:
                 self._stirred[tree] = None
                 return heads
             tree.has_rested = True
-            if tree.is_woken:
+            if tree.is_woken or tree.has_new_room:
                 self._stirred[tree] = None
         return []
 
     def _heads(self, tree: Tree, now: float) -> Heads:
-        if tree.is_woken and (tree.has_rested or now >= tree.woken_at + _WAKE_EVERY):
+        has_rested = tree.has_rested
+        if tree.has_new_room and (has_rested or now >= tree.room_tried_at + _TRY_ROOM_EVERY):
+            tree.has_new_room, tree.has_rested, tree.room_tried_at = False, False, now
+            tree.tried.clear()
+            for queue in tree.queues:
+                queue.line.wake_for_room()
+        if tree.is_woken and (has_rested or now >= tree.woken_at + _WAKE_EVERY):
             tree.is_woken, tree.has_rested, tree.woken_at = False, False, now
             tree.tried.clear()
             for queue in tree.queues:

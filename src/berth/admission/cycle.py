@@ -116,7 +116,7 @@ class Cycle:
             return Turn(offer, Verdict(offer.reason, offer.message), is_hopeless)
         if not self._still_fits(offer):
             return Turn(offer, _OVERTAKEN)
-        if offer.victims:
+        if offer.must_wait:
             return self._preempt(offer)
         return Turn(offer, _UNREADY if self._is_blocked() else None)
 
@@ -139,7 +139,8 @@ class Cycle:
     def _still_fits(self, offer: Offer) -> bool:
         with self._after_preemptions(offer):
             fits = offer.queue.fits(offer.usage) and not (offer.victims and self._room.place(offer))
-        if offer.victims or not fits:
+            fits = fits and (self._room.gangs is None or self._room.gangs.still_holds(offer))
+        if offer.must_wait or not fits:
             return fits
         if self._victims:
             # What victims hold is not free until they have left, whatever was promised of it.
@@ -153,7 +154,8 @@ class Cycle:
             assert entry.charge is not None
             self._victims.add(entry.uid)
             self._leaving.note(entry.charge.queue, entry.charge.usage, entry.charge.footprint)
-        message = f"{offer.message}. Pending the preemption of {len(offer.victims)} workload(s)"
+        awaited = f"preemption of {len(offer.victims)} workload(s)"
+        message = f"{offer.message}. Pending the {awaited if offer.victims else 'exit of pods'}"
         return Turn(offer, Verdict(_AWAITS, message), victims=tuple(offer.victims))
 
     def _promise(self, queue: Queue, usage: Usage, footprint: Footprint) -> None:

@@ -26,6 +26,7 @@ class Want(Value, frozen=True):
     room: Amounts  # What one pod takes on a node.
     tolerations: tuple[Toleration, ...]
     node_choice: NodeChoice
+    treatment: tuple[object, ...]  # What else decides which nodes a pod of this size may have.
     name: str = ""
     count: int = 0  # Less the pods that are reclaimable.
     min_count: int = 0
@@ -104,7 +105,9 @@ class Appraiser:
             {name.removeprefix(NO_DOMAIN): n for name, n in (named | dict(room)).items()}
         )
         refusal = _NO_CLAIMS if spec.resource_claims else ""
-        want = Want(each, room, shape.tolerations, shape.node_choice)
+        classes = spec.priority_class_name, spec.runtime_class_name
+        treatment = shape.scheduler_name, shape.priority, shape.may_preempt, *classes
+        want = Want(each, room, shape.tolerations, shape.node_choice, treatment)
         return want, first_breach(spec, limits), refusal
 
     def _transformed(self, amounts: dict[str, int]) -> Amounts:

@@ -8,6 +8,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from berth.admission.entry import Verdict
+from berth.api.kueue import names
 from berth.api.kueue.common import Condition, Conditioned
 from berth.api.kueue.workload import (
     Admission,
@@ -100,6 +101,7 @@ class Draft:
             ran = min(max(0, int(self.now - admitted.since)), 2**31 - 1 - earlier)
             status.accumulated_past_execution_time_seconds = earlier + ran
         status.admission = None
+        self.drop(names.NODES_CHECKED)
         self.set("QuotaReserved", False, verdict.reason, verdict.message)
         self.set("Admitted", False, "NoReservation", "The workload has no reservation")
 

@@ -13,8 +13,10 @@ from berth.admission.charges import charge_of, held_admission, queue_time
 from berth.admission.cycle import Cycle, Turn
 from berth.admission.demand import Appraiser
 from berth.admission.draft import Draft
-from berth.admission.entry import Charge, Entry, Preemption, Report, Verdict
+from berth.admission.entry import NO_ROOM, Charge, Entry, Ouster, Preemption, Report, Verdict
 from berth.admission.flavors import Bidding
+from berth.admission.gangs.gangs import Gangs
+from berth.admission.gangs.stage import Stage
 from berth.admission.hierarchy import Hierarchy, Queue
 from berth.admission.lifecycle import Lifecycle, obstacle
 from berth.admission.offer import Offer
@@ -28,14 +30,18 @@ from berth.api.kueue.queues import Topology
 from berth.api.kueue.workload import PodSetRequest, Workload
 from berth.api.node import Node
 from berth.api.pod import Pod
-from berth.api.policies import LimitRange, RuntimeClass
+from berth.api.policies import Policy, PriorityClass
 from berth.config.admission import AdmissionConfig
+from berth.pods.engine import PodEngine
 
-Known = Resource | Namespace | Node | Pod | LimitRange | RuntimeClass
+Known = Resource | Namespace | Node | Pod | Policy
 
 _UNEVALUATED = Verdict(
     "PendingEvaluation", "Workload is pending evaluation in the scheduling queue"
 )
+_HOLD_LIFETIME = 1800.0  # Where waitForPodsReady is off.
+_RETELL_AFTER = 60.0
+_JUDGE_DEMAND = {"NodeResourcesFit", "NodeAffinity", "TaintToleration", "NodeUnschedulable"}
 
 
 class AdmissionEngine:
@@ -59,6 +65,14 @@ class AdmissionEngine:
         self._set_aside: dict[str, Verdict] = {}
         self._timers: list[tuple[float, str]] = []
         self._is_linked = self._is_appraised = True
+        self._timeless = timeless
+
+    def look_at_nodes(self, pods: PodEngine) -> Gangs:
+        """Has Workloads tried on the pod engine's nodes. Call it before any `update`."""
+        lifetime = self.config.pods_ready.timeout if self.config.pods_ready else _HOLD_LIFETIME
+        stage = Stage(pods, self.hierarchy, lifetime)
+        self.room.gangs = Gangs(stage, self.room, self._agenda, self._oust, self._timeless)
+        return self.room.gangs
 
     def update(self, obj: Known, exists: bool = True) -> None:
         """The object was added or changed, or is gone. A Pod is one that takes room on a node."""
@@ -80,8 +94,12 @@ class AdmissionEngine:
             if self.room.ground.set_tenant(obj, exists):
                 self._wake_for_nodes()
         else:
-            self._appraiser.learn(obj, exists)
-            self._is_appraised = False
+            if self.room.gangs is not None:
+                self.room.gangs.stage.casting.learn(obj, exists)
+                self._agenda.wake_for_room(self.hierarchy.trees)
+            if not isinstance(obj, PriorityClass):
+                self._appraiser.learn(obj, exists)
+                self._is_appraised = False
 
     def hear(self, uid: str, report: Report) -> None:
         if (entry := self.entries.get(uid)) is not None and entry.report != report:
@@ -107,6 +125,8 @@ class AdmissionEngine:
                 self._file(entry)
         if not self._is_linked:
             self._relink()
+        if self.room.gangs is not None:
+            self.room.gangs.refresh()
         while self._timers and self._timers[0][0] <= now:
             _, uid = heapq.heappop(self._timers)
             if uid in self.entries:
@@ -130,11 +150,18 @@ class AdmissionEngine:
         entry = self.entries.get(uid)
         if entry is None or entry.workload.is_finished:
             return None
-        draft = Draft(entry.workload, now)
+        draft, gangs = Draft(entry.workload, now), self.room.gangs
+        if gangs is not None and draft.has_passed(gangs.deadline(entry)):
+            gangs.expire(entry, now)
         if (admission := entry.reserving) is not None:
             draft.reserve(
                 admission, self.hierarchy.queue(admission.cluster_queue).checks_for(admission)
             )
+            draft.drop(names.NODES_CHECKED)
+            if gangs is not None and gangs.keeper.is_checked(entry):
+                draft.set(names.NODES_CHECKED, True, "PodsFit", "Each pod has room held on a node")
+        elif entry.ouster is not None:
+            self._lifecycle.oust(draft, entry.ouster)
         elif (preemption := entry.preemption) is not None:
             draft.evict("Preempted", preemption.message)
             draft.set("Preempted", True, preemption.reason, preemption.message)
@@ -179,13 +206,19 @@ class AdmissionEngine:
         entry.memory = () if turn.awaits_preemption or turn.is_hopeless else turn.offer.memory
         has_failed = entry.memory and not turn.offer.is_viable
         entry.failed_scans = (*entry.failed_scans, entry.memory) if has_failed else ()
+        gangs = self.room.gangs
         if turn.verdict is None:
             entry.reserving, entry.reserved_at = turn.offer.admission(), int(now)
+            if gangs is not None:
+                gangs.reserve(turn.offer)
             self._file(entry)
             return
+        if not entry.is_singular and turn.offer.misfits and _is_its_own_fault(turn.offer):
+            entry.is_singular = True
+            self._set_line(entry, queue)
         is_strict = queue.spec.queueing_strategy == "StrictFIFO"
         told = queue.line.judge(entry, turn.verdict, turn.is_hopeless and not is_strict, needs)
-        self.due.update(dict.fromkeys(told))
+        self._tell(told, turn.verdict, now)
         if turn.awaits_preemption and not is_strict:
             queue.line.sticky = entry
         job_uid = entry.workload.metadata.labels.get(names.JOB_UID, "")
@@ -196,6 +229,27 @@ class AdmissionEngine:
                     victim.reason, message, entry.workload, queue.name
                 )
                 self._file(victim.entry)
+        if gangs is not None:
+            if turn.awaits_preemption:
+                gangs.book(turn.offer, now)
+            elif not turn.offer.is_viable:
+                gangs.refuse(turn.offer, now)
+            if gangs.deadline(entry) < (entry.due_at or math.inf):
+                self.due[entry.uid] = None
+
+    def _tell(self, uids: list[str], verdict: Verdict, now: float) -> None:
+        """The numbers in a refusal for nodes change with every pod, and are not worth a write."""
+        for entry in map(self.entries.__getitem__, uids):
+            if verdict.reason != NO_ROOM:
+                entry.told_at, self.due[entry.uid] = 0.0, None
+            elif now >= entry.told_at + _RETELL_AFTER:
+                entry.told_at, self.due[entry.uid] = now, None
+
+    def _oust(self, entry: Entry, ouster: Ouster) -> None:
+        entry.ouster = ouster
+        self._file(entry)
+        assert self.room.gangs is not None
+        self.room.gangs.stage.wake_driver()
 
     def _say_why(self, draft: Draft, entry: Entry) -> None:
         status, verdict = draft.status, self.verdict(entry)
@@ -226,6 +280,10 @@ class AdmissionEngine:
                 # A write is guarded by the version that it was made from, so none can still land.
                 entry.demand, entry.reserving = self._appraiser.demand(workload), None
                 entry.memory = ()
+                if old.spec.pod_sets != workload.spec.pod_sets:
+                    entry.met = {}
+                if self.room.gangs is not None:
+                    self.room.gangs.withdraw(entry)
                 self._leave_local_queue(entry, was_in)
             if workload.status.reservation or workload.is_finished or workload.is_deleted:
                 entry.reserving = None
@@ -238,6 +296,8 @@ class AdmissionEngine:
             self._set_line(entry, None)
             self._set_ready(entry, True)
             self._set_aside.pop(entry.uid, None)
+            if self.room.gangs is not None:
+                self.room.gangs.follow(entry)
             self._leave_local_queue(entry, entry.local_queue)
 
     def _leave_local_queue(self, entry: Entry, key: tuple[str, str]) -> None:
@@ -253,11 +313,11 @@ class AdmissionEngine:
         admission = stored or entry.reserving
         is_evicted = stored is not None and status.condition("Evicted") is not None
         if admission is None or is_evicted:
-            entry.preemption = None
+            entry.preemption = entry.ouster = None
         if stored is not None and (reserved := status.condition("QuotaReserved")):
             entry.reserved_at = reserved.since
         before = entry.is_evicted, entry.is_admitted, entry.priority
-        entry.is_evicted = is_evicted or entry.preemption is not None
+        entry.is_evicted = is_evicted or (entry.preemption or entry.ouster) is not None
         entry.is_admitted = stored is not None and workload.is_admitted
         entry.priority, entry.queued_at = workload.spec.priority or 0, queue_time(workload, rule)
         self.due[entry.uid] = None
@@ -269,6 +329,8 @@ class AdmissionEngine:
             self._stir(entry, entry.charge.queue)
             if entry.priority < before[2]:
                 self._agenda.wake((entry.charge.queue.tree,))
+        if self.room.gangs is not None:
+            self.room.gangs.follow(entry)
         if rule is not None and rule.blocks_admission:
             is_starting = entry.is_admitted or entry.reserving is not None
             self._set_ready(entry, not is_starting or status.condition("PodsReady") is not None)
@@ -307,7 +369,7 @@ class AdmissionEngine:
         if old is not None:
             old.line.remove(entry)
             self._stir(entry, old)
-        entry.waits_in, entry.memory = queue, ()
+        entry.waits_in, entry.memory, entry.told_at = queue, (), 0.0
         if queue is not None:
             queue.line.add(entry)
             self._stir(entry, queue)
@@ -332,6 +394,8 @@ class AdmissionEngine:
         specs = {name: queue.spec for name, queue in hierarchy.queues.items()}
         hierarchy.link()
         self._agenda.start_with(hierarchy.trees)
+        if self.room.gangs is not None:
+            self.room.gangs.relink()
         changed = [each for name, each in hierarchy.queues.items() if specs.get(name) != each.spec]
         affected = {uid: each for queue in changed for uid, each in queue.holders.items()}
         affected |= {uid: self.entries[uid] for uid in self._on_nodes}
@@ -346,6 +410,12 @@ class AdmissionEngine:
         for queue in changed:
             for entry in queue.line.in_order():
                 entry.memory = ()
+
+
+def _is_its_own_fault(offer: Offer) -> bool:
+    """Whether the nodes may have refused it for more than its demand says."""
+    by = [each.awaited.plugins for each in offer.misfits]
+    return bool(offer.entry.met) or not all(each and each <= _JUDGE_DEMAND for each in by)
 
 
 def _terms(workload: Workload) -> object:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from berth.admission.demand import Demand
 from berth.admission.quota import Slot
 from berth.api.kueue.workload import Admission, ReclaimablePods, Workload
+from berth.api.pod import Pod
 from berth.api.requests import Amounts
 
 if TYPE_CHECKING:
@@ -19,6 +20,9 @@ Footprint: TypeAlias = tuple[tuple[Leaf, Amounts, int], ...]  # With a pod's siz
 Memory: TypeAlias = tuple[tuple[tuple[int, int], int], ...]
 # For each flavor that would suit, the amounts that it was short of.
 Needs: TypeAlias = tuple[tuple[tuple[Slot, int], ...], ...]
+
+
+NO_ROOM = "WaitingForNodes"  # A verdict's reason.
 
 
 class Verdict(NamedTuple):
@@ -42,6 +46,13 @@ class Preemption(NamedTuple):
     by_queue: str
 
 
+class Ouster(NamedTuple):
+    """An eviction for the loss of a node, of a hold or of a pod."""
+
+    reason: str
+    message: str
+
+
 class Report(Struct, frozen=True):
     """What a Workload's job says of itself."""
 
@@ -59,7 +70,10 @@ class Entry:
         "failed_scans",
         "is_admitted",
         "is_evicted",
+        "is_singular",
         "memory",
+        "met",
+        "ouster",
         "preemption",
         "priority",
         "queued_at",
@@ -67,6 +81,7 @@ class Entry:
         "reserved_at",
         "reserving",
         "stranded_at",
+        "told_at",
         "uid",
         "waits_in",
         "workload",
@@ -85,6 +100,10 @@ class Entry:
         # Decisions that count already, though the stored Workload does not show them.
         self.reserving: Admission | None = None
         self.preemption: Preemption | None = None
+        self.ouster: Ouster | None = None
+        self.met: dict[str, Pod] = {}  # By pod set: what its pods have turned out to be.
+        self.is_singular = False  # Nodes may refuse it and take another of equal demand.
+        self.told_at = 0.0  # When it was last told that the nodes have no room.
         self.report = _SILENCE
         self.due_at: float | None = None
         self.stranded_at: float | None = None  # When a node that it was assigned was first missed.

@@ -34,7 +34,10 @@ def message_of(engine: AdmissionEngine, entry: Entry) -> str:
         return finished.message
     if entry.charge is not None:
         waiting = ", ".join(each.name for each in status.admission_checks if each.state != "Ready")
-        return "" if entry.is_admitted else f"The workload has not all checks ready: {waiting}"
+        if entry.is_admitted:
+            misfit = engine.room.misfits.get(entry.uid)
+            return f"It is admitted, but {misfit}" if misfit else ""
+        return f"The workload has not all checks ready: {waiting}"
     verdict = engine.verdict(entry) or (queue and engine.refusal(entry, queue))
     if verdict:
         return f"{verdict.message}: {verdict.cause}" if verdict.cause else verdict.message

@@ -1,14 +1,16 @@
 """Chooses flavors for a Workload, and the victims and the size that go with them."""
 
 from bisect import bisect_left
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
+from functools import partial
 
 from berth.admission.classic import classic_victims
 from berth.admission.demand import Want
-from berth.admission.entry import Entry, Memory
+from berth.admission.entry import NO_ROOM, Entry, Memory
 from berth.admission.fair import fair_victims
+from berth.admission.gangs.next_flavor import Barred, best_on_nodes
 from berth.admission.hierarchy import Hierarchy, Queue
-from berth.admission.offer import Attempt, Mode, Offer, Part, Shortfall, Victim
+from berth.admission.offer import Attempt, Misfit, Mode, Offer, Part, Shortfall, Victim
 from berth.admission.quota import Slot
 from berth.admission.room import Room
 from berth.admission.victims import IN_QUEUE, Search, shift
@@ -19,7 +21,7 @@ from berth.api.requests import PODS
 from berth.api.taints import BLOCKING, untolerated
 from berth.config.admission import AdmissionConfig
 
-_MILDEST_FIRST = ("WaitingForQuota", "ExceedsMaxQuota", "NoMatchingFlavor")
+_MILDEST_FIRST = (NO_ROOM, "WaitingForQuota", "ExceedsMaxQuota", "NoMatchingFlavor")
 
 
 class Bidding:
@@ -38,6 +40,7 @@ class Bidding:
         self._entry, self._queue, self._gone = entry, queue, gone
         self._starts: Mapping[tuple[int, int], int] = {}
         self._pinned: list[Part] = []
+        self._barred: Barred = {}
         self._searched: dict[tuple[Slot, int], list[Victim]] = {}
 
     def best(self, memory: Memory = (), like: Offer | None = None) -> Offer:
@@ -68,6 +71,22 @@ class Bidding:
         return sorted(groups.items())
 
     def _offer(self, cut: int, slack: int) -> Offer:
+        offer, gangs = self._by_quota(cut, slack), self._room.gangs
+        if gangs is None or not offer.is_viable:
+            return offer
+
+        def without(barred: Barred) -> Offer:
+            starts, self._starts, self._barred = self._starts, {}, barred
+            narrower = self._by_quota(cut, slack)
+            self._starts, self._barred = starts, {}
+            return narrower
+
+        def judge(each: Offer) -> Misfit | None:
+            return gangs.fitting(each).judge(partial(self._search, each.usage, each.short))
+
+        return best_on_nodes(offer, without, judge)
+
+    def _by_quota(self, cut: int, slack: int) -> Offer:
         offer = Offer(self._entry, self._queue)
         for want in self._entry.demand.wants:
             self._add_part(offer, want, want.count - (want.count - want.min_count) * cut // slack)
@@ -122,6 +141,9 @@ class Bidding:
             if self._pinned and name not in self._pinned[key[0]].flavors.values():
                 continue
             attempt = self._attempt(offer, part.want, name, requests)
+            if self._barred and (why := self._barred.get((key[0], name))) is not None:
+                attempt.mode, attempt.reason = Mode.NO_FIT, NO_ROOM
+                attempt.messages += filter(None, [why])
             part.attempts.append(attempt)
             if _is_good_enough(attempt, search):
                 if index + 1 < len(flavors):
@@ -190,15 +212,17 @@ class Bidding:
         if key in self._searched:
             return self._searched[key]
 
-        def has_room() -> bool:
-            return on_nodes is None or self._room.place(on_nodes) is None
-
-        search = Search(self._entry, self._queue, usage, short, self._room, has_room, self._gone)
-        strategies = self._config.fair_strategies
-        victims = fair_victims(search, strategies) if strategies else classic_victims(search)
+        victims = self._search(usage, short, lambda: not (on_nodes and self._room.place(on_nodes)))
         if key is not None:
             self._searched[key] = victims
         return victims
+
+    def _search(
+        self, usage: dict[Slot, int], short: set[Slot], has_room: Callable[[], bool]
+    ) -> list[Victim]:
+        search = Search(self._entry, self._queue, usage, short, self._room, has_room, self._gone)
+        strategies = self._config.fair_strategies
+        return fair_victims(search, strategies) if strategies else classic_victims(search)
 
     def _find_room(self, offer: Offer) -> None:
         room = self._room

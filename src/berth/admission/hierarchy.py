@@ -8,6 +8,7 @@ from berth.admission.entry import Entry, Verdict
 from berth.admission.line import Line
 from berth.admission.quota import Branch
 from berth.api.errors import FieldError
+from berth.api.kueue import names
 from berth.api.kueue.common import Resource
 from berth.api.kueue.queues import (
     AdmissionCheck,
@@ -46,8 +47,8 @@ class Tree:
         self.queues: list[Queue] = []
         # The sets of heads that were tried since anything changed. To meet one again is to spin.
         self.tried: set[Hashable] = set()
-        self.is_new = self.is_woken = self.has_rested = True
-        self.woken_at = 0.0
+        self.is_new = self.is_woken = self.has_new_room = self.has_rested = True
+        self.woken_at = self.room_tried_at = 0.0
 
 
 class Queue(Branch):
@@ -257,4 +258,5 @@ def _attach(child: Branch, parent: Branch) -> None:
 
 def _essence(obj: Resource) -> object:
     is_active = isinstance(obj, AdmissionCheck) and obj.status.condition("Active") is not None
-    return getattr(obj, "spec", None), obj.is_deleted, obj.unreadable, is_active
+    notes = [obj.metadata.annotations.get(key) for key in (names.NODE_CHECK, names.HOLD_AFTER)]
+    return getattr(obj, "spec", None), obj.is_deleted, obj.unreadable, is_active, notes

@@ -3,7 +3,7 @@
 import math
 
 from berth.admission.draft import Draft, moment
-from berth.admission.entry import Entry, Report, Verdict
+from berth.admission.entry import Entry, Ouster, Report, Verdict
 from berth.admission.hierarchy import Hierarchy
 from berth.admission.room import Room
 from berth.api.kueue.workload import CheckState, RequeueState, Workload
@@ -13,6 +13,7 @@ DEACTIVATED = Verdict("Deactivated", "The workload is deactivated")
 
 _TARGET = "DeactivationTarget"
 _NODE_GRACE = 30.0
+_LONGEST_REST = 600
 _REQUEUED_AT_ONCE = ("Preempted", "NodeFailures")
 
 
@@ -41,6 +42,18 @@ class Lifecycle:
             draft.unreserve(Verdict(reason, evicted.message))
             goes_on = evicted.reason in _REQUEUED_AT_ONCE
             draft.set("Requeued", goes_on, evicted.reason, evicted.message)
+
+    def oust(self, draft: Draft, ouster: Ouster) -> None:
+        """One that keeps losing its room rests ever longer, in case its trial misses something."""
+        stats = draft.status.scheduling_stats
+        earlier = (
+            sum(e.count for e in stats.evictions if e.reason == "NodeFailures") if stats else 0
+        )
+        if earlier and ouster.reason == "NodeFailures" and not self._timeless:
+            count = (draft.status.requeue_state or RequeueState()).count
+            delay = min(1 << min(earlier, 32), _LONGEST_REST)
+            draft.status.requeue_state = RequeueState(count, moment(draft.now + delay))
+        draft.evict(*ouster)
 
     def _take_report(self, draft: Draft, report: Report) -> None:
         status = draft.status

@@ -11,27 +11,32 @@ from itertools import count
 from typing import TypeAlias
 
 from berth.admission.demand import Demand
-from berth.admission.entry import Entry, Needs, Verdict
+from berth.admission.entry import NO_ROOM, Entry, Needs, Verdict
 
 _Place: TypeAlias = tuple[int, float, str]
+_Key: TypeAlias = tuple[Demand, int, str]
 
 
 class _Class:
     __slots__ = ("is_parked", "key", "needs", "places", "verdict")
 
-    def __init__(self, key: tuple[Demand, int]) -> None:
+    def __init__(self, key: _Key) -> None:
         self.key = key
         self.places: list[_Place] = []
         self.is_parked = False
         self.verdict: Verdict | None = None
         self.needs: Needs | None = None
 
+    @property
+    def lacks_nodes(self) -> bool:
+        return self.verdict is not None and self.verdict.reason == NO_ROOM
+
 
 class Line:
     def __init__(self) -> None:
         self.sticky: Entry | None = None  # It has preempted, and so goes first.
         self._members: dict[str, tuple[Entry, _Place, _Class]] = {}
-        self._classes: dict[tuple[Demand, int], _Class] = {}
+        self._classes: dict[_Key, _Class] = {}
         self._parked: dict[_Class, None] = {}
         # Each class's first place. Those that have gone stale are dropped as they surface.
         self._fronts: list[tuple[_Place, int, _Class]] = []
@@ -46,10 +51,10 @@ class Line:
 
     def holds_as_is(self, entry: Entry) -> bool:
         _, place, class_ = self._members[entry.uid]
-        return place == _place(entry) and class_.key[0] == entry.demand
+        return place == _place(entry) and class_.key == _key(entry)
 
     def add(self, entry: Entry) -> None:
-        key, place = (entry.demand, entry.priority), _place(entry)
+        key, place = _key(entry), _place(entry)
         class_ = self._classes.get(key) or self._classes.setdefault(key, _Class(key))
         self._members[entry.uid] = entry, place, class_
         insort(class_.places, place)
@@ -98,10 +103,14 @@ class Line:
         return verdict if verdict and (is_first or verdict.reason in _SHARED) else None
 
     def wake(self, sleeps_on: Callable[[Entry, Needs], bool] | None) -> None:
-        for class_ in list(self._parked):
+        for class_ in [each for each in self._parked if not each.lacks_nodes]:
             first = self._members[class_.places[0][2]][0]
             if not (sleeps_on and class_.needs and sleeps_on(first, class_.needs)):
                 self._offer(class_)
+
+    def wake_for_room(self) -> None:
+        for class_ in [each for each in self._parked if each.lacks_nodes]:
+            self._offer(class_)
 
     def in_order(self) -> list[Entry]:
         members = sorted(self._members.values(), key=lambda m: (m[0] is not self.sticky, m[1]))
@@ -119,6 +128,7 @@ class Line:
 
 # Verdicts that hold for a whole class, and not just for the one that was tried.
 _SHARED = (
+    NO_ROOM,
     "WaitingForQuota",
     "ExceedsMaxQuota",
     "NoMatchingFlavor",
@@ -129,3 +139,7 @@ _SHARED = (
 
 def _place(entry: Entry) -> _Place:
     return -entry.priority, entry.queued_at, entry.uid
+
+
+def _key(entry: Entry) -> _Key:
+    return entry.demand, entry.priority, entry.uid if entry.is_singular else ""

@@ -1,5 +1,6 @@
 """What a ClusterQueue can offer a Workload: a flavor for each resource, and at what price."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
@@ -10,6 +11,8 @@ from berth.admission.hierarchy import Queue
 from berth.admission.quota import Slot
 from berth.api.kueue.common import canonical
 from berth.api.kueue.workload import Admission, PodSetAssignment, TopologyAssignment
+from berth.pods.gangs.batches import Placement
+from berth.pods.queue import Awaited
 
 
 class Mode(IntEnum):
@@ -58,6 +61,14 @@ class Victim(NamedTuple):
     reason: str
 
 
+class Misfit(NamedTuple):
+    """Why the nodes have no room for an offer."""
+
+    part: int
+    message: str
+    awaited: Awaited
+
+
 @dataclass(slots=True)
 class Offer:
     entry: Entry
@@ -71,10 +82,20 @@ class Offer:
     footprint: Footprint = ()
     victims: list[Victim] = field(default_factory=list)
     memory: Memory = ()
+    placement: Placement | None = None  # Where a trial put its pods.
+    tried_after: int = 0  # How often holds had been placed by then.
+    awaits_room: bool = False  # Pods must leave that room first.
+    # For one that the nodes refused: why, and the offers that had quota.
+    misfits: Sequence[Misfit] = ()
+    unhoused: Sequence["Offer"] = ()
 
     @property
     def is_viable(self) -> bool:
-        return self.mode is Mode.FIT or bool(self.victims)
+        return self.mode is Mode.FIT or self.must_wait
+
+    @property
+    def must_wait(self) -> bool:
+        return self.awaits_room or bool(self.victims)
 
     @property
     def message(self) -> str:

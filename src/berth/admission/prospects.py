@@ -20,6 +20,8 @@ def needs_of(offer: Offer) -> Needs | None:
     )
     if not is_flat or len(wants) > 1 or len(queue.spec.resource_groups) > 1 or offer.entry.memory:
         return None
+    if offer.misfits:
+        return None
     if wants[0].min_count < wants[0].count or wants[0].topology or queue.has_only_topologies:
         return None
     return tuple(

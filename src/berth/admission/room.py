@@ -1,19 +1,28 @@
 """Whether nodes can hold what quota allows.
 
-Every question about nodes goes through `Room`: after flavors are chosen, while victims are sought,
-and once more before quota is reserved. It answers for flavors that have a topology.
+`Room` answers for flavors that have a topology, by Kueue's arithmetic. Where there is a pod engine,
+`gangs` then tries the pods themselves.
 """
+
+from typing import TYPE_CHECKING
 
 from berth.admission.entry import Entry, Footprint
 from berth.admission.hierarchy import Hierarchy
 from berth.admission.offer import Offer, Part
 from berth.admission.topology import Ground, footprint_of
 
+if TYPE_CHECKING:
+    from berth.admission.gangs.gangs import Gangs
+
 
 class Room:
     def __init__(self, hierarchy: Hierarchy) -> None:
         self._hierarchy = hierarchy
         self.ground = Ground()
+        self.gangs: Gangs | None = None
+        self.shifted_out: set[Entry] = set()  # For the length of a search or a turn.
+        # Why the pods of a Workload that another admitted have no room, by its uid.
+        self.misfits: dict[str, str] = {}
 
     def add(self, entry: Entry, sign: int) -> None:
         """The Workload comes onto its nodes, or leaves them."""

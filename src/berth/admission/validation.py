@@ -1,7 +1,9 @@
 """The checks that Kueue's webhooks make. Here a fault disables what depends on the object."""
 
+import math
+
 from berth.admission.quota import Quota, Slot
-from berth.api.errors import FieldError
+from berth.api.errors import FieldError, require_one_of
 from berth.api.kueue import names
 from berth.api.kueue.queues import (
     AdmissionCheck,
@@ -15,6 +17,7 @@ from berth.api.kueue.queues import (
 from berth.api.quantity import NANO, Quantity, parse_quantities, to_amount
 from berth.api.selectors import HOSTNAME, parse_label_map
 from berth.api.taints import EFFECTS, check_tolerations
+from berth.config.durations import parse_duration
 
 # The controllers of admission checks that are part of Kueue itself.
 _BUILT_IN = {
@@ -98,11 +101,21 @@ def flavor_fault(flavor: ResourceFlavor) -> str:
     try:
         parse_label_map(spec.node_labels, "spec.nodeLabels")
         check_tolerations(spec.tolerations, "spec.tolerations")
+        check = flavor.metadata.annotations.get(names.NODE_CHECK, "on")
+        require_one_of(check, ("on", "off"), f"metadata.annotations[{names.NODE_CHECK}]")
+        hold_after(flavor)
     except FieldError as error:
         return str(error)
     if any(taint.effect not in EFFECTS for taint in spec.node_taints):
         return f"spec.nodeTaints: an effect must be one of {', '.join(EFFECTS)}"
     return flavor.unreadable
+
+
+def hold_after(flavor: ResourceFlavor) -> float:
+    """In seconds."""
+    written = flavor.metadata.annotations.get(names.HOLD_AFTER, "15s")
+    field = f"metadata.annotations[{names.HOLD_AFTER}]"
+    return math.inf if written == "never" else parse_duration(written, field)
 
 
 def topology_fault(topology: Topology) -> str:

@@ -95,6 +95,7 @@ def shift(entries: Iterable[Entry], room: Room, sign: int) -> None:
         assert entry.charge is not None
         entry.charge.queue.add(entry.charge.usage, sign)
         room.add(entry, sign)
+        (room.shifted_out.add if sign < 0 else room.shifted_out.discard)(entry)
 
 
 def eviction_order(entry: Entry, rank: int) -> Order:

@@ -1,4 +1,4 @@
-"""Does to a hand-written pod what the API server's admission would do.
+"""Does to a hand-written pod or a template what the API server's admission would do.
 
 The defaults that need no other object (a limit as the request, host ports under hostNetwork) are
 part of every shape.
@@ -47,6 +47,11 @@ class Defaulter:
         defaults = (each for each in self._priorities.values() if each.global_default)
         self._default_priority = min(defaults, key=lambda each: each.value, default=PriorityClass())
         self._done: dict[tuple[bytes, str, Labels | None], tuple[Shape, str]] = {}
+
+    @property
+    def is_cluttered(self) -> bool:
+        """One that lives long should then be made afresh."""
+        return len(self._done) > 1 << 12
 
     def admit_all(self, pods: Iterable[Pod]) -> dict[str, Pod]:
         """By uid, less the bound pods that would gain only tolerations, which they do not need."""

@@ -5,10 +5,11 @@ from functools import lru_cache
 
 import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from berth.api.decoding import Json, decode
 from berth.api.errors import FieldError
-from berth.api.kueue.names import NODE_SELECTOR, POD_SET
+from berth.api.kueue.names import NODE_SELECTOR, POD_SET, WORKLOAD
 from berth.api.pod_spec import ContainerStatus, PodResourceClaim, PodSpec
 from berth.api.requests import Amounts, pod_requests
 from berth.api.selectors import Labels, share_labels
@@ -60,6 +61,8 @@ class Pod(Struct, frozen=True, gc=False):
     generation: int = 0
     unscheduled: Condition | None = None  # Its PodScheduled condition, while that is False.
     fault: str = ""  # Why the pod cannot be scheduled as it is written.
+    workload: str = ""  # The Workload that it was started for, if it says.
+    is_hold: bool = False  # It only keeps room for a pod that is to come.
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -67,14 +70,16 @@ class Pod(Struct, frozen=True, gc=False):
 
 def parse_pod(data: Json) -> Pod:
     wire = decode(data, WirePod)
-    if not wire.spec.node_name and POD_SET in wire.metadata.labels:
-        wire.spec.node_selector |= _flavor_selector(data)
-    return build_pod(wire)
+    if POD_SET not in wire.metadata.labels:
+        return build_pod(wire)
+    notes = decode(data, _Annotated).metadata.annotations
+    if not wire.spec.node_name:
+        wire.spec.node_selector |= _flavor_selector(notes.get(NODE_SELECTOR, "{}"))
+    return replace(build_pod(wire), workload=shared_text(notes.get(WORKLOAD, "")))
 
 
-def _flavor_selector(data: Json) -> dict[str, str]:
+def _flavor_selector(written: str) -> dict[str, str]:
     """The labels of the flavor that admitted a pod whose spec could no longer be changed."""
-    written = decode(data, _Annotated).metadata.annotations.get(NODE_SELECTOR, "{}")
     try:
         return decode(written.encode(), dict[str, str])
     except FieldError as error:

@@ -1,5 +1,7 @@
 """Claims, PersistentVolumes and StorageClasses, reduced to what scheduling reads."""
 
+import math
+from collections.abc import Iterable
 from datetime import datetime
 from typing import NamedTuple, TypeAlias
 
@@ -102,6 +104,15 @@ class StorageClass(Auxiliary, frozen=True):
 
 class _Owner(Owner, frozen=True):
     uid: str = ""
+
+
+def default_class(classes: Iterable[StorageClass]) -> StorageClass | None:
+    return min((each for each in classes if each.is_default), key=_newest_first, default=None)
+
+
+def _newest_first(storage_class: StorageClass) -> tuple[float, str]:
+    created = storage_class.created
+    return -created.timestamp() if created else -math.inf, storage_class.name
 
 
 class _Metadata(Metadata):

@@ -50,6 +50,8 @@ def explain_pod(engine: PodEngine, pod: Pod) -> Explanation:
     with engine.trial() as trial:
         if pod.uid in engine.state.placed:
             trial.remove(pod.uid)
+        elif hold := engine.hold_for(pod):
+            trial.remove(hold.uid)
         try:
             assessment = engine.assess(replace(pod, node_name=""))
         except PluginError as error:

@@ -25,7 +25,9 @@ def _pods(options: Options) -> Plan:
             return Shadow(runtime.pod_engine, runtime.connect(), runtime.registry)
         # As upstream, events have a rate limit of their own.
         client, event_client = (runtime.connect(options.scheduler.rate_limit) for _ in range(2))
-        return PodController(runtime.pod_engine, client, event_client, runtime.registry)
+        return PodController(
+            runtime.pod_engine, client, event_client, runtime.registry, runtime.handshake
+        )
 
     return Plan(options.scheduler.election, build)
 

@@ -63,7 +63,7 @@ class Evictor:
 
     async def _retry(self, victim: Pod, preemption: Wait, tries: int, error: Exception) -> None:
         await asyncio.sleep(retry_delay(tries))
-        if self._engine.waiting(preemption.pod.uid):
+        if preemption.pod.is_hold or self._engine.waiting(preemption.pod.uid):
             await self._attempt(victim, preemption, tries)
         else:  # With its preemptor gone, the victim can stay.
             self._spare(victim, error)

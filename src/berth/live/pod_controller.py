@@ -16,6 +16,7 @@ from berth.live.binder import Binder
 from berth.live.conditions import ConditionWriter
 from berth.live.evictor import Evictor
 from berth.live.feed import Feed
+from berth.live.handshake import Handshake
 from berth.live.load_watch import LoadWatch
 from berth.live.mirror import Mirror
 from berth.live.pod_metrics import PodMetrics
@@ -34,9 +35,14 @@ _DRAIN_SECONDS = 20.0
 
 class PodController:
     def __init__(
-        self, engine: PodEngine, client: Client, event_client: Client, registry: CollectorRegistry
+        self,
+        engine: PodEngine,
+        client: Client,
+        event_client: Client,
+        registry: CollectorRegistry,
+        handshake: Handshake,
     ) -> None:
-        self._engine = engine
+        self._engine, self._handshake = engine, handshake
         self._stirred = Stirred()
         stir = engine.on_reconsidered = self._stirred.set
         feeds = {kind: Feed(kind, engine, stir) for kind in engine.kinds}
@@ -94,6 +100,8 @@ class PodController:
             if self._stopping:
                 return
             await self._stirred.next()
+        self._handshake.pods_are_listed.set()
+        await self._handshake.may_place.wait()
         gc.freeze()  # What was listed is long-lived: no collection need walk it again.
         state = self._engine.state
         log.info("scheduling, with %d nodes and %d bound pods", len(state.nodes), len(state.placed))
@@ -109,7 +117,9 @@ class PodController:
 
     def _decide_for_a_slice(self) -> float:
         """Gives the time at which to come back if nothing happens before."""
-        end = time.monotonic() + _SLICE
+        end, for_holds = time.monotonic() + _SLICE, self._engine.holds.preemptions
+        while for_holds and self._evictor.has_room:
+            self._evictor.evict(for_holds.pop())
         while (
             self._binder.has_room
             and self._evictor.has_room

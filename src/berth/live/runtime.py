@@ -16,6 +16,7 @@ from berth.config.scheduler import Election
 from berth.kube.client import Client
 from berth.kube.credentials import Credentials, Endpoint
 from berth.kube.lease import Lease
+from berth.live.handshake import Handshake
 from berth.pods.engine import PodEngine
 
 
@@ -52,6 +53,7 @@ class Runtime:
     registry: CollectorRegistry = field(default_factory=CollectorRegistry)
     clients: list[Client] = field(default_factory=list)
     controllers: list[Controller] = field(default_factory=list)
+    handshake: Handshake = field(default_factory=Handshake)
     stopping: bool = False
 
     @cached_property
@@ -69,7 +71,8 @@ class Runtime:
         if "pod_engine" not in vars(self):
             return ()
         engine = self.pod_engine
-        return ({pod.uid: pod for pod in engine.pending()} | engine.state.placed).values()
+        known = {pod.uid: pod for pod in engine.pending()} | engine.state.placed
+        return [pod for pod in known.values() if not pod.is_hold]
 
     def _leads(self) -> bool:
         return all(map(Lease.is_held, self.leases))

@@ -1,6 +1,6 @@
 """Runs admission on the input, and gives the pods that there are afterwards."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import msgspec
@@ -30,7 +30,7 @@ from berth.offline.apps import parse_app
 from berth.offline.expansion import Expansion
 from berth.offline.loading import Inputs
 from berth.offline.queue_store import QueueStore
-from berth.pods.table import NodeTable
+from berth.pods.engine import PodEngine
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,10 +50,16 @@ class Admitting:
     pods: dict[str, Pod]
     fresh: list[Pod]
     now: float
+    pod_engine: PodEngine  # It has the nodes, and the pods that are on them.
+    defaulter: Defaulter
+    admits: bool
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.store = QueueStore(self.inputs.queues, self.now)
+        has_nodes = self.admits and len(self.pod_engine.state.nodes)
+        self.store = QueueStore(
+            self.inputs.queues, self.now, self.pod_engine if has_nodes else None
+        )
         self._desk = desk = self.store.desk
         self.engine = desk.engine
         for obj in self.inputs.objects.values():
@@ -70,22 +76,31 @@ class Admitting:
                 f" count against no quota, such as {self._left_alone[0]}"
             )
 
-    def run(self, nodes: NodeTable, defaulter: Defaulter, admits: bool) -> None:
-        self.store.settle(admits)
-        self._remake_jobs(nodes, defaulter)
+    def run(self) -> set[str]:
+        """Gives the uids of the pods that are gone, which the pod engine has been told."""
+        store, members = self.store, self._desk.members
+        store.settle(self.admits)
+        gone = self._remake_jobs()
         for pod in self.fresh:
-            if names.TOPOLOGY_GATE in pod.shape.gates and pod.uid not in self._desk.members:
+            if names.TOPOLOGY_GATE in pod.shape.gates and pod.uid not in members:
                 self._desk.update(self._member(pod))
-        self.store.settle(admits)
-        gone, members = self.store.deleted_pods, self._desk.members
-        self.fresh = [
-            members[pod.uid].pod if pod.uid in members else pod
-            for pod in self.fresh
-            if pod.uid not in gone
-        ]
-        self.pods = {uid: pod for uid, pod in self.pods.items() if uid not in gone}
-        self.notes += (f"{key} is not queued: {why}" for key, why in self.store.refusals.items())
-        self.notes += _queue_troubles(self.engine.hierarchy)
+        store.settle(self.admits)
+        gone |= self._drop(lambda pod: pod.uid in store.deleted_pods)
+        self.fresh = [members[pod.uid].pod if pod.uid in members else pod for pod in self.fresh]
+        return gone
+
+    def remarks(self) -> list[str]:
+        refused = (f"{key} is not queued: {why}" for key, why in self.store.refusals.items())
+        return [*self.notes, *refused, *_queue_troubles(self.engine.hierarchy)]
+
+    def credit_victims(self) -> None:
+        """Pods that were preempted for a hold go down to a pod that took its place."""
+        record, gangs = self.store.record, self.engine.room.gangs
+        for preemption in self.store.pod_preemptions if gangs else ():
+            hold, entry = preemption.pod, self.engine.entries.get(preemption.pod.workload)
+            pods = gangs.stage.roster.pods_of(entry.workload) if gangs and entry else []
+            if heir := min(pods, key=lambda pod: pod.node_name != hold.node_name, default=None):
+                record.victims[heir.uid] += record.victims.pop(hold.uid, ())
 
     def bars(self, pod: Pod) -> str:
         desk = self._desk
@@ -105,7 +120,7 @@ class Admitting:
     def outcomes(self) -> Iterator[WorkloadOutcome]:
         """A Workload whose job has run its course is left out, as a finished pod is."""
         for uid, entry in self.engine.entries.items():
-            was_preempted, state = uid in self.store.preemptions, state_of(entry)
+            was_preempted, state = uid in self.store.preempted, state_of(entry)
             if finished := entry.workload.status.condition("Finished"):
                 if not was_preempted and finished.reason != "FailedToStart":
                     continue
@@ -170,24 +185,34 @@ class Admitting:
         tree["spec"] = merged(decode(pod.shape.source, Tree), {"nodeName": pod.node_name or None})
         return member_of(pod, msgspec.json.encode(tree))
 
-    def _remake_jobs(self, nodes: NodeTable, defaulter: Defaulter) -> None:
+    def _drop(self, is_gone: Callable[[Pod], bool]) -> set[str]:
+        gone = {pod.uid: pod for pod in (*self.pods.values(), *self.fresh) if is_gone(pod)}
+        for pod in gone.values():
+            self.pods.pop(pod.uid, None)
+            self.pod_engine.remove(pod)
+        self.fresh = [pod for pod in self.fresh if pod.uid not in gone]
+        self.store.deleted_pods -= gone.keys()
+        return set(gone)
+
+    def _remake_jobs(self) -> set[str]:
         """The pods of a Job that was stopped are gone, and one that was started makes them."""
-        changed, desk = self.store.changed_jobs, self._desk
+        changed, self.store.changed_jobs, desk = self.store.changed_jobs, set(), self._desk
         if not changed:
-            return
-        for pod in (*self.pods.values(), *self.fresh):
-            if _owner_key(pod) in changed:
-                self.pods.pop(pod.uid, None)
-                if member := desk.members.get(pod.uid):
-                    desk.remove(member)
-        self.fresh = [pod for pod in self.fresh if _owner_key(pod) not in changed]
+            return set()
+        gone = self._drop(lambda pod: _owner_key(pod) in changed)
+        for member in filter(None, map(desk.members.get, gone)):
+            desk.remove(member)
         apps = [
             parse_app(self.inputs.apps[key].file, key.kind, key.name, job.data)
             for key, job in desk.jobs.items()
             if key in changed and not job.spec.suspend
         ]
-        expansion = Expansion(apps, self.pods | {pod.uid: pod for pod in self.fresh}, nodes)
-        self.fresh += (defaulter.admit(pod) for app in apps for pod in expansion.missing_pods(app))
+        existing = self.pods | {pod.uid: pod for pod in self.fresh}
+        expansion = Expansion(apps, existing, self.pod_engine.state.nodes)
+        self.fresh += (
+            self.defaulter.admit(pod) for app in apps for pod in expansion.missing_pods(app)
+        )
+        return gone
 
 
 def _owner_key(pod: Pod) -> Key | None:

@@ -21,7 +21,7 @@ def settle_budgets(engine: PodEngine, pending: Iterable[Pod]) -> None:
     expected: Counter[Budget] = Counter()
     healthy: Counter[Budget] = Counter()
     for pod in (*engine.state.placed.values(), *pending):
-        if not pod.terminating:
+        if not (pod.terminating or pod.is_hold):
             expected.update(covering := budgets.covering(pod))
             healthy.update(covering if pod.node_name else ())
     for budget in unsettled:

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from berth.api.pod import Pod
 from berth.offline import device_claims
 from berth.offline.budgets import charge_eviction
@@ -32,14 +34,15 @@ def decide_all(engine: PodEngine, now: float, record: Record) -> bool:
             if decision.errand is not None:
                 device_claims.run_errand(engine, decision.errand)
             for victim in decision.victims:
-                _evict(engine, victim, decision, record)
+                evict(engine, victim, decision, record)
 
 
-def _evict(engine: PodEngine, victim: Pod, preemption: Wait, record: Record) -> None:
+def evict(engine: PodEngine, victim: Pod, preemption: Wait, record: Record) -> None:
     record.victims[preemption.pod.uid].append(victim)
     if victim.uid in record.last:  # It was placed earlier in this very run.
         message = f"Preempted by pod {preemption.pod} on node {victim.node_name}"
         record.last[victim.uid] = Wait(victim, message, preemption.profile)
     charge_eviction(engine, victim)
+    engine.update(replace(victim, being_preempted=True))  # Its Workload, if any, goes with it.
     engine.remove(victim)
     device_claims.vacate(engine, victim)

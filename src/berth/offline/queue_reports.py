@@ -42,7 +42,7 @@ def explain_job(
     overtakers = [e.workload for e in earlier if e and e.charge and e.charge.queue is about.queue]
     fixes = suggest_for_workload(inputs, about.entry.workload, now, run=run)
     return JobExplanation(
-        about, store.desk.key_of(uid), uid in store.preemptions, uid in order, overtakers, fixes
+        about, store.desk.key_of(uid), uid in store.preempted, uid in order, overtakers, fixes
     )
 
 

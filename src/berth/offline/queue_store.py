@@ -1,20 +1,24 @@
 """Plays the API server for admission: every write is made at once, in memory."""
 
+from collections import Counter
+
 import msgspec
 from msgspec.structs import replace
 
 from berth.admission.draft import moment
 from berth.admission.engine import AdmissionEngine
-from berth.admission.entry import Verdict
+from berth.admission.entry import Entry, Verdict
 from berth.admission.jobs.adapter import Change
 from berth.admission.jobs.desk import Desk, Key
 from berth.admission.jobs.objects import JOB, MEMBER, member_of, parse_job, tree_of
 from berth.api.decoding import convert
 from berth.api.kueue.workload import Workload
 from berth.api.merging import Tree, as_tree, merged
-from berth.api.pod import parse_pod
+from berth.api.pod import Pod, parse_pod
 from berth.config.admission import load_admission_config
+from berth.offline.pod_rounds import Record, evict
 from berth.offline.queue_inputs import QueueInputs
+from berth.pods.engine import PodEngine, Wait
 
 # Some policies let Workloads preempt one another in a ring, which on a cluster goes on for ever.
 _MOST_PREEMPTIONS = 20
@@ -24,28 +28,41 @@ _IN_A_RING = Verdict(
 
 
 class QueueStore:
-    def __init__(self, inputs: QueueInputs, now: float) -> None:
+    def __init__(self, inputs: QueueInputs, now: float, pods: PodEngine | None = None) -> None:
+        """With `pods`, Workloads are tried on its nodes, and it is told of the pods that go."""
         self.engine = AdmissionEngine(inputs.config or load_admission_config(), timeless=True)
+        self._stage = self.engine.look_at_nodes(pods).stage if pods else None
+        self.record = Record()
+        self.pod_preemptions: list[Wait] = []
         self.desk = Desk(self.engine)
         self._inputs, self._now = inputs, now
-        self.preemptions: dict[str, int] = {}  # By the victim's uid.
+        self.preempted: set[str] = set()
+        self._evictions: Counter[str] = Counter()
         self.admitted: dict[str, None] = {}  # Those that got quota in this run, in order.
         self.refusals: dict[Key, str] = {}
         self.changed_jobs: set[Key] = set()
         self.deleted_pods: set[str] = set()
 
+    @property
+    def is_due(self) -> bool:
+        gangs = self.engine.room.gangs
+        return bool(self.desk.due or self.engine.due or (gangs and gangs.is_due))
+
     def settle(self, admits: bool) -> None:
         """Jobs are started last, so that one that is preempted in the run has never run."""
         self.engine.refresh(self._now)
-        while self.desk.due or self.engine.due:
+        while True:
             while self.desk.due:
                 self._tend_job(next(iter(self.desk.due)))
             self._store_drafts()
             while admits and self.engine.cycle(self._now) is not None:
                 self._store_drafts()
+            if not self.is_due:
+                return
 
     def _store_drafts(self) -> None:
         engine = self.engine
+        self._preempt_pods()
         while engine.due:
             uid, _ = engine.due.popitem()
             entry = engine.entries.get(uid)
@@ -54,14 +71,37 @@ class QueueStore:
                 continue
             if entry.reserving is not None:
                 self.admitted[uid] = None
-            elif entry.preemption is not None:
-                self.admitted.pop(uid, None)
-                self.preemptions[uid] = self.preemptions.get(uid, 0) + 1
-                if self.preemptions[uid] >= _MOST_PREEMPTIONS:
-                    engine.set_aside(uid, _IN_A_RING)
+            elif entry.preemption or entry.ouster:
+                self._note_eviction(entry)
             self.desk.update(new)
-            if entry.is_evicted and (key := self.desk.key_of(uid)):
-                self._tend_job(key)
+            if entry.is_evicted:
+                self._stop(entry)
+
+    def _note_eviction(self, entry: Entry) -> None:
+        self.admitted.pop(entry.uid, None)
+        if entry.ouster is None or entry.ouster.reason == "Preempted":
+            self.preempted.add(entry.uid)
+        self._evictions[entry.uid] += 1
+        if self._evictions[entry.uid] >= _MOST_PREEMPTIONS:
+            self.engine.set_aside(entry.uid, _IN_A_RING)
+
+    def _stop(self, entry: Entry) -> None:
+        if key := self.desk.key_of(entry.uid):
+            self._tend_job(key)
+        if self._stage is not None:  # Those of a job that is not in the input.
+            self._delete([p for p in self._stage.roster.pods_of(entry.workload) if p.node_name])
+
+    def _delete(self, pods: list[Pod]) -> None:
+        self.deleted_pods.update(pod.uid for pod in pods)
+        if self._stage is not None:
+            for pod in pods:
+                self._stage.pods.remove(pod)
+
+    def _preempt_pods(self) -> None:
+        while self._stage is not None and (waiting := self._stage.pods.holds.preemptions):
+            self.pod_preemptions.append(preemption := waiting.pop(0))
+            for victim in preemption.victims:
+                evict(self._stage.pods, victim, preemption, self.record)
 
     def _tend_job(self, key: Key) -> None:
         self.desk.due[key] = None
@@ -86,12 +126,14 @@ class QueueStore:
         if new != old:
             self.changed_jobs.add(key)
             self.desk.update(parse_job(msgspec.json.encode(new)))
+            if self._stage is not None and new["spec"].get("suspend"):
+                self._delete(self._stage.roster.in_party(key))
 
     def _change_pod(self, change: Change) -> None:
         meta, patch = change.subject.metadata, change.body
         old = self.desk.members[f"{meta.scope}/{meta.name}"]
         if change.verb == "delete":
-            self.deleted_pods.add(old.pod.uid)
+            self._delete([old.pod])
             patch = {
                 "metadata": {"deletionTimestamp": moment(self._now)},
                 "status": {"phase": "Failed"},

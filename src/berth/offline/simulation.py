@@ -1,6 +1,5 @@
 """Runs the engine on parsed input until nothing more changes."""
 
-import math
 import time
 from collections import Counter
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING
 from berth.api.defaulting import Defaulter
 from berth.api.pod import Pod
 from berth.cluster.wiring import offline_engine
-from berth.offline import device_claims, volume_claims
+from berth.offline.arrivals import Arrivals
 from berth.offline.budgets import settle_budgets
 from berth.offline.expansion import Expansion
 from berth.offline.loading import Inputs
@@ -30,6 +29,7 @@ class Prepared:
     pending: list[Pod]  # In the input's order.
     notes: list[str]
     admitting: "Admitting | None"  # Only where the input has to do with queues.
+    arrivals: Arrivals
 
 
 @dataclass(frozen=True)
@@ -78,26 +78,27 @@ def prepare(inputs: Inputs, seed: int = 0, now: float = 0, admits: bool = True) 
             fresh.append(pods[key])
         else:
             fresh += map(defaulter.admit, expansion.missing_pods(inputs.apps[key]))
+    arrivals = Arrivals(engine, inputs)
+    fresh = arrivals.provide_for(fresh)
+    for obj in expansion.pod_sets:
+        engine.update(obj)
+    engine.start_with(filter(attrgetter("node_name"), pods.values()))
+    engine.state.now = now
+
     admitting = None
     if inputs.queues.is_in_play:
         from berth.offline.admitting import Admitting
 
-        admitting = Admitting(inputs, pods, fresh, now)
-        admitting.run(engine.state.nodes, defaulter, admits)
-        pods, fresh, engine.doorman = admitting.pods, admitting.fresh, admitting.bars
-    volumes, fresh = volume_claims.settle(inputs.objects.values(), inputs.apps.values(), fresh)
-    devices, fresh = device_claims.settle(inputs.objects.values(), fresh)
-    for obj in (*expansion.pod_sets, *volumes, *devices):
-        engine.update(obj)
-
-    engine.start_with(filter(attrgetter("node_name"), pods.values()))
-    engine.state.now = now
-    # The queue sorts by priority, then by arrival. A pod with no creation time is yet to be made.
-    for pod in sorted(fresh, key=lambda pod: pod.created.timestamp() if pod.created else math.inf):
-        engine.update(pod)
+        arrivals.bring(pod for pod in fresh if pod.node_name)
+        admitting = Admitting(inputs, pods, fresh, now, engine, defaulter, admits)
+        engine.doorman = admitting.bars
+        _admit(admitting, arrivals)
+        fresh = admitting.fresh
+    else:
+        arrivals.bring(fresh)
     pending = [pod for pod in fresh if not pod.node_name]
     settle_budgets(engine, pending)
-    notes = admitting.notes if admitting else []
+    notes = admitting.remarks() if admitting else []
     if absent := engine.state.nodeless:
         pods_there, example = sum(map(len, absent.values())), next(iter(absent))
         notes.append(
@@ -105,18 +106,34 @@ def prepare(inputs: Inputs, seed: int = 0, now: float = 0, admits: bool = True) 
         )
     if bypassing := len(fresh) - len(pending):
         notes.append(f"{bypassing} new pod(s) set nodeName, and take room there unchecked")
-    return Prepared(engine, pending, notes, admitting)
+    return Prepared(engine, pending, notes, admitting, arrivals)
+
+
+def _admit(admitting: "Admitting", arrivals: Arrivals) -> None:
+    gone = admitting.run()
+    for uid in gone:
+        admitting.store.record.last.pop(uid, None)
+    arrivals.forget(gone)
+    admitting.fresh = arrivals.provide_for(admitting.fresh)
+    arrivals.bring(admitting.fresh)
+    admitting.pod_engine.reconsider(admitting.fresh)
 
 
 def simulate(inputs: Inputs, now: float, seed: int = 0) -> Simulation:
     started = time.perf_counter()
     prepared = prepare(inputs, seed, now)
-    workloads = list(prepared.admitting.outcomes()) if prepared.admitting else []
-    engine = prepared.engine
-    decide_all(engine, now, record := Record())
+    engine, admitting, pending = prepared.engine, prepared.admitting, prepared.pending
+    record, workloads = admitting.store.record if admitting else Record(), []
+    # A pod that preempts may cost a Workload its place, which frees room and quota for others.
+    while decide_all(engine, now, record) and admitting and admitting.store.is_due:
+        _admit(admitting, prepared.arrivals)
+        pending = [pod for pod in admitting.fresh if not pod.node_name]
+    if admitting is not None:
+        admitting.credit_victims()
+        workloads = list(admitting.outcomes())
     shoots = simulate_shoots(inputs.garden, now)
     seconds = time.perf_counter() - started
-    outcomes = [_outcome(pod, engine, record) for pod in prepared.pending]
+    outcomes = [_outcome(pod, engine, record) for pod in pending]
     return Simulation(engine, outcomes, seconds, prepared.notes, shoots, workloads)
 
 

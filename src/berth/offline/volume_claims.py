@@ -3,7 +3,6 @@
 They act only for what no API server has stored. A dump is judged as it stands.
 """
 
-import math
 from collections.abc import Collection, Iterable, Iterator
 
 from msgspec.structs import replace
@@ -12,7 +11,7 @@ from berth.api.disks import handle_from
 from berth.api.kinds import Object
 from berth.api.pod import Pod
 from berth.api.selectors import Labels
-from berth.api.storage import Claim, ClaimKey, PersistentVolume, StorageClass
+from berth.api.storage import Claim, ClaimKey, PersistentVolume, StorageClass, default_class
 from berth.offline.apps import App
 from berth.pods.plugins.volumes.shelf import Shelf
 
@@ -56,8 +55,7 @@ class _VolumeController:
 
     def __init__(self, objects: Collection[Object]) -> None:
         self._classes = {each.name: each for each in objects if isinstance(each, StorageClass)}
-        defaults = (each for each in self._classes.values() if each.is_default)
-        self._default = min(defaults, key=_newest_first, default=None)
+        self._default = default_class(self._classes.values())
         self._volumes = {each.name: each for each in objects if isinstance(each, PersistentVolume)}
         self.changed: dict[str, PersistentVolume] = {}
         self._naming: dict[ClaimKey | None, list[PersistentVolume]] = {}
@@ -128,8 +126,3 @@ class _VolumeController:
 
 def _suits(volume: PersistentVolume, claim: Claim) -> bool:
     return volume.can_hold(claim.demand) and volume.access.serves(claim.demand.access)
-
-
-def _newest_first(storage_class: StorageClass) -> tuple[float, str]:
-    created = storage_class.created
-    return -created.timestamp() if created else -math.inf, storage_class.name

@@ -6,19 +6,23 @@ from typing import TypeAlias
 from msgspec.structs import replace
 
 from berth.api.pod import Pod
+from berth.pods.change import Change
 from berth.pods.consultation import Answer, Question, consult, screeners
 from berth.pods.cycle import Cycle, reserve
 from berth.pods.decisions import AttemptError, Bind, Wait
 from berth.pods.failure import Failure
+from berth.pods.gangs.holds import Usher
 from berth.pods.intake import Intake, counts_alike
 from berth.pods.lanes import Asking, Lanes
 from berth.pods.plan import Plan, Planner
 from berth.pods.plugin import PluginError
-from berth.pods.queue import Entry, PodQueue
+from berth.pods.queue import Awaited, Entry, PodQueue
 from berth.pods.state import ClusterState
 from berth.pods.views import Row
 
 Decision: TypeAlias = Bind | Wait | Question
+
+_ANY_CHANGE = Awaited(frozenset(Change), (), frozenset())
 
 
 class Attempts:
@@ -33,10 +37,13 @@ class Attempts:
         self._state, self._queue, self._intake = state, queue, intake
         self._cycle, self._planner = cycle, planner
         self._lanes = Lanes(queue)
+        self.usher: Usher | None = None
 
     def alone(self, entry: Entry, now: float) -> Bind | Wait:
         self._state.now, pod = now, entry.pod
         try:
+            if self.usher is not None and (seat := self.usher.seat(pod)):
+                return self._take_seat(entry, seat)
             plan = self._planner(pod).plan(pod)
             return self._conclude(entry, plan, self._cycle.choose(pod, plan))
         except Exception as error:
@@ -49,6 +56,13 @@ class Attempts:
         self._state.now, pod, planner = now, entry.pod, self._planner(entry.pod)
         if self._lanes.turns_away(entry, screeners(planner.extenders_for(pod))):
             return None
+        if self.usher is not None and self.usher.expects(pod):
+            if not screeners(planner.extenders_for(pod)):
+                return self.alone(entry, now)
+            if isinstance(seat := self.usher.seat(pod), str):
+                return self._take_seat(entry, seat)
+            if seat is not None:  # The extenders have their say, and meanwhile this keeps the room.
+                self._intake.nominate(entry, seat.node_name)
         consultation = consult(pod, planner, self._cycle, self._state)
         return self._advance(Asking(entry, consultation, self._queue.stirrings), None)
 
@@ -73,6 +87,8 @@ class Attempts:
         reservations = reserve(pod, plan, row)
         self._state.place(replace(pod, node_name=node))
         self._intake.assume(entry)
+        if self.usher is not None:
+            self.usher.notice(pod)
         binder = next((e for e in plan.extenders if e.bind_verb), None) if plan.extenders else None
         return Bind(
             pod,
@@ -93,6 +109,12 @@ class Attempts:
         return Wait(
             entry.pod, message, self._planner(entry.pod).name, entry.nomination, is_error=True
         )
+
+    def _take_seat(self, entry: Entry, seat: Pod | str) -> Bind | Wait:
+        plan = self._planner(entry.pod).plan(entry.pod)
+        if isinstance(seat, str):
+            return self._conclude(entry, plan, Failure(seat, _ANY_CHANGE))
+        return self.bind(entry, plan, self._state.nodes.by_name[seat.node_name])
 
     def _advance(self, asking: Asking, answer: Answer | None) -> Decision | None:
         entry = asking.entry
@@ -116,8 +138,11 @@ class Attempts:
         if isinstance(outcome, Row):
             return self.bind(entry, plan, outcome)
         victims: tuple[Pod, ...] = ()
+        holds: list[Pod] = []
         if outcome.candidates:
             node, victims, _ = self._cycle.choose_victims(entry.pod, outcome.candidates)
+            holds = [each for each in victims if each.is_hold]
+            victims = tuple(each for each in victims if not each.is_hold)
             self._displace(entry.pod, node)
             self._intake.nominate(entry, node)
         elif not outcome.keeps_nomination and entry.pod.uid in self._state.nominations.pods:
@@ -125,6 +150,9 @@ class Attempts:
         entry.failures += 1
         if not self._intake.evictions.begin(entry, victims):
             self._queue.park(entry, outcome.awaited, self._state.now)
+        for hold in holds:
+            assert self.usher is not None
+            self.usher.displace(hold, entry.pod)
         return Wait(
             pod=entry.pod,
             message=outcome.message,

@@ -16,6 +16,7 @@ class Change(Enum):
     NODE_LOAD = "NodeUpdateNodeAnnotation"  # A node cooled, or its sample went stale.
     POD_LEFT = "AssignedPodDelete"  # Or it was scaled down, or a nomination ended.
     POD_RELABELLED = "AssignedPodUpdatePodLabel"  # Or it began to terminate.
+    POD_ARRIVED = "AssignedPodAdd"  # For Workloads. A pod is woken by the pods that it names.
     GROUPING = "NamespaceUpdate"  # A namespace's labels, a Service or a controller.
     NODE_OTHER = "NodeUpdate"  # Told only where there are extenders.
     NODE_ADDED = "NodeAdd"
@@ -25,6 +26,7 @@ class Change(Enum):
 
 
 OF_PODS_AND_NODES = frozenset(Change) - {
+    Change.POD_ARRIVED,
     Change.NODE_OTHER,
     Change.NODE_LOAD,
     Change.STORAGE,

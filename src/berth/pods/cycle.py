@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from berth.pods.plan import Plan
 from berth.pods.plugin import Depends, Refusal, Reservation
 from berth.pods.preemption.candidates import Candidate, Candidates
 from berth.pods.scoreboard import Scoreboard, Standings
-from berth.pods.state import ClusterState
+from berth.pods.state import ClusterState, Prey
 from berth.pods.views import Indexes, Row, Values, gather
 from berth.pods.what_if import Nominated, WhatIf
 
@@ -56,7 +57,7 @@ def reserve(pod: Pod, plan: Plan, row: Row) -> tuple[Reservation, ...]:
 class Cycle:
     def __init__(self, state: ClusterState, seed: int) -> None:
         self._state = state
-        self._board = Scoreboard(state)
+        self.board = Scoreboard(state)
         self.random = random.Random(seed)
         # Pods that look alike tend to fail in a row, with nothing changed between them.
         self._failures: BoundedCache[Plan, tuple[tuple[int, float], Failure]] = BoundedCache(256)
@@ -79,13 +80,24 @@ class Cycle:
     def nominated_row(self, pod: Pod, plan: Plan) -> Row | None:
         """The pod's nominated node, if it fits there."""
         row = self._state.nodes.by_name.get(self._state.nominations.node_of(pod.uid))
-        if row is None or not self.fits(plan, row):
-            return None
-        is_alone = not self._state.nominations.ahead_of(pod, row.node.name)
-        return row if is_alone or not gather(self._crowded(pod, plan), row.index) else None
+        return row if row is not None and self.admits(pod, plan, row) else None
 
-    def fits(self, plan: Plan, row: Row) -> bool:
-        return plan.refusal is None and passes(plan, self._board, row)
+    def admits(self, pod: Pod, plan: Plan, row: Row) -> bool:
+        """Whether the pod fits there, beside the pods that are nominated ahead of it."""
+        if plan.refusal is not None or not passes(plan, self.board, row):
+            return False
+        is_alone = not self._state.nominations.ahead_of(pod, row.node.name)
+        return is_alone or not gather(self._crowded(pod, plan), row.index)
+
+    @contextmanager
+    def sparing_workloads(self, preempts: bool) -> Iterator[None]:
+        """For a Workload's trial: only its ClusterQueue says which Workloads it may preempt."""
+        state = self._state
+        state.prey, state.version = Prey.UNQUEUED if preempts else Prey.NONE, state.version + 1
+        try:
+            yield
+        finally:
+            state.prey, state.version = Prey.ANY, state.version + 1
 
     def standings(self, pod: Pod, plan: Plan) -> Standings | None:
         """None if no node is feasible."""
@@ -94,11 +106,11 @@ class Cycle:
         if pod.shape.has_claims and self._aborts(pod, plan):
             return None
         if not self._state.nominations.pods:
-            return self._board.standings(plan)
+            return self.board.standings(plan)
         # Nominated pods only rule more nodes out, and a full cluster has none left to rule out.
-        if self._board.standings(plan) is None:
+        if self.board.standings(plan) is None:
             return None
-        return self._board.standings(plan, self._crowded(pod, plan))
+        return self.board.standings(plan, self._crowded(pod, plan))
 
     def assess(self, pod: Pod, plan: Plan) -> Assessment:
         state, rejections = self._state, self._diagnose(pod, plan)
@@ -117,7 +129,7 @@ class Cycle:
         parts = {
             rule.plugin.name: np.broadcast_to(scores, feasible.count).tolist()
             for rule in plan.scores
-            if (scores := self._board.scores(rule, feasible)) is not None
+            if (scores := self.board.scores(rule, feasible)) is not None
         }
         scored = {
             state.nodes.row(index).node.name: Scored(
@@ -135,7 +147,7 @@ class Cycle:
         return int(tied.item(int(self.random.random() * len(tied))))
 
     def _what_if(self, plan: Plan, rows: Indexes) -> WhatIf:
-        return WhatIf(plan, self._board, self._state, rows)
+        return WhatIf(plan, self.board, self._state, rows)
 
     def _crowded(self, pod: Pod, plan: Plan) -> Values:
         """The nodes that fail once the pods nominated to them, of this priority or above, count."""
@@ -152,7 +164,7 @@ class Cycle:
         crowded, remaining = list(self._diagnose_crowded(pod, plan)), self._state.nodes.alive
         for each in crowded:
             remaining = remaining & ~each.nodes
-        verdicts = ((rule, self._board.rejections(rule)) for rule in plan.filters)
+        verdicts = ((rule, self.board.rejections(rule)) for rule in plan.filters)
         return merged(chain(crowded, first_failures(verdicts, remaining)))
 
     def _diagnose_crowded(self, pod: Pod, plan: Plan) -> Iterator[Rejection]:

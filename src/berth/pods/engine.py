@@ -13,7 +13,9 @@ from berth.pods.change import Change
 from berth.pods.consultation import Answer, Question
 from berth.pods.cycle import Assessment, Cycle
 from berth.pods.decisions import AttemptError, Bind, Wait
-from berth.pods.intake import Intake, counts_alike
+from berth.pods.gangs.holds import Holds, Usher
+from berth.pods.gangs.placer import Placer
+from berth.pods.intake import Intake
 from berth.pods.plan import Plan, Planner
 from berth.pods.plugin import Plugin, Reservation
 from berth.pods.plugins import PLUGINS
@@ -60,10 +62,18 @@ class PodEngine:
         self._cycle = Cycle(self.state, seed)
         self._attempts = Attempts(self.state, self.queue, self._intake, self._cycle, self._planner)
         self._trials: list[Trial] = []
+        self.placer = Placer(self.state, self._cycle, self._plan)
+        self.holds = Holds(self.state, self.queue, self._cycle, self._plan)
+        self._usher: Usher | None = None
+
+    def employ(self, usher: Usher) -> None:
+        self._usher = self._attempts.usher = usher
 
     def update(self, obj: Object) -> None:
         """The object was added or changed."""
         self._intake.update(obj)
+        if self._usher is not None and isinstance(obj, Pod):
+            self._usher.notice(obj)
 
     def start_with(self, bound: Iterable[Pod]) -> None:
         """A quicker `update` for many bound pods, before the engine has seen any pod."""
@@ -75,6 +85,8 @@ class PodEngine:
 
     def remove(self, obj: Object) -> None:
         self._intake.remove(obj)
+        if self._usher is not None and isinstance(obj, Pod):
+            self._usher.notice(obj)
 
     def set_served(self, kind: Kind, is_served: bool) -> None:
         """A pod that needs a plugin whose kind cannot be read waits, and says so."""
@@ -115,6 +127,8 @@ class PodEngine:
             self.queue.wake_on(Change.POD_LEFT)
             if not entry.pod.terminating:
                 self.queue.retry(entry, now)
+            if self._usher is not None:
+                self._usher.notice(entry.pod)
 
     def release(self, reservations: Iterable[Reservation]) -> None:
         self.state.version += 1
@@ -145,6 +159,9 @@ class PodEngine:
     def is_pending(self, uid: str) -> bool:
         return uid in self.queue.entries or uid in self._intake.gated
 
+    def is_gated(self, uid: str) -> bool:
+        return uid in self._intake.gated
+
     def gated(self) -> list[Pod]:
         return list(self._intake.gated.values())
 
@@ -165,6 +182,10 @@ class PodEngine:
         planner = self._planners.get(pod.shape.scheduler_name, self._fallback)
         return planner.name if planner else None
 
+    def hold_for(self, pod: Pod) -> Pod | None:
+        """A hold that the pod would take the place of."""
+        return self._usher.hold_for(pod) if self._usher else None
+
     def is_unverified(self, pod: Pod) -> bool:
         """Whether an extender has a say in this pod that `decide` and `assess` do not hear."""
         extenders = self._planner(pod).extenders_for(pod)
@@ -182,11 +203,7 @@ class PodEngine:
 
     @contextmanager
     def trial(self) -> Iterator[Trial]:
-        """Trials nest. Only the innermost may be used, and the engine may not until all end.
-
-        A pod that a kept trial placed is a hold: every plugin counts it until it is claimed,
-        seen bound, or removed.
-        """
+        """Trials nest. Only the innermost may be used, and the engine may not until all end."""
         trial = Trial(self.state, lambda pod: self._cycle.choose(pod, self._plan(pod)))
         generator = self._cycle.random.getstate()
         self._trials.append(trial)
@@ -204,19 +221,6 @@ class PodEngine:
                 self._trials[-1].steps += trial.steps
             else:
                 self._settle(trial)
-
-    def claim(self, hold_uid: str, uid: str) -> Bind | None:
-        """Swaps a hold for a queued pod in one step, if the pod fits where the hold is."""
-        entry = self.queue.entries[uid]
-        hold = self.state.unplace(hold_uid)
-        row = self.state.nodes.by_name.get(hold.node_name)
-        if row is None or not self._cycle.fits(plan := self._plan(entry.pod), row):
-            self.state.place(hold)
-            return None
-        self.queue.remove(uid)
-        if not counts_alike(hold, entry.pod):
-            self.queue.wake_on(Change.POD_LEFT)
-        return self._attempts.bind(entry, plan, row)
 
     def _planner(self, pod: Pod) -> Planner:
         planner = self._planners.get(pod.shape.scheduler_name, self._fallback)

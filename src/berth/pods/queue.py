@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from itertools import count
 
 from msgspec import Struct
@@ -66,6 +66,7 @@ class PodQueue:
         # A safety net, as upstream's: no pod stays parked for good because a wake-up was missed.
         self._longest_parked = longest_parked
         self.stirrings = 0  # How many changes have come that might wake a pod.
+        self.on_change: Callable[[Change], None] | None = None  # For those who wait outside it.
         self.incoming: Counter[tuple[str, str]] = Counter()  # By upstream's event and queue.
         self.entries: dict[str, Entry] = {}
         self._tickets = count()
@@ -168,12 +169,16 @@ class PodQueue:
 
     def wake_on(self, change: Change) -> None:
         self.stirrings += 1
+        if self.on_change is not None:
+            self.on_change(change)
         if self._parked:
             for awaited in [each for each in self._parked if change in each.changes]:
                 self._wake_all(awaited, change.value)
 
     def wake_on_arrival(self, pod: Pod) -> None:
         """The pod is now on a node."""
+        if self.on_change is not None:
+            self.on_change(Change.POD_ARRIVED)
         if self._parked:
             for awaited, matcher in self._by_awaited_pod.candidates(pod.namespace, pod.labels):
                 if self._catalog.matches(matcher, pod.namespace, pod.labels):

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable
+from enum import Enum, auto
 from typing import TypeVar
 
 from berth.api.groupings import Namespace, PodSet
@@ -53,6 +54,14 @@ class Tracker:
 T = TypeVar("T", bound=Tracker)
 
 
+class Prey(Enum):
+    """Which pods of lower priority may be victims."""
+
+    ANY = auto()
+    UNQUEUED = auto()
+    NONE = auto()
+
+
 class ClusterState:
     def __init__(self) -> None:
         self.nodes = NodeTable()
@@ -63,6 +72,7 @@ class ClusterState:
         self.nominations = Nominations(self.nodes, self.catalog, self.placed)
         # Rises with every change that could alter a decision, and `groupings` with the catalog's.
         self.version = self.groupings = 0
+        self.prey = Prey.ANY
         self._now = 0.0
         self.epoch = 0.0  # Added to `now`, it gives the time of day.
         self.unserved: set[Kind] = set()  # Kinds that the API server lacks.

@@ -52,6 +52,8 @@ class Desk:
         self._workloads: defaultdict[Key, dict[str, Workload]] = defaultdict(dict)
         self._pods: defaultdict[Key, dict[str, Member]] = defaultdict(dict)
         self._children: defaultdict[Key, dict[str, Member]] = defaultdict(dict)
+        if engine.room.gangs is not None:
+            engine.room.gangs.stage.casting.present = self._unbound
 
     def update(self, obj: Arrival, exists: bool = True) -> None:
         if isinstance(obj, Workload):
@@ -71,6 +73,7 @@ class Desk:
             self._refile((key,))
         elif isinstance(obj, PriorityClass):
             _put(self._reconciler.priority_classes, obj.metadata.name, obj, exists)
+            self.engine.update(obj, exists)
             self.due.update(dict.fromkeys(chain(self.jobs, self._pods)))
         else:
             self._update_other(obj, exists)
@@ -189,6 +192,11 @@ class Desk:
         notes = member.metadata.annotations if (member := self.members.get(pod.uid)) else {}
         group = notes.get(names.POD_GROUP) or pod.labels.get(names.POD_GROUP)
         return Key("Group" if group else "Pod", pod.namespace, group or pod.name)
+
+    def _unbound(self, workload: Workload) -> Iterable[tuple[str, Pod]]:
+        key = self._keys.get(workload.metadata.uid)
+        job = self.job(key, 0) if key and key.kind != "Job" else None
+        return job.unbound() if isinstance(job, Pods) else ()
 
     def _runs_as_admitted(self, job: JobObject, workload: Workload) -> bool:
         """An edited Job makes pods sooner than it can be stopped."""

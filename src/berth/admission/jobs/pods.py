@@ -19,6 +19,7 @@ from berth.api.kueue import names
 from berth.api.kueue.kinds import WORKLOAD
 from berth.api.kueue.workload import ReclaimablePods, Workload
 from berth.api.merging import Tree, as_tree, difference
+from berth.api.pod import Pod
 
 _TARGET = "TerminationTarget"
 _MOST_ROLES = 18
@@ -161,6 +162,11 @@ class Pods:
 
     def release(self) -> list[Change]:
         return [change for each in self._members for change in _let_go(each)]
+
+    def unbound(self) -> list[tuple[str, Pod]]:
+        """Each pod that is yet to get a node, with its role."""
+        waiting = (m for m in self._runnable if not (m.pod.node_name or m.pod.finished))
+        return [(self._role(each), each.pod) for each in waiting]
 
     def _check(self) -> None:
         for each in self._runnable:

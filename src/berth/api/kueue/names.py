@@ -63,10 +63,17 @@ INTEGRATED_GROUPS = (
 # berth's own. A pod that was made without a gate cannot be given a nodeSelector, so its flavor's
 # labels are kept here, as a JSON object, for the pod engine.
 NODE_SELECTOR = "berth/node-selector"
+# On a ResourceFlavor. With "off", its Workloads are admitted without a look at the nodes.
+NODE_CHECK = "berth/node-check"
+# On a ResourceFlavor: how long a Workload is passed over before nodes are left to empty for it.
+HOLD_AFTER = "berth/hold-after"
+# A Workload's condition: all its pods had a node in a trial when its quota was reserved.
+NODES_CHECKED = "berth/NodesChecked"
 
 # Every annotation that is read.
 ANNOTATIONS = (
     *(QUEUE, MIN_PARALLELISM, COMPLETIONS_FOLLOW, STOPPING, WORKLOAD, NODE_SELECTOR),
     *(POD_GROUP, POD_GROUP_SIZE, IS_GROUP, ROLE_HASH, RETRIABLE),
+    *(NODE_CHECK, HOLD_AFTER),
     *(REQUIRED_TOPOLOGY, PREFERRED_TOPOLOGY, ANY_TOPOLOGY, *UNIMPLEMENTED),
 )

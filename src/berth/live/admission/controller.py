@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Container
 from contextlib import suppress
+from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry
 
@@ -17,7 +18,7 @@ from berth.api import policies
 from berth.api.kinds import NAMESPACE, NODE, Kind
 from berth.api.kueue import names
 from berth.api.kueue.common import Resource
-from berth.api.kueue.kinds import KINDS, TYPES
+from berth.api.kueue.kinds import KINDS, TYPES, WORKLOAD
 from berth.api.kueue.queues import ClusterQueue
 from berth.api.kueue.workload import Workload
 from berth.api.pod import Pod
@@ -29,6 +30,7 @@ from berth.live.admission.ledger import Ledger
 from berth.live.admission.metrics import ROLE, Metrics
 from berth.live.admission.writers import Name, Writers
 from berth.live.event_queue import EventQueue
+from berth.live.handshake import Handshake
 from berth.live.mirror import Mirror
 from berth.live.outbox import Outbox
 from berth.pods.engine import PodEngine
@@ -47,10 +49,21 @@ _SLICE = 0.01
 _IN_FLIGHT = 32
 _DRAIN_SECONDS = 10.0
 _HINT_AFTER = 10.0
+_FIRST_PASS = 5.0
+# While pods are being placed, trials that fail are followed by a pause this many times as long.
+_GIVES_WAY, _GIVES_WAY_AT_MOST = 12, 0.5
 # Counts, reasons for waiting and events move no job, and cost the API server as much as a decision.
 # Each decision puts them off a little. While decisions keep coming, only a few go at each interval.
 _PUT_OFF, _PUT_OFF_AT_MOST = 0.05, 1.0
 _TRICKLE = 0.5
+
+
+class Beside(NamedTuple):
+    """The pod controller of the same process."""
+
+    engine: PodEngine
+    profiles: Container[str]
+    handshake: Handshake
 
 
 class AdmissionController:
@@ -59,14 +72,21 @@ class AdmissionController:
         config: AdmissionConfig,
         client: Client,
         registry: CollectorRegistry,
-        pod_engine: PodEngine | None = None,
-        profiles: Container[str] = (),
+        beside: Beside | None = None,
     ) -> None:
-        self._engine, self._pod_engine = AdmissionEngine(config), pod_engine
-        self._desk = Desk(self._engine, profiles)
+        self._engine, self._pod_engine = AdmissionEngine(config), beside.engine if beside else None
+        self._handshake = beside.handshake if beside else Handshake()
         self._stirred = asyncio.Event()
         stir = self._stirred.set
+        if beside is None:
+            self._handshake.pods_are_listed.set()
+        else:
+            self._engine.look_at_nodes(beside.engine).stage.wake_driver = stir
+            beside.engine.doorman = self._bars
+            beside.handshake.may_place.clear()
+        self._desk = Desk(self._engine, beside.profiles if beside else ())
         ledgers = {kind: Ledger(kind, self, stir, client) for kind in READS}
+        ledgers[WORKLOAD].on_unserved = self._handshake.may_place.set
         self._mirror = Mirror(client, dict(ledgers))
         self._metrics = Metrics(registry, bool(config.fair_strategies))
         self._events = EventQueue(EventWriter(client), stir)
@@ -78,9 +98,8 @@ class AdmissionController:
         self._reasons: Outbox[str] = Outbox(self._writers.workload, stir)
         self._trees: object = None
         self._busy_until = self._trickled_at = 0.0
+        self._in_vain = 0.0  # The part of this slice that went on trials which found no room.
         self._is_deciding = self._stopping = False
-        if pod_engine is not None:
-            pod_engine.doorman = self._bars
 
     @property
     def synced(self) -> bool:
@@ -88,15 +107,18 @@ class AdmissionController:
 
     def stop(self) -> None:
         self._stopping = True
+        self._handshake.pods_are_listed.set()
+        self._handshake.may_place.set()
         self._stirred.set()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             reading = tasks.create_task(self._mirror.run())
-            hint = asyncio.get_running_loop().call_later(_HINT_AFTER, self._say_what_is_missing)
+            impatience = tasks.create_task(self._lose_patience())
             while not self.synced and not self._stopping:
                 await self._until_stirred()
-            hint.cancel()
+            impatience.cancel()
+            await self._handshake.pods_are_listed.wait()
             if not self._stopping:
                 await self._admit()
                 await self._drain()
@@ -122,7 +144,11 @@ class AdmissionController:
     def remove(self, obj: Arrival) -> None:
         self.update(obj, exists=False)
 
-    def _say_what_is_missing(self) -> None:
+    async def _lose_patience(self) -> None:
+        """Pods that are in no queue must not wait for ever on a kind that cannot be listed."""
+        await self._handshake.pods_are_listed.wait()
+        await asyncio.sleep(_HINT_AFTER)
+        self._handshake.may_place.set()
         kinds = ", ".join(
             kind.plural for kind, feed in self._mirror.feeds.items() if not feed.synced
         )
@@ -149,14 +175,31 @@ class AdmissionController:
         log.info("admitting, with %d ClusterQueues and %d Workloads", queues, len(engine.entries))
         if self._pod_engine is not None:
             self._pod_engine.reconsider(self._pod_engine.gated())
+        engine.refresh(time.time())  # Rebuilds the holds.
+        places_by = time.monotonic() + _FIRST_PASS
         while not self._stopping:
             self._stirred.clear()
+            self._in_vain = 0.0
             has_more = self._decide_for_a_slice()
             wait = min(self._pump(), engine.refresh(time.time()) - time.time())
-            if has_more or engine.due:
+            # By its first rest, every preemptor has booked its victims' room again.
+            if not has_more or time.monotonic() > places_by:
+                self._handshake.may_place.set()
+            if self._in_vain and self._are_pods_busy():
+                await asyncio.sleep(min(self._in_vain * _GIVES_WAY, _GIVES_WAY_AT_MOST))
+            elif has_more or engine.due:
                 await asyncio.sleep(0)
             else:
                 await self._until_stirred(wait)
+
+    def _are_pods_busy(self) -> bool:
+        pods = self._pod_engine
+        is_placing = pods is not None and self._handshake.may_place.is_set()
+        return (
+            is_placing
+            and pods is not None
+            and (pods.assumed_count > 0 or pods.next_due() <= time.monotonic())
+        )
 
     def _decide_for_a_slice(self) -> bool:
         """Gives whether there is more to decide."""
@@ -169,10 +212,11 @@ class AdmissionController:
                 result = (
                     "success" if any(each.verdict is None for each in turns) else "inadmissible"
                 )
+                seconds = time.monotonic() - started
                 self._metrics.attempts.labels(result, ROLE).inc()
-                self._metrics.attempt_seconds.labels(result, ROLE).observe(
-                    time.monotonic() - started
-                )
+                self._metrics.attempt_seconds.labels(result, ROLE).observe(seconds)
+                if all(each.offer.misfits for each in turns):
+                    self._in_vain += seconds
                 engine.recounted.update(each.offer.queue for each in turns)
             else:
                 return False

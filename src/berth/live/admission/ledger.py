@@ -31,6 +31,7 @@ class Ledger(Feed):
     ) -> None:
         super().__init__(kind, sink, on_change)
         self._client = client
+        self.on_unserved: Callable[[], None] = lambda: None
         self._versions: dict[str, int] = {}
         self._deleted: OrderedDict[str, None] = OrderedDict()  # A late reply must not revive one.
         self._unwatched: dict[str, Identity] = {}  # Those that only replies have shown.
@@ -55,6 +56,10 @@ class Ledger(Feed):
         uids = uids | self._unwatched.keys()
         self._versions = {uid: version for uid, version in self._versions.items() if uid in uids}
         super().listed(uids)
+
+    def unserved(self) -> bool:
+        self.on_unserved()
+        return super().unserved()
 
     async def write(self, change: Change) -> bool:
         """Gives whether the change was made. If the object had moved on, it is read afresh.

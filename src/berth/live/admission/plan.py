@@ -4,7 +4,7 @@ import logging
 
 from berth.config.admission import KIND, load_admission_config
 from berth.config.options import Options
-from berth.live.admission.controller import AdmissionController
+from berth.live.admission.controller import AdmissionController, Beside
 from berth.live.runtime import Controller, Plan, Runtime
 
 log = logging.getLogger(__name__)
@@ -22,7 +22,8 @@ def plan_admission(options: Options) -> Plan:
         if not binds_pods:
             return AdmissionController(config, client, runtime.registry)
         profiles = [each.name for each in scheduler.profiles]
-        return AdmissionController(config, client, runtime.registry, runtime.pod_engine, profiles)
+        beside = Beside(runtime.pod_engine, profiles, runtime.handshake)
+        return AdmissionController(config, client, runtime.registry, beside)
 
     # Where Kueue's configuration is silent, the process elects a leader or does not as a whole.
     follows = config.elects is None or "leader-elect" in flags.given

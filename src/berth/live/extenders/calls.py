@@ -138,10 +138,26 @@ class Extenders:
         for extender in question.extenders:
             if candidates:
                 try:
-                    candidates = await self._preempt(extender, question.pod, candidates)
+                    candidates = await self._preempt_pods(extender, question.pod, candidates)
                 except (Refused, NoReply) as error:
                     self._ignore_or_raise(extender, error)
         return candidates
+
+    async def _preempt_pods(
+        self, extender: Extender, pod: Pod, proposed: list[Candidate]
+    ) -> list[Candidate]:
+        """A hold is no pod that an extender could know, so it has no say in those."""
+        holds = {each.node: tuple(v for v in each.victims if v.is_hold) for each in proposed}
+        real = [
+            each._replace(victims=victims)
+            for each in proposed
+            if (victims := tuple(v for v in each.victims if not v.is_hold))
+        ]
+        kept = await self._preempt(extender, pod, real) if real else []
+        return [
+            *(each._replace(victims=each.victims + holds.get(each.node, ())) for each in kept),
+            *(each for each in proposed if each.victims == holds[each.node]),
+        ]
 
     async def _preempt(
         self, extender: Extender, pod: Pod, proposed: list[Candidate]

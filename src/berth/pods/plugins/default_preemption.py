@@ -8,7 +8,7 @@ from berth.pods.plugin import Plugin
 from berth.pods.preemption.candidates import Candidates
 from berth.pods.preemption.lineup import BudgetTracker
 from berth.pods.preemption.search import find_victims
-from berth.pods.state import ClusterState
+from berth.pods.state import ClusterState, Prey
 from berth.pods.views import Indexes, Mask
 from berth.pods.what_if import WhatIf
 from berth.pods.wording import no_fit_message
@@ -46,7 +46,7 @@ class DefaultPreemption(Plugin):
 
     def _ineligible(self, pod: Pod, evictable: Mask) -> str:
         state = self.state
-        if not pod.shape.may_preempt:
+        if not pod.shape.may_preempt or state.prey is Prey.NONE:
             return "not eligible due to preemptionPolicy=Never."
         if BUDGET in state.unserved:
             return f"disabled, since berth cannot read {BUDGET.plural}."

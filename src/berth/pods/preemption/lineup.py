@@ -8,11 +8,12 @@ import numpy as np
 
 from berth.api.budgets import Budget
 from berth.api.kinds import Auxiliary
+from berth.api.kueue.names import POD_SET
 from berth.api.pod import Pod
 from berth.pods.bounded import BoundedCache
 from berth.pods.preemption.budgets import Budgets, Key
 from berth.pods.shifts import Weight
-from berth.pods.state import ClusterState, Tracker
+from berth.pods.state import ClusterState, Prey, Tracker
 from berth.pods.views import Indexes, Integers, Row
 
 _MOST_LINEUPS = 8
@@ -34,6 +35,7 @@ class Lineup:
 
     def __init__(self, below: int, state: ClusterState, budgets: Budgets) -> None:
         self._below, self._state, self._budgets = below, state, budgets
+        self._spares_queued = state.prey is Prey.UNQUEUED
         size = len(state.nodes.rows)
         self.stale = np.ones(size, dtype=bool)
         self.rows_under: dict[Key, set[int]] = {}
@@ -89,6 +91,8 @@ class Lineup:
 
     def _line_up(self, row: Row) -> None:
         lower = (pod for pod in row.pods.values() if pod.shape.priority < self._below)
+        if self._spares_queued:
+            lower = (pod for pod in lower if POD_SET not in pod.labels and not pod.is_hold)
         pods, index = sorted(lower, key=by_importance), row.index
         violating, budgets = self._budgets.violations(pods)
         for key in budgets:
@@ -127,20 +131,22 @@ class Lineups(Tracker):
     def __init__(self, state: ClusterState) -> None:
         super().__init__(state)
         self._priorities: Counter[int] = Counter()
-        self._kept: dict[int, Lineup] = {}
+        self._kept: dict[tuple[int, Prey], Lineup] = {}
+
+    def priorities_below(self, priority: int) -> list[int]:
+        return [each for each in self._priorities if each < priority]
 
     def below(self, priority: int, budgets: Budgets) -> Lineup | None:
         """None if no placed pod has a lower priority."""
-        lower = [each for each, count in self._priorities.items() if count and each < priority]
-        if not lower:
+        if not (lower := self.priorities_below(priority)):
             return None
         bound = max(lower) + 1  # Priorities with the same pods below them share a lineup.
-        lineup = self._kept.pop(bound, None)
+        lineup = self._kept.pop(key := (bound, self.state.prey), None)
         if lineup is None or lineup.is_spent:
             lineup = Lineup(bound, self.state, budgets)
         if len(self._kept) >= _MOST_LINEUPS:
             del self._kept[next(iter(self._kept))]
-        self._kept[bound] = lineup
+        self._kept[key] = lineup
         return lineup
 
     def assume(self, pod: Pod, row: Row) -> None:
@@ -154,7 +160,7 @@ class Lineups(Tracker):
         self.refresh(pod, row)
 
     def refresh(self, pod: Pod, row: Row) -> None:
-        for bound, lineup in self._kept.items():
+        for (bound, _), lineup in self._kept.items():
             if pod.shape.priority < bound and row.index < len(lineup.stale):
                 lineup.stale[row.index] = True
 

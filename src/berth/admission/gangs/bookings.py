@@ -1,0 +1,76 @@
+"""Room that is held for Workloads that still wait. These holds lie on top of running pods.
+
+A preemptor books the room of its victims. A Workload that smaller ones keep passing earmarks nodes
+whose pods will end by themselves. Each booking is made with the others counted, so no two wait for
+the same room, and none deadlock.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from berth.admission.gangs.gang import Gang
+from berth.admission.offer import Offer
+from berth.pods.engine import PodEngine
+
+
+@dataclass
+class Booking:
+    gang: Gang
+    is_earmark: bool
+    until: float
+    rank: tuple[int, int]
+    flavors: frozenset[str]
+
+
+def rank_of(offer: Offer) -> tuple[int, int]:
+    """As heads are ordered: the lower goes first."""
+    return offer.level, -offer.entry.priority
+
+
+def flavors_of(offer: Offer) -> frozenset[str]:
+    return frozenset(flavor for flavor, _ in offer.usage)
+
+
+class Bookings:
+    def __init__(self, engine: PodEngine, lifetime: float) -> None:
+        self._engine, self.lifetime = engine, lifetime
+        self.by_uid: dict[str, Booking] = {}
+
+    def book(self, offer: Offer, now: float, is_earmark: bool) -> Gang:
+        """To book again does not put off the end."""
+        old = self.by_uid.get(offer.entry.uid)
+        gang = old.gang if old else Gang(offer.entry, self._engine.holds)
+        until = old.until if old and old.is_earmark == is_earmark else now + self.lifetime
+        booking = Booking(gang, is_earmark, until, rank_of(offer), flavors_of(offer))
+        self.by_uid[offer.entry.uid] = booking
+        return gang
+
+    def take(self, uid: str) -> Gang | None:
+        booking = self.by_uid.pop(uid, None)
+        return booking.gang if booking else None
+
+    def cancel(self, uid: str) -> None:
+        if (gang := self.take(uid)) is not None:
+            gang.release()
+
+    def deadline(self, uid: str) -> float:
+        return self.by_uid[uid].until if uid in self.by_uid else math.inf
+
+    def earmarks(self) -> list[Booking]:
+        return [each for each in self.by_uid.values() if each.is_earmark]
+
+    def yielding_to(self, offer: Offer) -> list[Gang]:
+        """The Workload's own booking, and the earmarks of those that it goes before."""
+        rank = rank_of(offer)
+        return [
+            each.gang
+            for each in self.by_uid.values()
+            if each.gang.entry is offer.entry or (each.is_earmark and rank < each.rank)
+        ]
+
+    def on(self, nodes: Iterable[str]) -> Iterator[str]:
+        """The uids of the booked holds on these nodes."""
+        rows = map(self._engine.state.nodes.by_name.get, nodes if self.by_uid else ())
+        for row in filter(None, rows):
+            yield from [p.uid for p in row.pods.values() if p.is_hold and p.workload in self.by_uid]

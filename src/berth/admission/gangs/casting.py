@@ -1,0 +1,228 @@
+"""The pods that an admission calls for, as they will reach the scheduler."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias
+
+from msgspec import field
+from msgspec.structs import replace
+
+from berth.admission.entry import Entry
+from berth.admission.gangs.roster import Roster, is_running
+from berth.admission.hierarchy import Hierarchy
+from berth.admission.jobs.injection import Conflict, Injection, injections_of
+from berth.api.decoding import decode
+from berth.api.defaulting import Defaulter
+from berth.api.errors import FieldError
+from berth.api.kueue import names
+from berth.api.kueue.workload import NO_DOMAIN, Admission, PodSet, Workload, template_shape
+from berth.api.pod import Pod
+from berth.api.policies import Policy
+from berth.api.requests import containers_of
+from berth.api.selectors import share_labels
+from berth.api.shape import Shape, shape_of
+from berth.api.taints import Toleration
+from berth.api.wire import Named, Owner, Wire
+from berth.pods.engine import PodEngine
+from berth.pods.gangs.batches import Batch
+
+Tag: TypeAlias = tuple[str, tuple[str, ...]]  # A pod set, and a domain of its topology if any.
+
+
+class Role(NamedTuple):
+    """A pod set that is tried on nodes."""
+
+    model: Pod
+    size: int
+    injection: Injection
+
+
+class _Pinned(Wire):
+    node_name: str = ""
+
+
+class _Template(Named):
+    spec: _Pinned = field(default_factory=_Pinned)
+
+
+class Casting:
+    def __init__(self, engine: PodEngine, hierarchy: Hierarchy, roster: Roster) -> None:
+        self._engine, self._hierarchy, self._roster = engine, hierarchy, roster
+        # A Workload that is made of pods has them before it is admitted. Each comes with its role.
+        self.present: Callable[[Workload], Iterable[tuple[str, Pod]]] = lambda _: ()
+        self._policies: dict[tuple[type, str, str], Policy] = {}
+        self._defaulter: Defaulter | None = None
+
+    def learn(self, policy: Policy, exists: bool) -> None:
+        key = type(policy), policy.metadata.namespace, policy.metadata.name
+        self._policies[key], self._defaulter = policy, None
+        if not exists:
+            del self._policies[key]
+
+    def roles(self, entry: Entry, admission: Admission) -> dict[str, Role]:
+        """Those that berth schedules, on flavors that have nodes and have the check on."""
+        parts = admission.pod_set_assignments
+        checked = [each for each in parts if all(map(self._is_checked, each.flavors.values()))]
+        if not checked or not len(self._engine.state.nodes):
+            return {}
+        workload, found = entry.workload, {}
+        admitted = replace(workload, status=replace(workload.status, admission=admission))
+        try:
+            injections = injections_of(admitted, self._hierarchy) or {}
+        except Conflict:  # The job cannot start, and is told so.
+            return {}
+        wanted = {want.name: want.count for want in entry.demand.wants}
+        for part in (each for each in checked if each.name in wanted and each.name in injections):
+            model = self._model(entry, part.name)
+            if model is not None and self._engine.profile_of(model):
+                size = min(wanted[part.name], part.count or wanted[part.name])
+                found[part.name] = Role(model, size, injections[part.name])
+        return found
+
+    def batches(
+        self, entry: Entry, roles: Mapping[str, Role], only_pending: bool = False
+    ) -> list[Batch]:
+        """The pods that have no node yet. Those that exist stand for themselves."""
+        engine, workload, batches = self._engine, entry.workload, list[Batch]()
+        seated, standing = Counter[Tag](), {name: dict[str, Pod]() for name in roles}
+        for pod in self._roster.pods_of(workload):
+            if (name := role_of(workload, pod)) in roles:
+                if is_running(pod) or pod.uid in engine.state.nominations.pods:
+                    seated[self.tag_of(pod, name, roles[name])] += 1
+                elif not pod.node_name and not engine.is_gated(pod.uid):
+                    standing[name][pod.uid] = pod
+        for name, pod in () if only_pending else self.present(workload):
+            if name in roles and pod.uid not in engine.state.placed:
+                standing[name].setdefault(pod.uid, pod)
+        for name, role in roles.items():
+            vacant = self._vacancies(name, role, seated)
+            for pod in standing[name].values():
+                own = self.tag_of(pod, name, role)
+                if (tag := own if own in vacant else next(iter(vacant), None)) is not None:
+                    batches.append(Batch(_dressed(pod, entry, role, tag), 1, tag))
+                    vacant[tag] -= 1
+                    if not vacant[tag]:
+                        del vacant[tag]
+            for tag, size in () if only_pending else vacant.items():
+                model = replace(role.model, name=":".join((workload.name, name, *tag[1])))
+                batches.append(Batch(_dressed(model, entry, role, tag), size, tag))
+        return batches
+
+    def tag_of(self, pod: Pod, name: str, role: Role) -> Tag:
+        if (domains := role.injection.domains) is None:
+            return name, ()
+        row = self._engine.state.nodes.by_name.get(pod.node_name)
+        labels = row.node.labels if row else _selector_of(pod)
+        return name, tuple(labels.get(level, "") for level in domains.levels)
+
+    def meet(self, entry: Entry, name: str, role: Role, pod: Pod) -> None:
+        """A webhook may have changed the pod. From now on it is the model, in any flavor."""
+        spec, model, injection = pod.shape.spec(), role.model.shape, role.injection
+        levels = injection.domains.levels if injection.domains else ()
+        for key in (*injection.node_selector, *levels):
+            spec.node_selector.pop(key, None)
+        spec.node_selector |= _selector_of(role.model)
+        added = set(injection.tolerations) - set(model.tolerations)
+        spec.tolerations = tuple(each for each in spec.tolerations if each not in added)
+        shape = shape_of(spec, pod.namespace)
+        entry.met[name] = replace(
+            role.model, shape=shape, usage=shape.requests.usage, labels=pod.labels, fault=pod.fault
+        )
+
+    def _vacancies(self, name: str, role: Role, seated: Counter[Tag]) -> dict[Tag, int]:
+        left = role.size - sum(count for tag, count in seated.items() if tag[0] == name)
+        domains, vacant = role.injection.domains, {}
+        for values, count in domains.domains() if domains else [((), role.size)]:
+            if (count := min(left, count - seated[name, values])) > 0:
+                vacant[name, values] = count
+                left -= count
+        return vacant
+
+    def _is_checked(self, name: str) -> bool:
+        flavor, nodes = self._hierarchy.flavors.get(name), self._engine.state.nodes
+        if flavor is None or flavor.metadata.annotations.get(names.NODE_CHECK) == "off":
+            return False
+        wanted = flavor.spec.node_labels
+
+        def has_nodes() -> bool:
+            members = nodes.alive
+            for key, value in wanted.items():
+                members = members & nodes.label(key).among([value])
+            return bool(members.any())
+
+        return nodes.memo((Casting, *wanted.items()), has_nodes)
+
+    def _model(self, entry: Entry, name: str) -> Pod | None:
+        if name in entry.met:
+            return entry.met[name]
+        workload = entry.workload
+        pod_set = next(each for each in workload.spec.pod_sets if each.name == name)
+        if (pod := _from_template(workload, pod_set)) is None:
+            return None
+        if self._defaulter is None or self._defaulter.is_cluttered:
+            self._defaulter = Defaulter(self._policies.values())
+        # What the API server would refuse is for it to say: berth may lack the object in question.
+        return replace(self._defaulter.admit(pod), fault="")
+
+
+def role_of(workload: Workload, pod: Pod) -> str:
+    pod_sets = workload.spec.pod_sets
+    return pod_sets[0].name if len(pod_sets) == 1 else pod.labels.get(names.POD_SET, "")
+
+
+def _from_template(workload: Workload, pod_set: PodSet) -> Pod | None:
+    """None for pods that name their node, and so never come to a scheduler."""
+    meta = workload.metadata
+    try:
+        shape, labels, is_pinned = _read(bytes(pod_set.template), meta.scope)
+    except FieldError:
+        return None
+    owner = None
+    if (job := meta.controller) is not None and job.kind == "Job":
+        owner = Owner(job.api_version, job.kind, job.name, controller=True)
+        identity = {
+            "job-name": job.name,
+            "controller-uid": meta.labels.get(names.JOB_UID, meta.uid),
+        }
+        labels = labels | identity | {f"batch.kubernetes.io/{k}": v for k, v in identity.items()}
+    usage, name = shape.requests.usage, pod_set.name
+    pod = Pod(f"{meta.uid}/{name}", meta.scope, name, share_labels(labels), shape, usage, "", owner)
+    return None if is_pinned else pod
+
+
+@lru_cache(maxsize=1 << 11)
+def _read(template: bytes, namespace: str) -> tuple[Shape, dict[str, str], bool]:
+    written, spec = decode(template, _Template), template_shape(template, namespace).spec()
+    for container, _, _ in containers_of(spec):  # What no pod could ask for is a matter of quota.
+        for amounts in container.resources.requests, container.resources.limits:
+            for name in [each for each in amounts if each.startswith(NO_DOMAIN)]:
+                del amounts[name]
+    return shape_of(spec, namespace), written.metadata.labels, bool(written.spec.node_name)
+
+
+def _dressed(pod: Pod, entry: Entry, role: Role, tag: Tag) -> Pod:
+    """With all that a start adds to it."""
+    injection, selector = role.injection, role.injection.node_selector
+    if injection.domains is not None:
+        selector = selector | dict(zip(injection.domains.levels, tag[1], strict=False))
+    shape = _with(pod.shape, pod.namespace, tuple(selector.items()), injection.tolerations)
+    labels = pod.labels if pod.workload else share_labels(pod.labels | injection.labels)
+    return replace(pod, shape=shape, labels=labels, workload=entry.uid, nominated_node="")
+
+
+@lru_cache(maxsize=1 << 11)
+def _with(
+    shape: Shape,
+    namespace: str,
+    selector: tuple[tuple[str, str], ...],
+    tolerations: tuple[Toleration, ...],
+) -> Shape:
+    spec = shape.spec()
+    spec.node_selector |= selector
+    spec.tolerations = tuple(dict.fromkeys(spec.tolerations + tolerations))
+    return shape_of(spec, namespace)
+
+
+def _selector_of(pod: Pod) -> dict[str, str]:
+    return {each.key: each.values[0] for each in pod.shape.node_choice.selector.requirements}

@@ -1,0 +1,158 @@
+"""Tries an offer on nodes, and makes its victims those that free nodes which it can use."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TypeAlias
+
+from berth.admission.entry import Entry
+from berth.admission.gangs.gang import Gang
+from berth.admission.gangs.stage import Stage, shortage
+from berth.admission.offer import Misfit, Mode, Offer, Victim
+from berth.admission.room import Room
+from berth.admission.victims import shift
+from berth.pods.gangs.batches import Batch, NoRoom, Placement
+from berth.pods.gangs.holds import Lift
+from berth.pods.gangs.placer import Hints
+
+# Finds victims, by the ClusterQueue's rules, with which both quota and the given test are met.
+VictimSearch: TypeAlias = Callable[[Callable[[], bool]], list[Victim]]
+
+
+class Fitting:
+    """For one offer that quota allows. Every pod that it lifts is back when a method returns."""
+
+    def __init__(
+        self, stage: Stage, room: Room, offer: Offer, gang_of: Callable[[Entry], Gang | None]
+    ) -> None:
+        self._stage, self._room, self._offer, self._gang_of = stage, room, offer, gang_of
+        self._has_topology = bool(room.concerns(offer))
+        self._batches = self._cast()
+        self._lift = Lift(stage.pods.state)
+        self._off: dict[Entry, list[str]] = {}
+
+    def judge(self, search: VictimSearch) -> Misfit | None:
+        """Notes on the offer where its pods go and who must leave, or else says why not."""
+        offer, stage = self._offer, self._stage
+        if not self._batches:
+            return None
+        booking = stage.bookings.by_uid.get(offer.entry.uid)
+        hints = booking.gang.hints(self._batches) if booking else {}
+        offer.tried_after = stage.moves
+        with self._lifting():
+            is_within_quota = offer.mode is Mode.FIT
+            if not is_within_quota:
+                self._lift.take(stage.leaving())
+            found = self._place(offer.victims, hints)
+            if isinstance(found, Placement):
+                offer.placement = found
+                return None
+            misfit = self._misfit(found)
+            if not self._could_ever_fit() or not self._make_way(search, hints):
+                return misfit
+        offer.mode = min(offer.mode, Mode.PREEMPT)
+        offer.parts[misfit.part].messages.append(misfit.message)
+        offer.awaits_room = True
+        return None
+
+    def still_holds(self) -> bool:
+        """After other Workloads have had their turn. The caller has shifted the victims out."""
+        offer = self._offer
+        assert offer.placement is not None
+        hints: dict[object, list[str]] = {}
+        for tag, hold in offer.placement.holds:
+            hints.setdefault(tag, []).append(hold.node_name)
+        with self._lifting():
+            if offer.mode is not Mode.FIT:
+                self._lift.take(self._stage.leaving())
+            found = self._place((), hints, preempts=bool(offer.placement.victims))
+        if isinstance(found, Placement):
+            offer.placement = found
+        return isinstance(found, Placement)
+
+    @contextmanager
+    def _lifting(self) -> Iterator[None]:
+        with self._lift as lift:
+            for gang in self._stage.bookings.yielding_to(self._offer):
+                lift.take(gang.uids())
+            yield
+
+    def _make_way(self, search: VictimSearch, hints: Hints) -> bool:
+        offer, stage, policy = self._offer, self._stage, self._offer.queue.spec.preemption
+        outranks = stage.outranks_any_pod(self._batches)
+        may_preempt = (policy.within_cluster_queue, policy.reclaim_within_cohort) != ("Never",) * 2
+        if not (outranks or may_preempt):
+            return False
+
+        def works(victims: list[Victim], preempts: bool = False) -> bool:
+            if isinstance(found := self._place(victims, hints, preempts), Placement):
+                offer.placement, offer.victims = found, victims
+            return isinstance(found, Placement)
+
+        for_quota = offer.victims
+        if offer.mode is Mode.FIT:
+            self._follow_shifts()
+            # As under Kueue, pods that fit their quota would first preempt pods outside any queue.
+            if (self._lift.take(stage.leaving()) and works([])) or (outranks and works([], True)):
+                return True
+        if may_preempt:
+            offer.short.update(offer.usage)
+            # The ceiling is nearly always exact, and spares a trial for each candidate.
+            for has_room in self._is_under_ceiling, lambda: self._has_room(hints):
+                if not (victims := search(has_room)):
+                    break
+                if works(victims):
+                    return True
+        return outranks and bool(for_quota) and works(for_quota, True)
+
+    def _cast(self) -> list[Batch]:
+        casting, entry = self._stage.casting, self._offer.entry
+        roles = casting.roles(entry, self._offer.admission())
+        return casting.batches(entry, roles) if roles else []
+
+    def _could_ever_fit(self) -> bool:
+        pods = self._stage.pods
+        return all(
+            pods.holds.refusal_of(each.pod)
+            or pods.placer.ceiling(each.pod).when_empty.sum() >= each.size
+            for each in self._batches
+        )
+
+    def _follow_shifts(self) -> bool:
+        """Lifts the pods of Workloads that are out of their quota. False: no domain has room."""
+        shifted, roster = self._room.shifted_out, self._stage.roster
+        for entry in self._off.keys() - shifted:
+            self._lift.put_back(self._off.pop(entry))
+        for entry in shifted - self._off.keys():
+            holds = self._gang_of(entry) or ()
+            uids = (*roster.placed(entry.workload), *(each.uid for each in holds))
+            self._off[entry] = self._lift.take(uids)
+        if self._has_topology:
+            if self._room.place(self._offer):
+                return False
+            self._batches = self._cast()
+        return True
+
+    def _is_under_ceiling(self) -> bool:
+        return self._follow_shifts() and not self._stage.pods.placer.too_many(self._batches)
+
+    def _has_room(self, hints: Hints) -> bool:
+        placer = self._stage.pods.placer
+        return self._follow_shifts() and isinstance(placer.place(self._batches, hints), Placement)
+
+    def _place(
+        self, victims: Iterable[Victim], hints: Hints, preempts: bool = False
+    ) -> Placement | NoRoom:
+        entries = [each.entry for each in victims]
+        shift(entries, self._room, -1)
+        self._follow_shifts()
+        shift(entries, self._room, 1)
+        return self._stage.pods.placer.place(self._batches, hints, preempts)
+
+    def _misfit(self, refusal: NoRoom) -> Misfit:
+        offer, tag = self._offer, refusal.batch.tag
+        assert isinstance(tag, tuple)
+        index = next(at for at, part in enumerate(offer.parts) if part.want.name == tag[0])
+        flavors = " and ".join(sorted(set(offer.parts[index].flavors.values())))
+        whose = f"the nodes of flavor {flavors}" if flavors else "the nodes"
+        after = "even after preemption " * bool(offer.victims)
+        return Misfit(index, after + shortage(refusal, self._batches, whose), refusal.awaited)

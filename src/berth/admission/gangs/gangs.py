@@ -1,0 +1,135 @@
+"""What the admission engine asks of the pod engine, and tells it."""
+
+import math
+from collections.abc import Callable
+
+from berth.admission.agenda import Agenda
+from berth.admission.entry import Entry, Ouster
+from berth.admission.gangs.earmarks import Earmarks
+from berth.admission.gangs.fitting import Fitting
+from berth.admission.gangs.gang import Gang
+from berth.admission.gangs.keeper import Keeper
+from berth.admission.gangs.stage import Stage
+from berth.admission.hierarchy import Tree
+from berth.admission.offer import Offer
+from berth.admission.room import Room
+from berth.pods.change import Change
+
+_OF_NODES = {Change.NODE_REMOVED, Change.NODE_LABELS, Change.NODE_TAINTS, Change.NODE_ALLOCATABLE}
+# Whether a flavor has nodes at all hangs on these.
+_ALWAYS_AWAITED = frozenset({Change.NODE_ADDED, Change.NODE_REMOVED, Change.NODE_LABELS})
+
+
+class Gangs:
+    def __init__(
+        self,
+        stage: Stage,
+        room: Room,
+        agenda: Agenda,
+        oust: Callable[[Entry, Ouster], None],
+        timeless: bool,
+    ) -> None:
+        self.stage, self._room, self._agenda, self._timeless = stage, room, agenda, timeless
+        self.keeper = Keeper(stage, room.misfits, oust)
+        self._earmarks = Earmarks(stage)
+        self._awaited: dict[Tree, frozenset[Change]] = {}
+        self._changes: set[Change] = set()
+        stage.pods.employ(self.keeper)
+        stage.pods.queue.on_change = self._hear
+
+    @property
+    def is_due(self) -> bool:
+        return bool(self._changes) or self.keeper.is_due
+
+    def fitting(self, offer: Offer) -> Fitting:
+        return Fitting(self.stage, self._room, offer, self.keeper.gang_of)
+
+    def still_holds(self, offer: Offer) -> bool:
+        is_fresh = offer.placement is None or offer.tried_after == self.stage.moves
+        return is_fresh or self.fitting(offer).still_holds()
+
+    def follow(self, entry: Entry) -> None:
+        """The Workload's quota or its place in a queue may have changed."""
+        stage, uid = self.stage, entry.uid
+        stage.evicted.pop(uid, None)
+        if entry.charge is None:
+            self.keeper.drop(entry)
+        else:
+            self.keeper.keep(entry)
+            if entry.is_evicted:
+                stage.evicted[uid] = entry
+        if entry.waits_in is None:
+            self.withdraw(entry)
+
+    def withdraw(self, entry: Entry) -> None:
+        self.stage.bookings.cancel(entry.uid)
+        self._earmarks.forget(entry.uid)
+
+    def reserve(self, offer: Offer) -> None:
+        if offer.placement is not None:
+            gang = self.stage.bookings.take(offer.entry.uid)
+            gang = Gang(offer.entry, self.stage.pods.holds) if gang is None else gang
+            self.stage.settle(gang, offer.placement)
+            self.keeper.keep(offer.entry, gang)
+
+    def book(self, offer: Offer, now: float) -> None:
+        """The Workload waits for pods to leave."""
+        self._await(offer.queue.tree, _ALWAYS_AWAITED | _OF_NODES | {Change.POD_LEFT})
+        if offer.placement is not None:
+            gang = self.stage.bookings.book(offer, now, is_earmark=False)
+            if self.stage.settle(gang, offer.placement):
+                self._agenda.stir(offer.queue.tree)
+
+    def refuse(self, offer: Offer, now: float) -> None:
+        booking = self.stage.bookings.by_uid.get(offer.entry.uid)
+        if booking is not None and not booking.is_earmark:
+            self.stage.bookings.cancel(offer.entry.uid)
+        for misfit in offer.misfits:
+            changes = misfit.awaited.changes | _ALWAYS_AWAITED
+            self._await(
+                offer.queue.tree, changes | {Change.POD_ARRIVED} if misfit.awaited.pods else changes
+            )
+        if offer.unhoused and not self._timeless:
+            self._earmarks.consider(offer.unhoused, now)
+
+    def deadline(self, entry: Entry) -> float:
+        """When `expire` is due."""
+        found = min(self.stage.bookings.deadline(entry.uid), self.keeper.deadline(entry))
+        return math.inf if self._timeless else found
+
+    def expire(self, entry: Entry, now: float) -> None:
+        stage = self.stage
+        if (booking := stage.bookings.by_uid.get(entry.uid)) is None:
+            self.keeper.lapse(entry)
+            return
+        rows = map(stage.pods.state.nodes.by_name.get, booking.gang.nodes())
+        stage.roster.give_up_on({uid for row in rows if row for uid in row.pods})
+        stage.bookings.cancel(entry.uid)
+        self._earmarks.rest(entry.uid, now + stage.bookings.lifetime)
+
+    def refresh(self) -> None:
+        while self.is_due:
+            changes, self._changes = self._changes, set()
+            woken = [tree for tree, awaited in self._awaited.items() if awaited & changes]
+            for tree in woken:
+                del self._awaited[tree]
+            self._agenda.wake_for_room(woken)
+            if changes:
+                self.keeper.review(everything=False)
+            self.keeper.catch_up()
+
+    def relink(self) -> None:
+        """Every tree is new, and will be tried. A flavor may have turned the check on or off."""
+        self._awaited.clear()
+        self.keeper.review(everything=True)
+
+    def _hear(self, change: Change) -> None:
+        if change in _OF_NODES:
+            self.keeper.doubt_holds()
+        is_awaited = any(change in each for each in self._awaited.values())
+        if is_awaited or (self._room.misfits and change is not Change.POD_ARRIVED):
+            self._changes.add(change)
+            self.stage.wake_driver()
+
+    def _await(self, tree: Tree, changes: frozenset[Change]) -> None:
+        self._awaited[tree] = self._awaited.get(tree, frozenset()) | changes

@@ -1,0 +1,1 @@
+"""What the pod engine offers admission: whole jobs tried on nodes, and room held for them."""

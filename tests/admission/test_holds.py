@@ -1,0 +1,247 @@
+"""Whole jobs as time passes: holds, their loss and their end."""
+
+import math
+import random
+
+import pytest
+
+from testbed.objects import app, container, node, owned_by, pod, taint
+from testbed.queues import admission_check, flavor, pod_set, preempts, queue, workload
+from testbed.world import START, World
+
+OWN = preempts("LowerPriority")
+
+
+def world(*sizes, quota=99, notes=None, setup=(), policy=None, **options):
+    default = flavor()
+    default["metadata"]["annotations"] = notes or {}
+    machines = (node(f"n{i}", cpu) for i, cpu in enumerate(sizes))
+    return World(default, *setup, *queue("q", quota, **policy or {}), *machines, **options)
+
+
+def gang(name, cpu, count, priority=0, at=0):
+    return workload(name, "q", [pod_set(cpu, count)], priority, at)
+
+
+def endings(w, name):
+    return [run.ending for run in w.runs if run.name == name]
+
+
+def why(w, name):
+    return w.workload(name).status.condition("QuotaReserved", "False")
+
+
+def test_room_is_held_from_admission_until_the_pods_are_bound_across_a_restart():
+    w = world(4, 4, pods_after=10)
+    w.submit(gang("g", 3, 2))
+    w.wait(1)
+    w.visit(pod("rival", 2), 99)
+    w.restart()
+    w.wait(1)
+    assert (w.holds(), w.node_of("rival")) == (["n0", "n1"], "")
+    w.wait(9)
+    assert (w.holds(), w.runs[0].whole_at) == ([], START + 10)
+
+
+def test_a_restart_finds_room_again_for_every_workload_that_had_it():
+    w = world(8, 4, 2, pods_after=10)
+    for name, cpu in ("large", 7), ("middle", 4), ("small", 2):
+        w.submit(gang(name, cpu, 1))
+        w.wait(1)
+    w.restart()
+    w.wait(20)
+    assert [(run.ending, run.whole_at < math.inf) for run in w.runs] == [("", True)] * 3
+
+
+@pytest.mark.parametrize("change", ["a pod leaves", "a node comes", "a taint goes"])
+def test_a_workload_that_was_refused_for_nodes_wakes_when(change):
+    w = world(4)
+    w.apply(
+        blocker := pod("blocker", 1, nodeName="n0"), node("n1", 4, taints=[taint("x:NoSchedule")])
+    )
+    w.submit(gang("g", 4, 1))
+    w.wait(100)
+    assert why(w, "g").reason == "WaitingForNodes"
+    if change == "a pod leaves":
+        w.delete(blocker)
+    else:
+        w.apply(node("n1" if change == "a taint goes" else "n2", 4))
+    assert w.workload("g").is_admitted
+
+
+@pytest.mark.parametrize(("spare", "ending"), [(1, "NodeFailures"), (4, "")])
+def test_a_lost_node_moves_a_hold_or_requeues_the_whole(spare, ending):
+    w = world(4, 4, pods_after=10)
+    w.submit(gang("g", 4, 2))
+    w.wait(1)
+    w.apply(node("spare", spare))
+    w.delete(node("n0"))
+    w.wait(20)
+    (run,) = w.runs
+    if spare > 1:
+        assert (run.ending, run.whole_at) == (ending, START + 10)
+    else:
+        assert (run.ending, run.pods, w.holds()) == ("NodeFailures", {}, [])
+        assert "room for 1 of 2 pods" in w.workload("g").status.condition("Evicted").message
+
+
+@pytest.mark.parametrize(("spare", "ending"), [(1, "NodeFailures"), (4, "")])
+def test_the_replacement_of_a_drained_pod_gets_a_node_or_the_job_is_requeued(spare, ending):
+    w = world(4, 4)
+    w.submit(gang("g", 4, 2))
+    w.wait(5)
+    w.apply(node("spare", spare), node("n0", 4, unschedulable=True))
+    w.end_pod(next(uid for uid, each in w.runs[0].pods.items() if each.node_name == "n0"))
+    w.wait(60)
+    assert endings(w, "g") == [ending]
+    assert sorted(p.node_name for p in w.pods.state.placed.values()) == (
+        [] if ending else ["n1", "spare"]
+    )
+
+
+def test_the_room_of_a_pod_that_ends_is_kept_for_the_next_of_its_job():
+    w = world(4, 4, pods_after=40)
+    w.submit(gang("g", 4, 2))
+    w.wait(45)
+    w.visit(pod("rival", 1), 999)
+    w.end_pod(next(iter(w.runs[0].pods)))
+    w.wait(60)
+    assert w.node_of("rival") == ""
+    assert [bool(each.node_name) for each in w.runs[0].pods.values()] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "expected"), [((4, 3, 4), [""]), ((8, 3), [""]), ((4, 3), ["NodeFailures"])]
+)
+def test_pods_that_a_webhook_makes_larger_start_whole_or_not_at_all(sizes, expected):
+    w = world(*sizes)
+    w.webhook = lambda spec: spec["containers"].append(container(1, name="sidecar"))
+    w.submit(gang("g", 3, 2))
+    w.wait(3000)
+    assert endings(w, "g") == expected, "and it is not let in again on its template's word"
+    assert w.runs[0].first_bound_at == w.runs[0].whole_at
+
+
+def test_a_preemptor_holds_its_victims_room_and_takes_no_more_while_they_terminate():
+    w = world(4, 4, 4, policy={"preemption": OWN})
+    for name in "abc":
+        w.submit(gang(name, 3, 1))
+    w.wait(5)
+    w.submit(gang("vip", 4, 2, priority=9))
+    for second in range(1, 40):
+        w.visit(pod(f"small{second}", 1), 500, after=second)
+    w.wait(10)
+    assert why(w, "vip").reason == "WaitingForPreemptedWorkloads"
+    w.restart()
+    w.wait(30)
+    assert sorted(run.ending for run in w.runs) == ["", "", "Preempted", "Preempted"]
+    assert w.running["vip"].whole_at == START + 5 + 30 + 1
+
+
+def test_holds_end_when_the_pods_are_not_ready_in_time():
+    w = world(4, waitForPodsReady={"timeout": "1m"})
+    w.apply(gang("no-pods", 4, 1))
+    w.visit(pod("rival", 1), 999)
+    w.wait(59)
+    assert w.node_of("rival") == ""
+    w.wait(5)
+    assert (w.node_of("rival"), w.holds()) == ("n0", [])
+
+
+@pytest.mark.parametrize(("rival_stays", "is_admitted"), [(70, True), (999, False)])
+def test_holds_that_await_a_check_time_out_and_the_room_must_be_found_again(
+    rival_stays, is_admitted
+):
+    checks = {"admissionChecksStrategy": {"admissionChecks": [{"name": "budget"}]}}
+    w = world(
+        4, setup=[admission_check("budget")], policy=checks, waitForPodsReady={"timeout": "1m"}
+    )
+    w.submit(gang("g", 4, 1))
+    w.visit(pod("rival", 1), rival_stays, after=1)
+    w.wait(59)
+    assert (w.node_of("rival"), w.holds()) == ("", ["n0"])
+    w.wait(5)
+    assert (w.node_of("rival"), w.holds()) == ("n0", [])
+    w.wait(20)
+    w.edit("g", "status", admissionChecks=[{"name": "budget", "state": "Ready"}])
+    assert w.workload("g").is_admitted == is_admitted
+    assert w.holds() == ["n0"] * is_admitted
+
+
+def stream(w, seconds, **fields):
+    """Every node always has some small pod on it."""
+    for second in range(0, seconds, 2):
+        w.visit(pod(f"small{second}", 1, **fields), 20, after=second)
+
+
+@pytest.mark.parametrize(("notes", "gets_in"), [({}, True), ({"berth/hold-after": "never"}, False)])
+def test_a_large_gang_gets_in_against_a_stream_of_small_pods(notes, gets_in):
+    w = world(4, 4, 4, 4, notes=notes)
+    stream(w, 300)
+    w.submit(gang("g", 4, 3), after=30)
+    w.wait(120)
+    assert [run.whole_at < math.inf for run in w.runs] == [True] * gets_in
+    assert not w.holds()
+
+
+def test_no_node_is_left_to_empty_if_its_pods_will_never_end():
+    w = world(4, 4)
+    owner = owned_by(app("ReplicaSet", "web", pod("web")))
+    w.apply(pod("web", 1, metadata=owner, nodeName="n0"))
+    stream(w, 100)
+    w.submit(gang("g", 4, 2))
+    for _ in range(90):
+        w.wait(1)
+        assert not w.holds()
+
+
+def test_an_earmark_gives_way_to_a_higher_workload_and_ends_if_the_nodes_do_not_empty():
+    w = world(4, 4, 1, waitForPodsReady={"timeout": "5m"})
+    w.apply(pod("slow", 1, nodeName="n0"))
+    for second in range(0, 900, 5):
+        w.visit(pod(f"tick{second}", 1, nodeName="n2"), 2, after=second)
+    w.submit(gang("g", 4, 2))
+    w.submit(gang("equal", 2, 1), after=60)
+    w.submit(gang("higher", 2, 1, priority=1), 10, after=60)
+    w.wait(200)
+    assert (w.holds(), [run.name for run in w.runs]) == (["n0", "n1"], ["higher"])
+    w.wait(200)
+    assert (w.holds(), [run.name for run in w.runs]) == ([], ["higher", "equal"])
+
+
+def test_two_gangs_that_each_need_most_of_the_cluster_take_turns():
+    w = world(4, 4, 4, 4)
+    stream(w, 400)
+    for name in "ab":
+        w.submit(gang(name, 4, 3), 30, after=30)
+    w.wait(400)
+    assert [run.ending for run in w.runs] == ["Succeeded"] * 2
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_whatever_happens_no_job_is_half_started_no_node_overfull_and_all_finish(seed):
+    chance = random.Random(seed)
+    w = world(*[8] * 5, quota=chance.choice((30, 99)), policy={"preemption": OWN})
+    for index in range(30):
+        sets = [
+            pod_set(chance.choice((1, 2, 4, 8)), chance.randint(1, 3), name)
+            for name in ("a", "b")[: chance.randint(1, 2)]
+        ][: 1 + (index % 2)]
+        if sum(each["count"] for each in sets) > 3:
+            del sets[1]
+        made = workload(f"w{index}", "q", sets, chance.randint(0, 2), index)
+        w.submit(made, chance.uniform(10, 200), after=chance.uniform(0, 600))
+        priority = chance.choice((0, 0, 5))
+        visitor = pod(f"p{index}", chance.choice((1, 3)), priority=priority)
+        w.visit(visitor, chance.uniform(5, 100), after=chance.uniform(0, 600))
+    for _ in range(3):
+        w.later(chance.uniform(0, 900), w.restart)
+    for _ in range(200):
+        w.wait(5)
+        for row in w.pods.state.nodes:
+            assert sum(dict(p.usage)["cpu"] for p in row.pods.values() if not p.is_hold) <= 8000
+    w.wait(9000)
+    assert sum(run.ending == "Succeeded" for run in w.runs) == 30
+    assert not w.holds()
+    # A pod that has room held behind a terminating one may come that much later than the rest.
+    assert all(min(r.whole_at, r.ended_at) <= r.first_bound_at + 40 for r in w.runs)
