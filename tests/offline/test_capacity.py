@@ -149,6 +149,7 @@ def test_a_queued_pod_is_told_of_its_quota(capacity):
         {"name": "default", "count": 2, "limitedBy": "cpu"},
         {"name": "spot", "count": 0, "limitedBy": "cpu"},
     ]
+    assert "no quota limits it" in capacity(queues.job("web", "team", None), beside=beside).stdout
     assert "LocalQueue none doesn't exist" in lost.stdout
 
 

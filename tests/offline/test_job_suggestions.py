@@ -9,7 +9,8 @@ import pytest
 from berth.cli.suggestion_view import as_data
 from berth.offline.queue_reports import explain_job
 from berth.offline.simulation import simulate
-from testbed.objects import GPU, container, taint
+from testbed import storage
+from testbed.objects import GPU, HOSTNAME, apart, container, node, pod, taint, term
 from testbed.queues import (
     GATE,
     QUEUE,
@@ -23,12 +24,16 @@ from testbed.queues import (
     queue,
     queued_pod,
     running,
+    topology,
     workload,
 )
 from tests.helpers import load, run_cli
 from tests.offline.test_pod_suggestions import apply, less
 
 MORE = "give ClusterQueue team {} more cpu of quota in flavor default"
+OFF = "annotate flavor {} with berth/node-check=off if an autoscaler grows this pool"
+ALONE = {"affinity": apart(term(HOSTNAME, app="stuck"))}
+RACK = marks(podset_required_topology="rack")
 TWO_GPUS = {"containers": [container(gpus=2)]}
 
 CASES = {
@@ -70,6 +75,58 @@ CASES = {
             job("stuck", "team"),
         ],
         ["tolerate spot=true:NoSchedule", "submit it to LocalQueue spare"],
+    ),
+    "quota is free, but the nodes are not": (
+        [node("n1"), *queue("team", 100), job("stuck", "team", 3, count=3)],
+        [
+            "request 1333m cpu or less",
+            "add 2 more nodes like n1",
+            "run 1 pod at a time",
+            OFF.format("default"),
+        ],
+    ),
+    "both run out": (
+        [node("n1", 1), *queue("team", 1), job("stuck", "team", 1, count=2, pod_spec=ALONE)],
+        [
+            "run 1 pod at a time",
+            f"{MORE.format(1)}, and add one more node like n1",
+            f"{MORE.format(1)}, and {OFF.format('default')}",
+        ],
+    ),
+    "no autoscaler helps a pod that is too big for the pool": (
+        [node("n1"), *queue("team", 100), job("stuck", "team", 5)],
+        ["request 4 cpu or less"],
+    ),
+    "only its flavor's nodes are copied": (
+        [
+            node("big", 64),
+            node("n1", 1, labels={"pool": "spot"}),
+            flavor("spot", nodeLabels={"pool": "spot"}),
+            *queue("team", [group(spot=9)]),
+            pod("old", 1, nodeName="n1"),
+            job("stuck", "team"),
+        ],
+        ["add one more node like n1", OFF.format("spot")],
+    ),
+    "each pod takes an attachment": (
+        [
+            node("n1"),
+            storage.storage_class("disk"),
+            storage.csi_node("n1", {storage.DRIVER: 1}),
+            *queue("team", 9),
+            job("stuck", "team", count=3, pod_spec={"volumes": [storage.ephemeral("tmp", "disk")]}),
+        ],
+        ["add 2 more nodes like n1", "run 1 pod at a time", OFF.format("default")],
+    ),
+    "no rack is big enough": (
+        [
+            *(node(name, 1, labels={"rack": name, "pool": "a"}) for name in ("n1", "n2")),
+            topology("racks", "rack", HOSTNAME),
+            flavor("racked", nodeLabels={"pool": "a"}, topologyName="racks"),
+            *queue("team", [group(racked=9)]),
+            job("stuck", "team", count=2, pod_notes=RACK),
+        ],
+        ["add one more node like n1", "run 1 pod at a time"],
     ),
     "a stopped queue that has no quota either": (
         [*queue("team", 0, stopPolicy="Hold"), job("stuck", "team")],
@@ -115,7 +172,7 @@ def random_queues(draw):
         )
         objects.append(running(f"old-{name}", name, draw.randint(1, 3), draw.randint(0, 2)))
         objects.append(workload(f"rival-{name}", name, draw.randint(1, 5), draw.randint(0, 2)))
-    return objects
+    return objects + [node(f"n{n}", draw.randint(1, 6)) for n in range(draw.randint(0, 2))]
 
 
 def less_of(change):
@@ -136,6 +193,9 @@ def is_admitted(cluster, probe, changes):
                 (flavors,) = named["ClusterQueue", change["clusterQueue"]]["spec"]["resourceGroups"]
                 found = next(e for e in flavors["flavors"] if e["name"] == change["flavor"])
                 found["resources"][0]["nominalQuota"] = change["nominalQuota"]
+            case "nodeCheckOff":
+                meta = named["ResourceFlavor", change["flavor"]]["metadata"]
+                meta["annotations"] = {"berth/node-check": "off"}
             case "pods":
                 probe["spec"] |= dict.fromkeys(("parallelism", "completions"), change["count"])
             case "localQueue":
@@ -167,4 +227,13 @@ def test_each_suggestion_is_enough_and_none_could_be_smaller():
                 smaller = [*changes[:at], less_of(change), *changes[at + 1 :]]
                 assert not is_admitted(cluster, probe, smaller), (seed, smaller)
                 seen[change["type"]] += 1
-    assert seen.keys() >= {"quota", "pods", "request", "tolerate", "priority", "localQueue"}, seen
+    assert seen.keys() >= {
+        "quota",
+        "pods",
+        "request",
+        "tolerate",
+        "priority",
+        "localQueue",
+        "addNodes",
+        "nodeCheckOff",
+    }, seen

@@ -185,7 +185,7 @@ def test_an_evicted_pod_gives_up_its_device_and_gets_one_on_a_new_node():
     }
 
 
-def started_job(on):
+def started_job(on, *conditions):
     """A Job of two pods that admission has started, as a cluster would hold it."""
     job = queues.job("train", "team", count=2, suspend=False)
     labels = {"app": "train"} | queues.marks(podset="main")
@@ -193,9 +193,18 @@ def started_job(on):
     workload = queues.workload("job-train", "team", [queues.pod_set(1, 2)])
     workload["metadata"] |= owned_by(job)
     workload["status"] = queues.admitted_status("team", 2)
+    workload["status"]["conditions"] += map(queues.condition, conditions)
     workload["status"]["admission"]["podSetAssignments"][0]["count"] = 2
     pods = [pod(f"t{n}", 1, labels=labels, metadata=owned_by(job), nodeName=on) for n in (0, 1)]
     return [queues.flavor(), *queues.queue("team", 3), job, workload, *pods]
+
+
+def test_a_job_that_another_admitted_is_told_only_of_changes_to_nodes():
+    cluster = json.dumps([node("n1", cpu=1), *started_job("")])
+
+    result = run_cli("explain", "job/train", "-f", "-", stdin=cluster)
+
+    assert result.stdout.endswith("this change:\n  - add one more node like n1\n")
 
 
 def test_a_queued_job_keeps_its_quota_through_a_drain():
@@ -205,6 +214,15 @@ def test_a_queued_job_keeps_its_quota_through_a_drain():
 
     assert fates(data) == {"t0": ("moved", "n2"), "t1": ("moved", "n2")}
     assert [each["state"] for each in data["workloads"]] == ["admitted", "pending"]
+
+
+def test_a_queued_job_that_no_longer_fits_is_stopped_whole():
+    job = started_job("n1", "berth/NodesChecked")
+
+    data = what_if([node("n1"), node("n2", cpu=1), *job], "--drain=n1")
+
+    assert fates(data) == {"t0": ("stopped", None), "t1": ("stopped", None)}
+    assert [each["state"] for each in data["workloads"]] == ["pending"]
 
 
 @pytest.mark.parametrize(("size", "state"), [(3, "admitted"), (4, "pending")])

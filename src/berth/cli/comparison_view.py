@@ -15,7 +15,7 @@ FATES = {
     "pending": "Evicted, and fit nowhere else",
     "lost": "Lost (kubectl drain needs --force for these)",
     "returns": "Evicted, but come back to a drained node",
-    "stopped": "Evicted, and not replaced",
+    "stopped": "Evicted, and stop their job",
 }
 
 
@@ -61,7 +61,7 @@ def measures(result: Simulation) -> dict[str, str]:
         requested.update(row.requested)
         allocatable.update(row.allocatable)
     counts = {
-        "Running pods": len(result.engine.state.placed),
+        "Running pods": sum(not pod.is_hold for pod in result.engine.state.placed.values()),
         **{f"Pending {noun}s": count for noun, count in _pending(result).items()},
         "Schedulable nodes": len(rows),
     }

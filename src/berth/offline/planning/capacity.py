@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from berth.api.kueue import names
 from berth.api.pod import Pod
-from berth.api.requests import PODS
 from berth.api.selectors import share_labels
 from berth.api.shape import shape_of
 from berth.cluster.explanation import RejectedGroup, explain_pod
@@ -18,7 +17,7 @@ from berth.offline.loading import Inputs
 from berth.offline.planning.caveats import caveats
 from berth.offline.planning.edits import editable
 from berth.offline.planning.specimen import Specimen
-from berth.offline.simulation import Simulation, simulate
+from berth.offline.simulation import simulate
 from berth.pods.table import NodeTable
 
 _FIRST_BATCH = 256
@@ -59,7 +58,9 @@ def measure(given: Inputs, specimen: Specimen, now: float, most: int) -> Capacit
         stuck = next((each for each in outcomes if each.node is None), None)
         if stuck is not None or size > most:
             break
-        size = min(size * _GROWTH, size + _room_left(result, outcomes[0].pod) + 1, most + 1)
+        # No copy is made that could not fit by its size alone, but for the one that says why.
+        room = result.engine.placer.ceiling(outcomes[0].pod).total
+        size = min(size * _GROWTH, size + room + 1, most + 1)
 
     by_node = Counter([each.node for each in outcomes if each.node][:most])
     pod = outcomes[0].pod
@@ -119,14 +120,3 @@ def _copies(app: App, size: int) -> Iterator[Pod]:
         status=AppStatus(),
     )
     yield from Expansion([fresh], {}, NodeTable()).missing_pods(fresh)
-
-
-def _room_left(result: Simulation, pod: Pod) -> int:
-    """Only sizes the next batch, so that few copies are made in vain."""
-    nodes, asked = result.engine.state.nodes, (*pod.shape.requests.plain, (PODS, 1))
-    standings = result.engine.standings(pod)
-    rows = [] if standings is None else standings.feasible.mask.nonzero()[0].tolist()
-    return sum(
-        max(1, min((row.allocatable[name] - row.requested[name]) // size for name, size in asked))
-        for row in map(nodes.row, rows)
-    )

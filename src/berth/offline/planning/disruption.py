@@ -40,7 +40,7 @@ class _Coverage:
     def sort(self, pods: Iterable[Pod], namespaces: set[str]) -> defaultdict[Budget, list[Pod]]:
         found = defaultdict(list)
         for pod in pods:
-            if pod.namespace in namespaces and not pod.terminating:
+            if pod.namespace in namespaces and not (pod.terminating or pod.is_hold):
                 for budget in self.of(pod):
                     found[budget].append(pod)
         return found

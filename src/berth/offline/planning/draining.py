@@ -74,7 +74,7 @@ def fates(eviction: Eviction, inputs: Inputs, after: Simulation) -> Iterator[Dra
     for pod in eviction.replaced:
         outcome = outcomes.get(pod.uid)
         if outcome is None:
-            yield DrainedPod(pod, "stopped", None, "its job has gone back to its queue")
+            yield DrainedPod(pod, "stopped", None, "its whole job goes back to its queue")
         elif outcome.node in drained:
             yield DrainedPod(pod, "returns", outcome.node, "it tolerates the cordon")
         elif outcome.node is not None:

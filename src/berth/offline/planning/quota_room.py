@@ -51,7 +51,8 @@ def quota_room(inputs: Inputs, specimen: Specimen, now: float) -> QuotaRoom:
         for attempt in part.attempts
         if attempt.shortfalls
     ]
-    why = about.message if about.offer is None else about.offer.message or "it asks for no quota"
+    is_unlimited = about.offer is not None and (about.offer.is_viable or about.offer.misfits)
+    why = "no quota limits it" if is_unlimited else about.message
     return QuotaRoom(
         specimen.queue, about.queue.name if about.queue else None, flavors, "" if flavors else why
     )

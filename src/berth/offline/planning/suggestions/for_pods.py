@@ -1,8 +1,9 @@
 """Suggestions for pods, by trials in an engine that is left as it was found."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import cache
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache, cached_property
 
 import numpy as np
 from msgspec.structs import replace
@@ -13,12 +14,14 @@ from berth.api.kueue import names
 from berth.api.pod import Pod
 from berth.api.shape import Shape, shape_of
 from berth.offline.loading import Inputs
-from berth.offline.planning.suggestions.change import Changes, Suggestion, edited
+from berth.offline.planning.suggestions.change import Change, Changes, Suggestion, edited
 from berth.offline.planning.suggestions.node_changes import AddNodes, Uncordon
 from berth.offline.planning.suggestions.pod_changes import RemoveGate
 from berth.offline.planning.suggestions.pod_leads import PodLeads
 from berth.offline.planning.suggestions.search import Lead, OutOfTrials, Start, search, utmost
 from berth.pods.engine import PodEngine
+from berth.pods.gangs.batches import Batch, NoRoom, Placement
+from berth.pods.gangs.scratch_claims import with_claims
 from berth.pods.plugin import PluginError
 from berth.pods.trial import Trial
 from berth.pods.views import Indexes
@@ -33,15 +36,24 @@ def suggest_for_pods(inputs: Inputs, engine: PodEngine, pods: Sequence[Pod]) -> 
 
     `engine` was made from `inputs`, as a finished Simulation's is. The pods should be alike.
     """
-    if any(pod.uid in engine.state.placed for pod in pods):
+    if any(pod.uid in engine.state.placed or engine.hold_for(pod) for pod in pods):
         return []
     subject = WaitingPods(inputs, engine, pods)
     return [each for each in search(subject) if subject.is_admissible(each.changes)]
 
 
 class WaitingPods:
-    def __init__(self, inputs: Inputs, engine: PodEngine, pods: Sequence[Pod]) -> None:
+    def __init__(
+        self,
+        inputs: Inputs,
+        engine: PodEngine,
+        pods: Sequence[Pod],
+        allows: Callable[[Change], bool] = lambda _: True,
+        is_job: bool = False,
+    ) -> None:
+        """With `is_job`, they are as admission would start them, and nothing gates them."""
         self._inputs, self._engine, self._pods = inputs, engine, pods
+        self._allows, self._is_job = allows, is_job
         self._leads = PodLeads(inputs, engine.state)
         self._starts: dict[Changes, Start | None] = {}
         self._effort = _EFFORT
@@ -55,19 +67,35 @@ class WaitingPods:
     def leads(self, changes: Changes, focus: Indexes | None) -> list[Lead]:
         self._spend()
         changes = utmost(changes)
-        engine, pods = self._engine, self._edited(changes)
-        with suppress(PluginError), self._cluster(changes) as (trial, added):
-            placed = len(self._place(trial, pods)[0])
-            pod = pods[placed]
-            if engine.obstacle(pod):
-                gates = (each for each in pod.shape.gates if not each.startswith(names.GROUP))
-                return [Lead(tuple(map(RemoveGate, gates)))]
-            # One pod needs one node, so its search keeps to those that it has set out to open.
-            if len(added) or focus is None or len(pods) > 1:
-                focus = added if len(added) else engine.state.nodes.alive.nonzero()[0]
-            found = self._leads.of(pod, engine.assess(pod).rejections, focus, len(pods) - placed)
+        pods = self._edited(changes)
+        if gated := self._gated(pods):
+            gates = (each for each in gated.shape.gates if not each.startswith(names.GROUP))
+            found = [Lead(tuple(map(RemoveGate, gates)))]
+        else:
+            try:
+                found = self._past_the_filters(changes, pods, focus)
+            except PluginError:
+                return []
+        return [each for each in found if all(map(self._allows, each.changes))]
+
+    def _past_the_filters(
+        self, changes: Changes, pods: list[Pod], focus: Indexes | None
+    ) -> list[Lead]:
+        engine, state = self._engine, self._engine.state
+        with self._cluster(changes) as (trial, added), ExitStack() as claims:
+            if self._is_job:
+                pods = [with_claims(pod, state, claims) for pod in pods]
+            nodes, _ = self._place(trial, pods)
+            if len(nodes) == len(pods):  # They lack what this trial does not use up, as devices.
+                rows = np.unique([state.nodes.by_name[name].index for name in nodes])
+                found = self._leads.more_nodes(pods[0], rows, len(pods))
+            else:
+                # One pod needs one node, so its search keeps to those that it has set out to open.
+                if len(added) or focus is None or len(pods) > 1:
+                    focus = added if len(added) else state.nodes.alive.nonzero()[0]
+                pod, left = pods[len(nodes)], len(pods) - len(nodes)
+                found = self._leads.of(pod, engine.assess(pod).rejections, focus, left)
             return [each for each in found if not (len(added) and _adds_nodes(each))]
-        return []
 
     def is_admissible(self, changes: Changes) -> bool:
         """A LimitRange may refuse the changed pod, and a RuntimeClass may undo the change."""
@@ -91,12 +119,40 @@ class WaitingPods:
         shapes = ((pod, reshaped(pod.shape, pod.namespace)) for pod in self._pods)
         return [replace(pod, shape=shape, usage=shape.requests.usage) for pod, shape in shapes]
 
+    def _gated(self, pods: list[Pod]) -> Pod | None:
+        return None if self._is_job else next(filter(self._engine.obstacle, pods), None)
+
     def _start(self, changes: Changes, pods: list[Pod]) -> Start | None:
+        if self._gated(pods):
+            return None
         with suppress(PluginError), self._cluster(changes) as (trial, _):
-            nodes, victims = self._place(trial, pods)
+            is_alone = len(pods) == 1 and not self._is_job
+            nodes, victims = self._place(trial, pods) if is_alone else self._place_together(pods)
             if len(nodes) == len(pods):
                 return Start(frozenset(nodes), tuple(victims))
         return None
+
+    def _place_together(self, pods: list[Pod]) -> tuple[list[str], list[str]]:
+        """As admission tries a job, which also counts the volumes and devices that each takes."""
+        placer, batches = self._engine.placer, [Batch(pod, 1, None) for pod in pods]
+        found = placer.too_many(batches) or self._charged(placer.place(batches, {}))
+        if isinstance(found, NoRoom) and pods[0].shape.priority > self._lowest_priority:
+            found = self._charged(placer.place(batches, {}, preempts=True))
+        if isinstance(found, NoRoom):
+            return [], []
+        victims = [str(victim) for _, each in found.victims for victim in each]
+        return [hold.node_name for _, hold in found.holds], victims
+
+    def _charged(self, found: Placement | NoRoom) -> Placement | NoRoom:
+        if isinstance(found, NoRoom):
+            self._effort -= found.fitted
+        else:
+            self._effort -= len(found.holds) + _COST_OF_A_TRIAL * len(found.victims)
+        return found
+
+    @cached_property
+    def _lowest_priority(self) -> float:
+        return min((e.shape.priority for e in self._engine.state.placed.values()), default=math.inf)
 
     @contextmanager
     def _cluster(self, changes: Changes) -> Iterator[tuple[Trial, Indexes]]:
@@ -128,8 +184,6 @@ class WaitingPods:
         victims: list[str] = []
         for pod in pods:
             self._effort -= 1
-            if self._engine.obstacle(pod):
-                break
             outcome = trial.place(pod)
             if not isinstance(outcome, str) and outcome.candidates:
                 self._effort -= _COST_OF_A_TRIAL

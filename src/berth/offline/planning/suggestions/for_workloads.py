@@ -1,14 +1,17 @@
 """Suggestions for a queued job. Each trial runs admission afresh, rivals and all."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 
 from berth.admission.entry import Entry
 from berth.api.errors import FieldError
 from berth.api.kueue.workload import Workload
 from berth.offline.loading import Inputs
-from berth.offline.planning.suggestions.change import Changes, Suggestion
+from berth.offline.planning.suggestions.change import Change, Changes, Suggestion
+from berth.offline.planning.suggestions.for_pods import WaitingPods
 from berth.offline.planning.suggestions.job_edits import QueuedJob, with_changes
 from berth.offline.planning.suggestions.job_leads import JobLeads
+from berth.offline.planning.suggestions.node_changes import AddNodes, Uncordon
 from berth.offline.planning.suggestions.search import Lead, OutOfTrials, Start, search
 from berth.offline.simulation import Prepared, prepare
 
@@ -32,9 +35,19 @@ def suggest_for_workload(
     uid = next(uid for uid, each in entries.items() if str(each.workload) == str(workload))
     if entries[uid].workload.is_finished:
         return []
+    if (gangs := run.admitting.engine.room.gangs) and uid in run.admitting.engine.room.misfits:
+        # Another admitted it. A change to its spec would send it back to its queue.
+        waiting = [
+            each for each in gangs.stage.roster.pods_of(entries[uid].workload) if not each.node_name
+        ]
+        return search(WaitingPods(inputs, run.engine, waiting, _is_to_nodes)) if waiting else []
     key = desk.key_of(uid)
     pods = tuple(pod.uid for pod in desk.pods_of(key)) if key else ()
     return search(_WaitingJob(inputs, QueuedJob(str(workload), key, pods), now, seed, run))
+
+
+def _is_to_nodes(change: Change) -> bool:
+    return isinstance(change, AddNodes | Uncordon)
 
 
 class _WaitingJob:
@@ -61,14 +74,14 @@ class _WaitingJob:
                     self._starts[changes] = Start(preempted=tuple(sorted(victims)))
         return self._starts[changes]
 
-    def leads(self, changes: Changes, focus: None) -> list[Lead]:
+    def leads(self, changes: Changes, focus: None) -> Iterator[Lead]:
         with suppress(FieldError):
             run, key = self._run(changes), self._job.key
             assert run.admitting is not None
             if (entry := self._entry(run)) is not None:
                 can_shrink = key is None or key.kind == "Job"
-                return list(map(Lead, JobLeads(run.admitting.engine, entry, can_shrink)))
-        return []
+                inputs = run.admitting.inputs
+                yield from map(Lead, JobLeads(inputs, run.admitting.engine, entry, can_shrink))
 
     def _run(self, changes: Changes) -> Prepared:
         if self._latest[0] != changes:

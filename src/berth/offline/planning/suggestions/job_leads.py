@@ -10,10 +10,13 @@ from berth.admission.hierarchy import Queue
 from berth.admission.offer import Attempt, Offer, Part
 from berth.api.kueue.queues import ClusterQueue, LocalQueue, WorkloadPriorityClass
 from berth.api.taints import BLOCKING, untolerated
+from berth.offline.loading import Inputs
 from berth.offline.planning.suggestions import queue_changes as edit
 from berth.offline.planning.suggestions.change import Changes
+from berth.offline.planning.suggestions.node_changes import AddNodes
 from berth.offline.planning.suggestions.pod_changes import DropNodeRule, Request, Tolerate
 from berth.offline.planning.suggestions.pod_leads import rules_by_key
+from berth.offline.planning.suggestions.room_leads import shortage_in
 
 _MOST_OTHER_QUEUES = 4
 
@@ -21,15 +24,18 @@ _MOST_OTHER_QUEUES = 4
 class JobLeads:
     """The likeliest come first, since a trial is a whole run and a big cluster allows few."""
 
-    def __init__(self, engine: AdmissionEngine, entry: Entry, can_shrink: bool) -> None:
-        self._engine, self._entry, self._can_shrink = engine, entry, can_shrink
+    def __init__(
+        self, inputs: Inputs, engine: AdmissionEngine, entry: Entry, can_shrink: bool
+    ) -> None:
+        self._inputs, self._engine, self._entry = inputs, engine, entry
+        self._can_shrink = can_shrink
 
     def __iter__(self) -> Iterator[Changes]:
         about = explain_workload(self._engine, self._entry)
         yield tuple(self._switches())
         if about.queue is not None and about.offer is not None:
             for part, attempt in _attempts(about.offer):
-                yield from self._for_flavor(about.queue, part, attempt)
+                yield from self._for_flavor(about.offer, part, attempt)
             if about.ahead and about.queue.spec.queueing_strategy == "StrictFIFO":
                 first = explain_workload(self._engine, about.ahead[0]).offer
                 yield from (self._quota(about.queue, each) for _, each in _attempts(first))
@@ -50,7 +56,7 @@ class JobLeads:
             if queue and queue.spec.stop_policy != "None":
                 yield edit.Resume(ClusterQueue.__name__, queue.name)
 
-    def _for_flavor(self, queue: Queue, part: Part, attempt: Attempt) -> Iterator[Changes]:
+    def _for_flavor(self, offer: Offer, part: Part, attempt: Attempt) -> Iterator[Changes]:
         want, flavor = part.want, self._engine.hierarchy.flavors[attempt.flavor].spec
         if attempt.reason == "NoMatchingFlavor":
             taints = untolerated(
@@ -60,10 +66,20 @@ class JobLeads:
             drops = (DropNodeRule(key, rules[key][0]) for key in flavor.node_labels if key in rules)
             yield (*map(Tolerate, taints), *drops)
             return
-        if not (short := attempt.shortfalls) or not part.count:
+        if not part.count:
             return
-        yield self._quota(queue, attempt)
-        yield self._fewer(min(each.available * part.count // each.needed for each in short))
+        gangs, short = self._engine.room.gangs, attempt.shortfalls
+        lack = gangs and shortage_in(self._inputs, gangs.stage, offer, part, attempt.flavor)
+        quota = self._quota(offer.queue, attempt)
+        # Quota often mirrors the nodes, so the two run out together and are cured together.
+        yield from (quota + each for each in lack.cures) if lack else [quota]
+        fitting = [each.available * part.count // each.needed for each in short]
+        if fitting := fitting + ([lack.fitting] if lack else []):
+            yield self._fewer(min(fitting))
+        if lack and any(isinstance(each, AddNodes) for each, *more in lack.cures if not more):
+            yield (*quota, edit.SkipNodeCheck(attempt.flavor))
+        if quota and lack:  # It may have room by preempting, once it has the quota.
+            yield quota
         room = dict(want.room)
         cuts = [
             Request.down_to(each.resource, room.get(each.resource, 0), each.available // part.count)

@@ -46,14 +46,19 @@ class PodLeads:
         # A copy has its model's labels and taints, but for those that tell of trouble.
         taken = [rows for each, rows in hits if _plugin(each) not in _SAME_ON_A_COPY]
         troubled = self._nodes.taints.map(lambda taints: any(map(is_passing, taints)))
-        for model in self._models(pod, np.unique(np.concatenate([*taken, focus[troubled[focus]]]))):
-            yield Lead((AddNodes(model.name, model, self._copier, most=pods),))
+        yield from self.more_nodes(
+            pod, np.unique(np.concatenate([*taken, focus[troubled[focus]]])), pods
+        )
         if evictable := [rows for each, rows in hits if each.reason.eviction_helps]:
             rows = np.unique(np.concatenate(evictable))
             if not pod.shape.may_preempt:
                 yield Lead((edit.AllowPreemption(),), rows)
             elif higher := edit.RaisePriority.above(pod.shape.priority, *self._priorities):
                 yield Lead((higher,), rows)
+
+    def more_nodes(self, pod: Pod, rows: Indexes, pods: int) -> Iterator[Lead]:
+        for model in self._models(pod, rows):
+            yield Lead((AddNodes(model.name, model, self._copier, most=pods),))
 
     def _for_rule(self, pod: Pod, rejection: Rejection, rows: Indexes) -> Iterator[Lead]:
         shape = pod.shape

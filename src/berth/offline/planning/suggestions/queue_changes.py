@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from berth.api.decoding import convert
 from berth.api.kueue import names
 from berth.api.kueue.common import FullMetadata, canonical
-from berth.api.kueue.queues import ClusterQueue, LocalQueue, WorkloadPriorityClass
+from berth.api.kueue.queues import ClusterQueue, LocalQueue, ResourceFlavor, WorkloadPriorityClass
 from berth.api.kueue.workload import WorkloadSpec
 from berth.api.merging import as_tree
 from berth.api.pod_spec import PodSpec
@@ -76,6 +76,25 @@ class Resume(Change):
 
     def __str__(self) -> str:
         return f"set stopPolicy to None on {self.kind} {self.name}"
+
+
+@dataclass(frozen=True)
+class SkipNodeCheck(Change):
+    type = "nodeCheckOff"
+    flavor: str
+
+    def edit_cluster(self, inputs: Inputs) -> None:
+        flavor = inputs.queues.objects[key := (ResourceFlavor.__name__, self.flavor)]
+        annotations = flavor.metadata.annotations | {names.NODE_CHECK: "off"}
+        metadata = replace(flavor.metadata, annotations=annotations)
+        inputs.queues.objects[key] = replace(flavor, metadata=metadata)
+
+    def details(self) -> dict[str, Any]:
+        return {"flavor": self.flavor}
+
+    def __str__(self) -> str:
+        mark = f"{names.NODE_CHECK}=off"
+        return f"annotate flavor {self.flavor} with {mark} if an autoscaler grows this pool"
 
 
 @dataclass(frozen=True)

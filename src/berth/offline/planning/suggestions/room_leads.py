@@ -1,0 +1,78 @@
+"""What would make room on a flavor's nodes for a whole job, by trials in the pod engine alone."""
+
+from collections.abc import Container
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from berth.admission.gangs.stage import Stage
+from berth.admission.offer import Offer, Part
+from berth.api.kueue.workload import Admission, PodSetAssignment
+from berth.api.pod import Pod
+from berth.offline.loading import Inputs
+from berth.offline.planning.suggestions.change import Change, Changes
+from berth.offline.planning.suggestions.for_pods import WaitingPods
+from berth.offline.planning.suggestions.pod_changes import (
+    AllowPreemption,
+    DropNodeRule,
+    RaisePriority,
+)
+from berth.offline.planning.suggestions.search import search
+from berth.pods.gangs.batches import NoRoom
+
+_MOST_PODS = 20_000
+
+
+class Shortage(NamedTuple):
+    fitting: int  # How many of the pods have room.
+    cures: list[Changes]
+
+
+def shortage_in(
+    inputs: Inputs, stage: Stage, offer: Offer, part: Part, flavor: str
+) -> Shortage | None:
+    """None if the nodes have room, or are not looked at."""
+    entry, admission = offer.entry, _admission(offer, part, flavor)
+    batches = stage.casting.batches(entry, stage.casting.roles(entry, admission))
+    if not batches:
+        return None
+    refusal = stage.pods.placer.place(batches, {})
+    # A topology's domains are no part of this trial, so only its verdict tells of them.
+    is_scattered = offer.reason == "TopologyPlacementFailed" or (
+        bool(stage.hierarchy.levels(flavor)) and not any(e.shortfalls for e in part.attempts)
+    )
+    if not isinstance(refusal, NoRoom) and not is_scattered:
+        return None
+    fitting = refusal.fitted if isinstance(refusal, NoRoom) else part.count - 1
+    if sum(each.size for each in batches) > _MOST_PODS:
+        return Shortage(fitting, [])
+    pods = [_member(each.pod, n) for each in batches for n in range(each.size)]
+    labels = stage.hierarchy.flavors[flavor].spec.node_labels
+    subject = WaitingPods(
+        inputs, stage.pods, pods, lambda each: _is_open(each, labels), is_job=True
+    )
+    if not isinstance(refusal, NoRoom):
+        return Shortage(fitting, [each.changes for each in subject.leads((), None)])
+    return Shortage(fitting, [each.changes for each in search(subject)])
+
+
+def _admission(offer: Offer, part: Part, flavor: str) -> Admission:
+    """One that quota allowed, if there is one: it has every pod set, and each group's flavor."""
+    for each in offer.unhoused:
+        if any(e.want.name == part.want.name and flavor in e.flavors.values() for e in each.parts):
+            return each.admission()
+    assignment = PodSetAssignment(part.want.name, part.count, dict.fromkeys(part.requests, flavor))
+    return Admission(offer.queue.name, (assignment,))
+
+
+def _member(model: Pod, number: int) -> Pod:
+    if not number:
+        return model
+    return replace(model, uid=f"{model.uid}-{number}", name=f"{model.name}-{number}")
+
+
+def _is_open(change: Change, flavor_labels: Container[str]) -> bool:
+    """A job's priority is its Workload's, and its flavor's labels are not its own to drop."""
+    if isinstance(change, DropNodeRule):
+        return change.key not in flavor_labels
+    return not isinstance(change, RaisePriority | AllowPreemption)
