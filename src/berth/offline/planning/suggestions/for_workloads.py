@@ -32,8 +32,8 @@ def suggest_for_workload(
     run = run or prepare(inputs, seed, now)
     assert run.admitting is not None
     entries, desk = run.admitting.engine.entries, run.admitting.store.desk
-    uid = next(uid for uid, each in entries.items() if str(each.workload) == str(workload))
-    if entries[uid].workload.is_finished:
+    uid = next((uid for uid, e in entries.items() if str(e.workload) == str(workload)), None)
+    if uid is None or entries[uid].workload.is_finished:
         return []
     if (gangs := run.admitting.engine.room.gangs) and uid in run.admitting.engine.room.misfits:
         # Another admitted it. A change to its spec would send it back to its queue.

@@ -44,11 +44,12 @@ class AddNodes(Change):
 class Uncordon(Change):
     type = "uncordon"
     candidates: tuple[Node, ...] = field(compare=False)
-    first: str = ""  # It tells one list of candidates from another.
+    names: tuple[str, ...]  # A Node cannot be hashed.
 
     @classmethod
     def of(cls, nodes: list[Node]) -> "Uncordon":
-        return cls(tuple(nodes), nodes[0].name, amount=len(nodes), most=len(nodes))
+        names = tuple(node.name for node in nodes)
+        return cls(tuple(nodes), names, amount=len(nodes), most=len(nodes))
 
     def opened(self) -> list[Node]:
         return [
@@ -69,8 +70,8 @@ class Uncordon(Change):
             set_node(inputs, node)
 
     def details(self) -> dict[str, Any]:
-        return {"nodes": [node.name for node in self.opened()]}
+        return {"nodes": list(self.names[: self.amount])}
 
     def __str__(self) -> str:
         more = f" and {self.amount - 3:,} more" if self.amount > 3 else ""
-        return f"uncordon {', '.join(node.name for node in self.opened()[:3])}{more}"
+        return f"uncordon {', '.join(self.names[: min(3, self.amount)])}{more}"
