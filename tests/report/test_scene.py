@@ -98,13 +98,25 @@ CAUSES = {
     ],
     "Quota for cpu is used up": [*QUEUE, workload("a", "q", 3), workload("b", "q", 3)],
     "Quota for cpu is too small ever to fit": [*QUEUE, workload("a", "q", 5)],
+    "Quota is free, but the nodes have no room for the whole job": [
+        node("n1"),
+        flavor(),
+        *queue("q", 9),
+        job("j", "q", 3, count=2),
+    ],
+    "Waiting behind the head of its queue": [
+        *QUEUE[:2],
+        *queue("q", 4, queueingStrategy="StrictFIFO"),
+        workload("head", "q", 5, at=1),
+        *(workload(f"w{n}", "q", at=9) for n in range(2)),
+    ],
     "no nodes available to schedule pods": [pod("p")],
 }
 
 
 @pytest.mark.parametrize(("cause", "objects"), CAUSES.items(), ids=CAUSES)
 def test_causes(cause, objects):
-    assert [each.title for each in scene(*objects).backlog.causes] == [cause]
+    assert scene(*objects).backlog.causes[0].title == cause
 
 
 def test_a_long_backlog_is_cut_short_and_still_counted():

@@ -1,6 +1,9 @@
 """Writes the report of a simulation or a what-if."""
 
+import sys
 from collections.abc import Sequence
+
+import click
 
 from berth.cli.comparison_view import FATES, measures
 from berth.cli.report.rendering import write_page
@@ -20,6 +23,8 @@ def write_report(
     seed: int,
     paths: Sequence[str],
 ) -> None:
+    if sys.stderr.isatty():  # The trials can take some seconds.
+        click.echo("trying fixes for the report...", err=True)
     if isinstance(result, Simulation):
         scenes = [scene_of(result, given, now, seed)]
         write_page(path, "simulation.html", paths, notes=result.notes, scenes=scenes)
