@@ -24,6 +24,7 @@ from testbed.objects import (
     manifest,
     near,
     node,
+    owned_by,
     pod,
     spread,
     taint,
@@ -37,6 +38,7 @@ SPOT = [taint("spot=true:NoSchedule")]
 PORT = [container(ports=[{"containerPort": 80, "hostPort": 80}])]
 HIGH = manifest("scheduling.k8s.io/v1", "PriorityClass", "high", value=1000)
 SPREAD = {"labels": WEB, "topologySpreadConstraints": [spread(ZONE, app="web")]}
+LOGS = manifest("apps/v1", "DaemonSet", "logs")
 LEAST = {"limits": [{"type": "Container", "min": {"cpu": "2"}}]}
 
 
@@ -120,6 +122,10 @@ CASES = {
     "a new node's daemons leave too little": (
         [node("n1"), app("DaemonSet", "logs", pod("", 2)), busy("old", 4), stuck(3)],
         ["request 2 cpu or less, and add one more node like n1"],
+    ),
+    "a DaemonSet in mid-rollout gives a new node one pod": (
+        [node("n1"), *(busy(name, 2, metadata=owned_by(LOGS)) for name in "ab"), stuck(2)],
+        ["add one more node like n1"],
     ),
     "devices": (
         [

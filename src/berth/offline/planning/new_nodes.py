@@ -85,7 +85,9 @@ class NodeCopier:
             image_sizes={},
         )
         fittings = dict(self._fittings(model, name, own))
-        return NewNode(node, fittings, list(self._pods(model, node)))
+        # During a rollout, a node may have two pods of one DaemonSet.
+        pods = {pod.uid: pod for pod in self._pods(model, node)}
+        return NewNode(node, fittings, list(pods.values()))
 
     def _fittings(self, model: Node, name: str, own: set[str]) -> Iterator[tuple[_Key, Auxiliary]]:
         if isinstance(limits := self._inputs.objects.get((CSI_NODE.name, "", model.name)), CsiNode):
