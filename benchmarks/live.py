@@ -74,7 +74,7 @@ def _follow(api: Api, path: str, on_change: Callable[[_Change], None]) -> None:
     threading.Thread(target=read, daemon=True).start()
 
 
-class _Observer:
+class Observer:
     def __init__(self, api: Api, workload: Workload) -> None:
         self._pending = {pod["metadata"]["name"] for pod in workload.pending}
         self._all_fit = workload.all_fit
@@ -148,11 +148,11 @@ def _status_updates(api: Api, workload: Workload) -> Iterator[None]:
 
 
 @contextmanager
-def _backlog(workload: Workload) -> Iterator[tuple[ControlPlane, _Observer]]:
+def _backlog(workload: Workload) -> Iterator[tuple[ControlPlane, Observer]]:
     with control_plane() as plane:
         for objects in workload.nodes, workload.others, workload.bound, workload.pending:
             plane.api.create_all(objects)
-        observer = _Observer(plane.api, workload)
+        observer = Observer(plane.api, workload)
         with _status_updates(plane.api, workload):
             yield plane, observer
 

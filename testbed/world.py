@@ -50,6 +50,7 @@ class Run:
     whole_at: float = math.inf
     ended_at: float = math.inf
     ending: str = ""  # "Succeeded", or the reason for its eviction.
+    preemptor: str = ""
 
 
 class World:
@@ -202,6 +203,7 @@ class World:
         elif evicted and workload.status.reservation:
             if run is not None:
                 self._end(run, evicted.reason)
+                run.preemptor = evicted.message.partition("(UID: ")[2].partition(",")[0]
                 for uid in run.pods:
                     self.end_pod(uid)
             self.admission.hear(workload.name, Report(is_ready=False, has_stopped=True))

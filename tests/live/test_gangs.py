@@ -1,0 +1,179 @@
+"""Whole jobs on the real API server, with the real Job controller making the pods."""
+
+import threading
+import time
+from contextlib import contextmanager
+from itertools import count
+
+import pytest
+
+from testbed.api import eventually
+from testbed.objects import node, pod
+from testbed.queues import (
+    admission_check,
+    flavor,
+    job,
+    marks,
+    preempts,
+    priority_class,
+    queue,
+)
+from tests.live.priorities import create_priority_class
+from tests.live.queueing import WORKLOADS, Cluster, history, holds, installed
+from tests.live.watching import PODS
+
+NODES = [node(f"n{i}", 4) for i in range(4)]
+URGENT = marks(priority_class="urgent")
+
+
+@pytest.fixture(scope="module")
+def kueue(shared_plane):
+    with installed(shared_plane), shared_plane.controller_manager("job"):
+        yield
+
+
+@pytest.fixture
+def cluster(kueue, plane):
+    yield (found := Cluster(plane))
+    found.empty()
+
+
+def node_of(cluster, obj):
+    return cluster.get(obj)["spec"].get("nodeName")
+
+
+def wait_refused(cluster, obj):
+    cluster.wait(obj, lambda found: holds(found, "PodScheduled", "False"), "a refusal")
+
+
+def evictions(versions):
+    return {
+        (each["metadata"]["ownerReferences"][0]["name"], found["reason"])
+        for each in versions
+        if (found := holds(each, "Evicted"))
+    }
+
+
+@contextmanager
+def stream(cluster):
+    """Small pods, each gone two seconds after it got a node. More wait than there is room for."""
+    stopped, ended = threading.Event(), []
+
+    def flow():
+        numbers, since = count(), {}
+        while not stopped.wait(0.05):
+            small = cluster.pods("small-")
+            if sum("nodeName" not in each["spec"] for each in small) < 3:
+                cluster.create(pod(f"small-{next(numbers)}", 1))
+            for each in (each for each in small if "nodeName" in each["spec"]):
+                name = each["metadata"]["name"]
+                if time.monotonic() > since.setdefault(name, time.monotonic()) + 2:
+                    cluster.delete(each)
+                    ended.append(name)
+
+    thread = threading.Thread(target=flow)
+    thread.start()
+    try:
+        yield ended
+    finally:
+        stopped.set()
+        thread.join()
+
+
+def test_two_large_gangs_get_in_by_turns_against_a_stream_of_small_pods(cluster):
+    patient = flavor()
+    patient["metadata"]["annotations"] = {"berth/hold-after": "2s"}
+    cluster.create(*NODES, patient, *queue("q", 99))
+    with cluster.berth(), history(cluster.api, WORKLOADS) as versions, stream(cluster) as ended:
+        eventually(lambda: len(ended) > 8, "the stream to fill the nodes")
+        cluster.create(job("a", "q", 4, 3), job("b", "q", 4, 3))
+        cluster.wait_for("b", "QuotaReserved", "False", "WaitingForNodes")
+        left = {"a", "b"}
+        while left:
+            (name,) = eventually(
+                lambda: [each for each in left if holds(cluster.workload(each), "Admitted")],
+                "a gang to be admitted",
+            )
+            running = cluster.wait_bound(f"{name}-", 3)
+            left.remove(name)
+            assert not any(cluster.pods(f"{other}-") for other in left)
+            before = len(ended)
+            eventually(lambda before=before: len(ended) > before + 2, "small pods beside it")
+            cluster.set_phase(running, "Succeeded")
+            cluster.wait_for(name, "Finished")
+        assert not evictions(versions)
+
+
+def test_a_hold_survives_kill_9_and_its_pods_take_its_place(cluster):
+    checks = {"admissionChecks": [{"name": "budget"}]}
+    setup = queue("q", 99, admissionChecksStrategy=checks)
+    cluster.create(*NODES, flavor(), admission_check("budget"), *setup, job("gang", "q", 3, 4))
+    rival = pod("rival", 2)
+    with cluster.berth() as child:
+        reserved = cluster.wait_for("gang", "QuotaReserved")
+        assert holds(reserved, "berth/NodesChecked")
+        child.kill()
+    cluster.create(rival)
+    with cluster.berth():
+        wait_refused(cluster, rival)
+        assert cluster.workload("gang")["status"] == reserved["status"]
+        ready = [each | {"state": "Ready"} for each in reserved["status"]["admissionChecks"]]
+        cluster.edit(reserved, "status", admissionChecks=ready)
+        assert len({each["spec"]["nodeName"] for each in cluster.wait_bound("gang-", 4)}) == 4
+        assert node_of(cluster, rival) is None
+
+
+def test_a_preemptor_keeps_its_victims_room_through_kill_9_and_takes_no_more(cluster):
+    setup = queue("q", 99, preemption=preempts("LowerPriority"))
+    lows = [job(f"low{i}", "q", 3) for i in range(4)]
+    for each in lows:
+        each["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 600
+    cluster.create(*NODES, flavor(), *setup, priority_class("urgent", 9), *lows)
+    rivals = [pod(f"rival{i}", 1) for i in range(4)]
+
+    def terminating():
+        found = (each | {"apiVersion": "v1", "kind": "Pod"} for each in cluster.api.list(PODS))
+        return [each for each in found if "deletionTimestamp" in each["metadata"]]
+
+    with history(cluster.api, WORKLOADS) as versions:
+        with cluster.berth() as child:
+            cluster.set_phase(cluster.wait_bound("low", 4), "Running")
+            cluster.create(job("vip", "q", 4, 2, labels=URGENT))
+            cluster.wait_for("vip", "QuotaReserved", "False", "Pending the exit of pods")
+            victims = eventually(lambda: len(found := terminating()) == 2 and found, "victims")
+            child.kill()
+        cluster.create(*rivals)
+        with cluster.berth():
+            freed = {each["spec"]["nodeName"] for each in victims}
+            assert freed.isdisjoint(p["spec"]["nodeName"] for p in cluster.wait_bound("rival", 2))
+            for each in victims:
+                cluster.delete(each)
+            assert {each["spec"]["nodeName"] for each in cluster.wait_bound("vip-", 2)} == freed
+    assert [reason for _, reason in evictions(versions)] == ["Preempted"] * 2
+
+
+def test_a_gang_preempts_lower_pods_and_is_evicted_whole_when_it_loses_a_pod(cluster):
+    fillers = [
+        pod(f"filler{i}", 3, nodeName=f"n{i}", terminationGracePeriodSeconds=0) for i in (0, 1)
+    ]
+    gang = job("gang", "q", 4, 2, pod_spec={"priorityClassName": "gang-10"})
+    vip = pod("vip", 1, priorityClassName="gang-20")
+    for value in 10, 20:
+        create_priority_class(cluster.api, f"gang-{value}", value)
+    with cluster.berth():
+        cluster.create(*NODES[:2], *fillers, flavor(), *queue("q", 99), gang)
+        cluster.wait_bound("gang-", 2)
+        assert not cluster.pods("filler")
+
+        cluster.create(vip)
+        cluster.wait_for("gang", "Evicted", words="was preempted by a pod of higher priority")
+        cluster.wait_for("gang", "QuotaReserved", "False", "room for 1 of 2 pods")
+        cluster.wait_bound("vip", 1)
+        assert not cluster.pods("gang-")
+
+        cluster.delete(vip)
+        first, _ = cluster.wait_bound("gang-", 2)
+        cluster.api.delete(node(first["spec"]["nodeName"]))
+        cluster.delete(first)
+        cluster.wait_for("gang", "Evicted", words="NodeFailures")
+        eventually(lambda: not cluster.pods("gang-"), "the other pod to go")
