@@ -19,7 +19,14 @@ from testbed.plane import ControlPlane, Process, control_plane
 from testbed.world import Run, World
 
 CONTEST_TITLES = (
-    *("admission", "half-started", "needless evictions", "all evictions", "jobs completed"),
+    *(
+        "admission",
+        "half-started",
+        "needless evictions",
+        "preemptor overtaken",
+        "all evictions",
+        "jobs completed",
+    ),
     *("of 32 GPUs or more", "GPU hours: useful", "wasted"),
 )
 
@@ -88,9 +95,9 @@ def _contest(seed: int, checks: bool, notes: dict[str, str]) -> Counter[str]:
 
 def _score(world: World, gpus: dict[str, int]) -> Counter[str]:
     found: Counter[str] = Counter()
-    starts: dict[str, list[float]] = {}
+    runs: dict[str, list[Run]] = {}
     for run in world.runs:
-        starts.setdefault(run.name, []).append(run.whole_at)
+        runs.setdefault(run.name, []).append(run)
     for run in world.runs:
         end = min(run.ended_at, world.now)
         found["half"] += min(run.whole_at, end) - run.first_bound_at > _SLACK
@@ -102,9 +109,10 @@ def _score(world: World, gpus: dict[str, int]) -> Counter[str]:
             found["wasted"] += _bound_seconds(run, gpus[run.name])
             found["evictions"] += 1
         if run.preemptor and end + _SLACK < world.now:
-            found["needless"] += not any(
-                end <= each <= end + _SLACK for each in starts.get(run.preemptor, ())
-            )
+            soon = [each for each in runs.get(run.preemptor, ()) if each.admitted_at >= end][:1]
+            if not any(each.whole_at <= end + _SLACK for each in soon):
+                is_overtaken = any(e.preemptor and e.ended_at <= end + _SLACK for e in soon)
+                found["overtaken" if is_overtaken else "needless"] += 1
     return found
 
 
@@ -116,7 +124,9 @@ def _bound_seconds(run: Run, gpus: int) -> int:
 def report_contest() -> Iterator[tuple[str, ...]]:
     for title, (checks, notes) in _SETTINGS.items():
         total = sum((_contest(seed, checks, notes) for seed in _SEEDS), Counter[str]())
-        counts = (total[key] for key in ("half", "needless", "evictions", "done", "large"))
+        counts = (
+            total[key] for key in ("half", "needless", "overtaken", "evictions", "done", "large")
+        )
         hours = (round(total[key] / _HOUR) for key in ("useful", "wasted"))
         yield title, *(f"{each:,}" for each in (*counts, *hours))
 

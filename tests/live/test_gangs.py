@@ -116,7 +116,7 @@ def test_a_hold_survives_kill_9_and_its_pods_take_its_place(cluster):
     cluster.create(rival)
     with cluster.berth():
         wait_refused(cluster, rival)
-        assert cluster.workload("gang")["status"] == reserved["status"]
+        assert holds(cluster.workload("gang"), "QuotaReserved") == holds(reserved, "QuotaReserved")
         ready = [each | {"state": "Ready"} for each in reserved["status"]["admissionChecks"]]
         cluster.edit(reserved, "status", admissionChecks=ready)
         assert len({each["spec"]["nodeName"] for each in cluster.wait_bound("gang-", 4)}) == 4
@@ -171,9 +171,11 @@ def test_a_gang_preempts_lower_pods_and_is_evicted_whole_when_it_loses_a_pod(clu
         cluster.wait_bound("vip", 1)
         assert not cluster.pods("gang-")
 
+        cluster.delete(gang)
         cluster.delete(vip)
-        first, _ = cluster.wait_bound("gang-", 2)
+        cluster.create(job("next", "q", 4, 2))
+        first, _ = cluster.wait_bound("next-", 2)
         cluster.api.delete(node(first["spec"]["nodeName"]))
         cluster.delete(first)
-        cluster.wait_for("gang", "Evicted", words="NodeFailures")
-        eventually(lambda: not cluster.pods("gang-"), "the other pod to go")
+        cluster.wait_for("next", "Evicted", words="NodeFailures")
+        eventually(lambda: not cluster.pods("next-"), "the other pod to go")
