@@ -26,6 +26,7 @@ from testbed.queues import (
     queue,
     queued_pod,
     stamp,
+    workload,
 )
 from tests.admission import kueue_made as kueue
 from tests.admission.harness import NOW, resource
@@ -223,3 +224,20 @@ def test_roles_are_named_as_kueue_names_them():
         '[{"key":"a","operator":"Exists","effect":"NoExecute"}],"topologySpreadConstraints":null}}'
     )
     assert role_of(spec["spec"]) == hashlib.sha256(as_go_writes_it.encode()).hexdigest()[:8]
+
+
+def test_a_jobset_is_neither_timed_out_nor_preempted_since_nothing_could_stop_it():
+    _, running = running_jobset()
+    del running["status"]["conditions"][-1]  # Its pods were never said to be ready.
+    _, drafts = writes(desk_with(running, workload("urgent", "q", 4, priority=9)))
+    assert drafts.keys() == {"urgent"}
+    assert drafts["urgent"].status.condition("QuotaReserved", "False").reason == "WaitingForQuota"
+
+
+def test_a_jobset_that_waits_gets_no_quota_unless_its_own_controller_made_the_workload():
+    _, waiting = running_jobset()
+    del waiting["status"]
+    (new,) = writes(desk_with(waiting))[1].values()
+    assert "cannot start a JobSet" in new.status.condition("QuotaReserved", "False").message
+    (new,) = writes(desk_with(merged(waiting, {"metadata": {"labels": None}})))[1].values()
+    assert new.is_admitted

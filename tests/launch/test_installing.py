@@ -229,7 +229,7 @@ def test_shoots(plane, tmp_path):
 
 def test_the_read_only_role_serves_explain_snapshot_and_shadow(plane, tmp_path):
     api = plane.api
-    create(plane, text := printed("--read-only", "--controllers=shoots"))
+    create(plane, text := printed("--read-only", "--controllers=shoots,admission"))
     api.create_all([manifest("v1", "ServiceAccount", "reader"), node("n"), pod("p")])
     reader = {"kind": "ServiceAccount", "name": "reader", "namespace": "default"}
     for role in yaml.safe_load_all(text):
@@ -241,8 +241,9 @@ def test_the_read_only_role_serves_explain_snapshot_and_shadow(plane, tmp_path):
     for command in ("explain", "p"), ("snapshot", tmp_path / "s.json"), ("queues",):
         result = run_cli(*command, flag)
         assert result.exit_code == 0 and "forbidden" not in result.output.lower(), result.output
-    with process([*BERTH, flag, "--shadow", "--secure-port=0"], log := tmp_path / "log"):
-        eventually(lambda: "shadowing" in log.read_text(), "the lists")
+    shadow = "--shadow", "--controllers=pods,admission", "--secure-port=0"
+    with process([*BERTH, flag, *shadow], log := tmp_path / "log"):
+        eventually(lambda: log.read_text().count("shadowing") == 2, "the lists")
 
     assert "forbidden" not in log.read_text()
     verbs = {

@@ -56,7 +56,9 @@ def start_jobset(cluster):
 
 def start_one_of_each(cluster):
     """Seven pods in all."""
-    migrating.start_job(cluster, job("train", "q", count=2))
+    migrating.start_job(
+        cluster, job("train", "q", count=2), is_ready=False
+    )  # Kueue has yet to see.
     lone = migrating.as_gated(cluster, queued_pod("lone", "q"))
     migrating.start_pods(cluster, [lone], kueue_made.workload_of(lone))
     gang = [migrating.as_gated(cluster, queued_pod(f"gang-{i}", "q", of=("gang", 2))) for i in "01"]
@@ -138,6 +140,32 @@ def test_preflight_checks_the_controllers_and_the_user_that_it_is_given(cluster)
     assert (unreadable.exit_code, unreadable.stdout, unreadable.stderr[:6]) == (1, "", "error:")
 
 
+def test_a_shadow_judges_kueue_lists_what_does_not_fit_and_writes_nothing(cluster):
+    plane = cluster.plane
+    set_up(cluster, 200)
+    with (
+        proxy(plane, lambda *_: None) as server,
+        cluster.berth("--shadow", kubeconfig=server.kubeconfig, elects=True) as child,
+    ):
+        eventually(lambda: "shadowing admission" in log_of(plane), "the lists")
+        migrating.start_job(cluster, job("tune", "q"), is_ready=False)
+        migrating.start_job(cluster, job("train", "q", cpu=100), is_ready=False)
+        cluster.create(kueue_made.workload_of(cluster.api.create(job("small", "q"))))
+        for words in "still waits", "does not fit":
+            eventually(lambda words=words: words in log_of(plane), words)
+        child.terminate()
+        assert child.wait(30) == 0
+
+    log = log_of(plane)
+    assert "Job default/tune got quota in q (1 main on spot), as it would under berth" in log
+    assert "Job default/train got quota in q (1 main on spot): berth would wait" in log
+    assert "Job default/small still waits: berth would admit it to q (1 main on spot)" in log
+    assert "3 admission decisions: 1 same, 0 different, 1 refused, 1 missed; 1 do not fit" in log
+    assert log.count("Job default/train has quota and does not fit") == 2
+    assert {method for _, method, _ in server.requests} == {"GET"}
+    assert not any("leases" in path for *_, path in server.requests)
+
+
 def test_a_standby_takes_over_admission_and_stops_no_job(cluster):
     set_up(cluster, 3)
     migrating.make_home(api := cluster.api)
@@ -205,12 +233,15 @@ def cut_over(plane, folder):
 
 def adopt(cluster, before, the_queue):
     pods = {each["metadata"]["uid"] for each in cluster.pods()}
+    cluster.wait_for("train", "PodsReady")
     cluster.wait_for("waiting", "QuotaReserved", "False", "1 more needed")
     cluster.wait(the_queue, lambda q: q.get("status", {}).get("admittedWorkloads") == 5, "counts")
     cluster.wait(cluster.pods("web-")[0], lambda p: p["metadata"].get("finalizers"), "adoption")
     after = cluster.all(WORKLOADS)
     assert after.keys() == before.keys()
-    assert all(after[name]["status"] == w["status"] for name, w in before.items() if "status" in w)
+    for name, old in ((name, each["status"]) for name, each in before.items() if "status" in each):
+        assert after[name]["status"]["admission"] == old["admission"]
+        assert holds(after[name], "PodsReady") and not holds(after[name], "Evicted")
     assert {each["metadata"]["uid"] for each in cluster.pods()} == pods
     assert not any(cluster.get(job(name, "q"))["spec"]["suspend"] for name in ("train", "set-0"))
 

@@ -139,7 +139,7 @@ class AdmissionEngine:
         if not (heads := self._agenda.next_heads(now)):
             return None
         turns = []
-        for turn in Cycle(self.config, self.hierarchy, self.room, self._is_blocked).run(heads):
+        for turn in Cycle(self.config, self.hierarchy, self.room, self.is_blocked).run(heads):
             self._act(turn, now)
             turns.append(turn)
         return turns
@@ -246,6 +246,9 @@ class AdmissionEngine:
                 entry.told_at, self.due[entry.uid] = now, None
 
     def _oust(self, entry: Entry, ouster: Ouster) -> None:
+        if entry.is_unattended:
+            self.room.misfits[entry.uid] = ouster.message
+            return
         entry.ouster = ouster
         self._file(entry)
         assert self.room.gangs is not None
@@ -265,7 +268,7 @@ class AdmissionEngine:
             for want in entry.demand.wants
         )
 
-    def _is_blocked(self) -> bool:
+    def is_blocked(self) -> bool:
         return bool(self._unready)
 
     def _update_workload(self, workload: Workload) -> None:
@@ -320,6 +323,7 @@ class AdmissionEngine:
         entry.is_evicted = is_evicted or (entry.preemption or entry.ouster) is not None
         entry.is_admitted = stored is not None and workload.is_admitted
         entry.priority, entry.queued_at = workload.spec.priority or 0, queue_time(workload, rule)
+        entry.is_unattended = not self._timeless and workload.is_unattended
         self.due[entry.uid] = None
 
         self._set_charge(entry, charge_of(entry, admission, self.hierarchy) if admission else None)
@@ -332,11 +336,13 @@ class AdmissionEngine:
         if self.room.gangs is not None:
             self.room.gangs.follow(entry)
         if rule is not None and rule.blocks_admission:
-            is_starting = entry.is_admitted or entry.reserving is not None
+            is_starting = entry.reserving or (entry.is_admitted and not entry.is_unattended)
             self._set_ready(entry, not is_starting or status.condition("PodsReady") is not None)
 
     def _obstacle(self, entry: Entry) -> Verdict | None:
         """Why a Workload with no quota stays out of every queue."""
+        if entry.is_unattended and (owner := entry.workload.foreign_owner):
+            return Verdict("Misconfigured", f"berth cannot start a {owner.kind}")
         return obstacle(entry.workload) or self._set_aside.get(entry.uid)
 
     def _set_charge(self, entry: Entry, charge: Charge | None) -> None:

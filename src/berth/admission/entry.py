@@ -71,6 +71,7 @@ class Entry:
         "is_admitted",
         "is_evicted",
         "is_singular",
+        "is_unattended",
         "memory",
         "met",
         "ouster",
@@ -103,6 +104,7 @@ class Entry:
         self.ouster: Ouster | None = None
         self.met: dict[str, Pod] = {}  # By pod set: what its pods have turned out to be.
         self.is_singular = False  # Nodes may refuse it and take another of equal demand.
+        self.is_unattended = False  # Nothing would start its job, or stop it.
         self.told_at = 0.0  # When it was last told that the nodes have no room.
         self.report = _SILENCE
         self.due_at: float | None = None

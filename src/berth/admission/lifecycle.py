@@ -109,7 +109,7 @@ class Lifecycle:
     def _tend_reserved(self, draft: Draft, entry: Entry) -> None:
         status, admission = draft.status, draft.status.reservation
         assert admission is not None
-        if status.condition(_TARGET) or self._obey_stops(draft, entry):
+        if entry.is_unattended or status.condition(_TARGET) or self._obey_stops(draft, entry):
             return
         if retries := [each for each in status.admission_checks if each.state == "Retry"]:
             _retry_later(draft, retries)

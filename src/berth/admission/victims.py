@@ -58,7 +58,7 @@ class Search:
                     and entry.priority == mine.priority
                     and entry.queued_at > mine.queued_at
                 )
-            ) and entry.uid not in self.gone:
+            ) and not (entry.is_unattended or entry.uid in self.gone):
                 assert entry.charge is not None
                 if not self.short.isdisjoint(entry.charge.usage):
                     yield entry

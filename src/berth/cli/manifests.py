@@ -180,11 +180,13 @@ def _embedded(paths: Sequence[str]) -> list["Document"]:
 def _reader(controllers: Sequence[str]) -> list["Manifest"]:
     """Gardener's kinds only if asked for, since some are read in a namespace that may not exist."""
     from berth.cli.capture import PODS, SHOOTS
+    from berth.live.admission.controller import READS
     from berth.live.install.rbac import reading, roles
     from berth.pods.engine import KINDS
 
     listed = PODS.kinds + (SHOOTS.kinds if "shoots" in controllers else ())
-    return list(roles("berth-reader", reading(listed, "list") | reading(KINDS), None))
+    watched = (*KINDS, *(READS if "admission" in controllers else ()))
+    return list(roles("berth-reader", reading(listed, "list") | reading(watched), None))
 
 
 def _only(part: str | None, objects: list["Manifest"]) -> list["Manifest"]:

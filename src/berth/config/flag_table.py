@@ -28,7 +28,7 @@ _ALL_LABELS = "berth keeps every label value"
 
 BERTH_FLAGS = {
     "controllers": Flag(as_.LIST, ("pods",), "What to run: pods, admission, annotator, shoots."),
-    "shadow": Flag(as_.BOOLEAN, False, "Only read, and judge another scheduler's bindings."),
+    "shadow": Flag(as_.BOOLEAN, False, "Only read, and judge kube-scheduler's or Kueue's work."),
     "from": Flag(as_.FILES, (), "Start as these Talos, kubeadm or acs-engine files say."),
     "talos-version": Flag(as_.TEXT, "", "With --from, the release whose rules apply."),
     "acs-version": Flag(as_.TEXT, "", "The same, for acs-engine."),

@@ -66,6 +66,7 @@ def plan_controllers(options: Options) -> list[Plan]:
         if name not in CONTROLLERS:
             hint = did_you_mean(name, CONTROLLERS) or f"choose from {', '.join(CONTROLLERS)}"
             raise InputError(Problem("--controllers", f'unknown controller "{name}"', hint))
-        if options.flags["shadow"] and name != "pods":
-            raise InputError(Problem("--shadow", f'only "pods" can be shadowed, not "{name}"'))
+        if options.flags["shadow"] and name not in ("pods", "admission"):
+            message = f'only "pods" and "admission" can be shadowed, not "{name}"'
+            raise InputError(Problem("--shadow", message))
     return [entry.plan(options) for name, entry in CONTROLLERS.items() if name in names]

@@ -176,6 +176,7 @@ class AdmissionController:
         if self._pod_engine is not None:
             self._pod_engine.reconsider(self._pod_engine.gated())
         engine.refresh(time.time())  # Rebuilds the holds.
+        self._desk.take_stock(time.time())
         places_by = time.monotonic() + _FIRST_PASS
         while not self._stopping:
             self._stirred.clear()

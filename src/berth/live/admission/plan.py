@@ -2,9 +2,11 @@
 
 import logging
 
+from berth.cluster.wiring import live_engine
 from berth.config.admission import KIND, load_admission_config
 from berth.config.options import Options
 from berth.live.admission.controller import AdmissionController, Beside
+from berth.live.admission.shadow import AdmissionShadow
 from berth.live.runtime import Controller, Plan, Runtime
 
 log = logging.getLogger(__name__)
@@ -19,6 +21,9 @@ def plan_admission(options: Options) -> Plan:
 
     def build(runtime: Runtime) -> Controller:
         client = runtime.connect(config.rate_limit)
+        if flags["shadow"]:
+            own = live_engine(scheduler, seed=0) if binds_pods else None
+            return AdmissionShadow(config, client, runtime.registry, own)
         if not binds_pods:
             return AdmissionController(config, client, runtime.registry)
         profiles = [each.name for each in scheduler.profiles]

@@ -1,0 +1,185 @@
+"""Watches Kueue's decisions, and says what berth makes of each. It writes nothing."""
+
+import asyncio
+import logging
+import time
+from collections import Counter as Tally
+
+from prometheus_client import CollectorRegistry, Counter, Gauge
+
+from berth.admission import second_opinion
+from berth.admission.engine import AdmissionEngine
+from berth.admission.hierarchy import Queue
+from berth.admission.jobs.desk import Arrival, Desk
+from berth.admission.second_opinion import Opinion, Verdict
+from berth.api.kueue.workload import Workload
+from berth.config.admission import AdmissionConfig
+from berth.kube.client import Client
+from berth.live.admission.controller import READS
+from berth.live.feed import Feed
+from berth.live.mirror import Mirror
+from berth.live.stirring import Stirred
+from berth.pods.engine import PodEngine
+
+log = logging.getLogger(__name__)
+
+# What one sweep finds is reported only if the next finds it too, so that Kueue has had its chance.
+_SWEEP_EVERY = 2.0
+_REST_FACTOR = 4  # Sweeps take at most a fifth of the time.
+_HINT_AFTER = 10.0
+
+
+class AdmissionShadow:
+    """The engine never runs a cycle, so what it counts is what Kueue has stored."""
+
+    def __init__(
+        self,
+        config: AdmissionConfig,
+        client: Client,
+        registry: CollectorRegistry,
+        pod_engine: PodEngine | None = None,
+    ) -> None:
+        """The pod engine must be its own: the holds in it would sway the verdicts on bindings."""
+        self._engine, self._pod_engine = AdmissionEngine(config), pod_engine
+        self._changed, self._stopped = Stirred(), asyncio.Event()
+        self._mirrors = [Mirror(client, {k: Feed(k, self, self._changed.set) for k in READS})]
+        if pod_engine is not None:
+            self._engine.look_at_nodes(pod_engine)
+            feeds = {kind: Feed(kind, pod_engine, self._changed.set) for kind in pod_engine.kinds}
+            self._mirrors.append(Mirror(client, feeds))
+        self._desk = Desk(self._engine)
+        self._verdicts: Tally[Verdict] = Tally()
+        self._moving: set[Queue | None] = set()  # Where Kueue has decided since the last sweep.
+        self._missed, self._misfits = _Lasting(), _Lasting()
+        about = "Kueue's decisions, by what berth makes of them."
+        self._decisions = Counter(
+            "berth_shadow_admissions", about, ("decision", "verdict"), registry=registry
+        )
+        about = "Workloads that have quota, and whose pods the nodes have no room for."
+        self._misfit_count = Gauge("berth_shadow_misfits", about, registry=registry)
+
+    @property
+    def synced(self) -> bool:
+        return all(each.synced for each in self._mirrors)
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    async def run(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                parts = self._keep_sweeping(), *(each.run() for each in self._mirrors)
+                work = [tasks.create_task(each) for each in parts]
+                await self._stopped.wait()
+                for task in work:
+                    task.cancel()
+        finally:
+            self._summarise()
+
+    def update(self, obj: Arrival) -> None:
+        if isinstance(obj, Workload) and self.synced:
+            try:
+                self._judge(obj)
+            except Exception:
+                log.exception("judging Workload %s failed", obj)
+        self._desk.update(obj)
+
+    def remove(self, obj: Arrival) -> None:
+        self._desk.remove(obj)
+
+    def _judge(self, new: Workload) -> None:
+        self._engine.refresh(time.time())
+        if opinion := second_opinion.on_change(self._engine, new):
+            self._moving.add(self._engine.entries[new.metadata.uid].waits_in)
+            self._record(new, opinion)
+
+    async def _keep_sweeping(self) -> None:
+        await self._until_synced()
+        log.info("shadowing admission, with %d Workloads", len(self._engine.entries))
+        while True:
+            self._changed.clear()
+            started = time.monotonic()
+            self._note_misfits()
+            await self._note_waiting()
+            await asyncio.sleep(max(_SWEEP_EVERY, _REST_FACTOR * (time.monotonic() - started)))
+            if not (self._missed.is_unsure or self._misfits.is_unsure or self._moving):
+                await self._changed.wait()
+
+    async def _until_synced(self) -> None:
+        hint_at = time.monotonic() + _HINT_AFTER
+        while not self.synced and time.monotonic() < hint_at:
+            await self._changed.next(hint_at)
+        feeds = (each for mirror in self._mirrors for each in mirror.feeds.items())
+        if missing := ", ".join(kind.plural for kind, feed in feeds if not feed.synced):
+            log.warning("admission is not shadowed until berth can list %s", missing)
+        while not self.synced:
+            await self._changed.next()
+
+    def _note_misfits(self) -> None:
+        engine = self._engine
+        engine.refresh(time.time())
+        # Nothing is evicted here. Taken in afresh, a Workload that lost its room is a misfit.
+        for workload in [each.workload for each in engine.entries.values() if each.ouster]:
+            engine.update(workload, exists=False)
+            engine.update(workload)
+        engine.refresh(time.time())
+        self._drop_what_is_due()
+        for uid in self._misfits.confirm(set(engine.room.misfits)):
+            log.warning("%s", self._about_misfit(uid))
+        self._misfit_count.set(len(self._misfits.confirmed))
+
+    def _drop_what_is_due(self) -> None:
+        for work in self._engine.due, self._engine.recounted, self._desk.due:
+            work.clear()
+        if self._pod_engine is not None:
+            self._pod_engine.holds.preemptions.clear()
+
+    async def _note_waiting(self) -> None:
+        engine, found = self._engine, dict[str, tuple[Workload, Opinion]]()
+        moving, self._moving = self._moving, set()
+        for queue in list(engine.hierarchy.queues.values()):
+            for entry in second_opinion.next_in_line(queue) if queue not in moving else ():
+                await asyncio.sleep(0)
+                engine.refresh(time.time())
+                if opinion := second_opinion.on_waiting(engine, entry):
+                    found[entry.uid] = entry.workload, opinion
+        for uid in self._missed.confirm(set(found)):
+            self._record(*found[uid])
+
+    def _record(self, workload: Workload, opinion: Opinion) -> None:
+        self._verdicts[opinion.verdict] += 1
+        self._decisions.labels(opinion.decision, opinion.verdict.value).inc()
+        level = logging.INFO if opinion.verdict is Verdict.SAME else logging.WARNING
+        log.log(level, "%s %s", self._name(workload), opinion.words)
+
+    def _name(self, workload: Workload) -> str:
+        return str(self._desk.key_of(workload.metadata.uid) or f"Workload {workload}")
+
+    def _about_misfit(self, uid: str) -> str:
+        name = self._name(self._engine.entries[uid].workload)
+        return f"{name} has quota and does not fit: {self._engine.room.misfits[uid]}"
+
+    def _summarise(self) -> None:
+        counts = ", ".join(f"{self._verdicts[each]} {each.value}" for each in Verdict)
+        misfits = self._misfits.confirmed & self._engine.room.misfits.keys()
+        total, lines = self._verdicts.total(), sorted(map(self._about_misfit, misfits))
+        log.info("summary of %d admission decisions: %s; %d do not fit", total, counts, len(lines))
+        for line in lines:
+            log.info("%s", line)
+
+
+class _Lasting:
+    """Workloads of which the same was found in two sweeps running."""
+
+    def __init__(self) -> None:
+        self.confirmed: set[str] = set()
+        self._seen: set[str] = set()
+
+    @property
+    def is_unsure(self) -> bool:
+        return self._seen != self.confirmed
+
+    def confirm(self, found: set[str]) -> list[str]:
+        """Gives those that are news."""
+        earlier, self.confirmed, self._seen = self.confirmed, found & self._seen, found
+        return sorted(self.confirmed - earlier)

@@ -1,0 +1,66 @@
+"""Kueue's decisions, judged on the Workloads as they were stored before each."""
+
+import pytest
+
+from berth.admission import second_opinion
+from berth.admission.engine import AdmissionEngine
+from berth.config.admission import load_admission_config
+from testbed.queues import condition, flavor, group, preempts, queue, running, workload
+from tests.admission.harness import NOW, resource
+
+
+def engine_with(*workloads, **spec):
+    engine = AdmissionEngine(load_admission_config())
+    for each in flavor("a"), flavor("b"), *queue("q", [group(a=2, b=1)], **spec), *workloads:
+        engine.update(resource(each))
+    engine.refresh(NOW)
+    return engine
+
+
+def said(opinion):
+    return opinion and f"{opinion.verdict.value}: {opinion.words}"
+
+
+RESERVATIONS = {
+    "the first flavor that fits": ("q", 1, "a", "same: got quota in q (1 main on a)"),
+    "a later flavor": ("q", 1, "b", "different: got quota in q (1 main on b): berth would choose"),
+    "beyond the quota": ("q", 3, "a", "refused: got quota in q (1 main on a): berth would wait"),
+    "in an unknown queue": ("none", 1, "a", "berth would wait: LocalQueue none doesn't exist"),
+}
+
+
+@pytest.mark.parametrize(("local", "cpu", "got", "words"), RESERVATIONS.values(), ids=RESERVATIONS)
+def test_a_reservation(local, cpu, got, words):
+    engine = engine_with(workload("w", local, cpu))
+    new = resource(running("w", "q", cpu, flavor=got))
+    assert words in said(second_opinion.on_change(engine, new))
+    assert engine.entries["w"].charge is None
+
+
+PREEMPTIONS = {
+    "the lowest priority": ("low", "LowerPriority", "same: was preempted for default/new"),
+    "a higher one": ("middle", "LowerPriority", "berth would evict default/low"),
+    "against the policy": ("low", "Never", "refused: was preempted for default/new: berth would"),
+}
+
+
+@pytest.mark.parametrize(("victim", "policy", "words"), PREEMPTIONS.values(), ids=PREEMPTIONS)
+def test_a_preemption(victim, policy, words):
+    holders = {
+        name: running(name, "q", 1, priority, flavor=got)
+        for name, priority, got in (("low", 1, "a"), ("middle", 2, "a"), ("high", 9, "b"))
+    }
+    engine = engine_with(*holders.values(), workload("new", "q", 1, 5), preemption=preempts(policy))
+    message = "Preempted to accommodate a workload (UID: new, JobUID: UNKNOWN) due to ..."
+    holders[victim]["status"]["conditions"].append(condition("Preempted") | {"message": message})
+    assert words in said(second_opinion.on_change(engine, resource(holders[victim])))
+
+
+@pytest.mark.parametrize(
+    ("strategy", "missed"), [("BestEffortFIFO", ["small"]), ("StrictFIFO", [])]
+)
+def test_one_that_waits_is_missed_only_if_its_turn_has_come(strategy, missed):
+    line = workload("big", "q", 3, at=0), workload("small", "q", at=1), workload("twin", "q", at=2)
+    engine = engine_with(*line, queueingStrategy=strategy)
+    turns = second_opinion.next_in_line(engine.hierarchy.queue("q"))
+    assert [each.uid for each in turns if second_opinion.on_waiting(engine, each)] == missed
