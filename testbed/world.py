@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from berth.admission.engine import AdmissionEngine
 from berth.admission.entry import Report
-from berth.admission.jobs.injection import injections_of
+from berth.admission.jobs.injection import Injection, injections_of
 from berth.api.documents import read_documents
 from berth.api.kueue.kinds import KINDS as QUEUE_KINDS
 from berth.api.kueue.workload import Workload
@@ -222,10 +222,10 @@ class World:
             injection.apply(template)
             template["metadata"] |= owned_by(manifest("batch/v1", "Job", run.name))
             self.webhook(template["spec"])
-            model = parse_pod(json.dumps(template).encode())
             run.size += injection.count or 0
-            for _ in range(injection.count or 0):
-                self._make_pod(run, model)
+            for seat in _seats(injection):
+                template["spec"].setdefault("nodeSelector", {}).update(seat)
+                self._make_pod(run, parse_pod(json.dumps(template).encode()))
 
     def _make_pod(self, run: Run, model: Pod) -> None:
         if not run.ending:
@@ -247,6 +247,14 @@ class World:
             for pod in run.pods.values():
                 self._forget(pod)
             self.admission.hear(run.name, Report(("Succeeded", "")))
+
+
+def _seats(injection: Injection) -> list[dict[str, str]]:
+    """For each pod, the selector of its topology domain."""
+    if (found := injection.domains) is None:
+        return [{}] * (injection.count or 0)
+    seats = (values for values, pods in found.domains() for _ in range(pods))
+    return [dict(zip(found.levels, values, strict=True)) for values in seats]
 
 
 def _key(obj: Any) -> tuple[type, str]:

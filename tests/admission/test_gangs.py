@@ -282,7 +282,6 @@ def test_with_quota_to_spare_the_queues_policy_says_who_gives_up_nodes(policy, e
     setup = [*queue("q", 99, preemption=preempts(policy)), *CLASSES]
     vip = job("vip", "q", 4, labels=URGENT, pod_spec={"priorityClassName": "high"})
     lows = on_nodes("low", 1, "n0")
-    lows[-1]["metadata"]["labels"] = marks(podset="main")
     assert set(victims(nodes(4), setup, lows, vip)) == expected
 
 
@@ -340,3 +339,31 @@ def test_what_another_admitted_is_not_evicted_for_room_but_what_berth_admitted_i
     found = decide(nodes(4), queue("q", 99), theirs, ours)
     assert (found["theirs"].state, found["ours"].state) == ("admitted", "pending")
     assert found["theirs"].message.startswith("It is admitted, but the nodes have no room")
+
+
+def test_a_running_job_of_a_kind_that_is_not_watched_gets_no_holds_beside_its_pods():
+    held, owner = running("set", "q", 4), manifest("jobset.x-k8s.io/v1alpha2", "JobSet", "set")
+    held["metadata"] |= owned_by(owner)
+    busy = pod("set-0", 4, nodeName="n0")
+    assert admitted(nodes(4, 4), queue("q", 99), held, busy, job("new", "q", 4)) == {"set", "new"}
+
+
+def test_pods_that_lose_their_hold_are_still_listed_and_a_lone_one_is_not_deleted():
+    vip = pod("vip", 4, priorityClassName="high")
+    alone = run(nodes(4), CLASSES, queue("q", 99), queued_pod("mine", "q", 4), vip)
+    assert "Insufficient cpu" in next(e.message for e in alone.outcomes if e.pod.name == "mine")
+    pair = [queued_pod(f"p{i}", "q", 4, ("g", 2)) for i in range(2)]
+    result = run(nodes(4, 4), CLASSES, queue("q", 99), pair, vip)
+    assert {each.pod.name: bool(each.node) for each in result.outcomes} == {
+        "vip": True,
+        "p0": False,
+        "p1": False,
+    }
+
+
+def test_a_pod_that_was_preempted_for_a_hold_goes_down_to_the_pod_that_got_its_room():
+    middle = manifest("scheduling.k8s.io/v1", "PriorityClass", "middle", value=50)
+    overtaken = job("j", "q", 4, pod_spec={"priorityClassName": "middle"})
+    pods = [pod("victim", 4, nodeName="n0"), pod("vip", 4, priorityClassName="high")]
+    (outcome,) = run(nodes(4), CLASSES, middle, queue("q", 99), overtaken, pods).outcomes
+    assert (outcome.pod.name, [each.name for each in outcome.preempted]) == ("vip", ["victim"])

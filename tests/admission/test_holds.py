@@ -5,8 +5,17 @@ import random
 
 import pytest
 
-from testbed.objects import app, container, node, owned_by, pod, taint
-from testbed.queues import admission_check, flavor, pod_set, preempts, queue, workload
+from testbed.objects import HOSTNAME, app, container, node, owned_by, pod, taint
+from testbed.queues import (
+    admission_check,
+    flavor,
+    group,
+    pod_set,
+    preempts,
+    queue,
+    topology,
+    workload,
+)
 from testbed.world import START, World
 
 OWN = preempts("LowerPriority")
@@ -44,13 +53,13 @@ def test_room_is_held_from_admission_until_the_pods_are_bound_across_a_restart()
 
 
 def test_a_restart_finds_room_again_for_every_workload_that_had_it():
-    w = world(8, 4, 2, pods_after=10)
-    for name, cpu in ("large", 7), ("middle", 4), ("small", 2):
-        w.submit(gang(name, cpu, 1))
+    w = world(7, 7, pods_after=10)
+    for index, cpu in enumerate((3, 3, 2, 2, 2, 2)):  # Packed afresh, the last would not fit.
+        w.submit(gang(f"w{index}", cpu, 1))
         w.wait(1)
     w.restart()
     w.wait(20)
-    assert [(run.ending, run.whole_at < math.inf) for run in w.runs] == [("", True)] * 3
+    assert [(run.ending, run.whole_at < math.inf) for run in w.runs] == [("", True)] * 6
 
 
 @pytest.mark.parametrize("change", ["a pod leaves", "a node comes", "a taint goes"])
@@ -245,3 +254,97 @@ def test_whatever_happens_no_job_is_half_started_no_node_overfull_and_all_finish
     assert not w.holds()
     # A pod that has room held behind a terminating one may come that much later than the rest.
     assert all(min(r.whole_at, r.ended_at) <= r.first_bound_at + 40 for r in w.runs)
+
+
+STRICT = {"queueingStrategy": "StrictFIFO"}
+
+
+def test_a_job_that_may_shrink_waits_for_nodes_when_its_smallest_size_has_quota():
+    w = world(4, quota=4)
+    w.apply(blocker := pod("blocker", 4, nodeName="n0"))
+    w.submit(workload("g", "q", [pod_set(1, 8, minCount=2)]))
+    w.wait(100)
+    assert why(w, "g").reason == "WaitingForNodes"
+    w.delete(blocker)
+    assert w.holds() == ["n0"] * 4
+
+
+def test_a_new_head_of_a_strict_queue_takes_over_the_room_that_the_last_one_booked():
+    w = world(4, 4, policy={"preemption": OWN} | STRICT)
+    for second, (name, priority) in enumerate((("low", 0), ("stays", 7), ("mid", 5), ("top", 9))):
+        w.submit(gang(name, 4, 1, priority), after=5 * second)
+    w.wait(200)
+    assert {run.name: run.ending for run in w.runs} == {"low": "Preempted", "stays": "", "top": ""}
+
+
+def test_an_earmark_does_not_keep_the_head_of_a_strict_queue_from_empty_nodes():
+    w = world(4, 4, policy=STRICT)
+    stream(w, 60)
+    w.submit(gang("g", 4, 2, at=100), 10, after=10)
+    while not w.holds():
+        w.wait(1)
+    w.submit(gang("older", 4, 1), 10)
+    w.wait(200)
+    assert [run.name for run in w.runs] == ["older", "g"]
+
+
+def test_an_earmark_ends_when_its_quota_is_gone():
+    w = world(4, 4, 3, quota=8)
+    stream(w, 60)
+    w.submit(gang("g", 4, 2), after=10)
+    while not w.holds():
+        w.wait(1)
+    w.submit(gang("for-ever", 1, 1))
+    w.wait(200)
+    assert (why(w, "g").reason, w.holds()) == ("WaitingForQuota", [])
+
+
+def test_nobody_is_preempted_for_the_successor_of_a_pod_that_may_have_finished():
+    w = world(4, 4, 4)
+    w.apply(pod("bystander", 4, nodeName="n2"))
+    w.submit(workload("g", "q", [pod_set(4, 2, spec={"priority": 100})]))
+    w.wait(5)
+    first = next(iter(w.runs[0].pods.values()))
+    w.delete(pod(first.name))
+    w.apply(node(first.node_name, 4, unschedulable=True))
+    w.wait(100)
+    assert (w.node_of("bystander"), endings(w, "g")) == ("n2", [""])
+
+
+def test_a_pod_that_could_not_be_evicted_is_tried_again():
+    w = world(4)
+    w.apply(pod("low", 4, nodeName="n0"))
+    end_pod = w.end_pod
+
+    def refuse_once(uid, is_preempted):
+        w.end_pod = end_pod
+        w.pods.spare(w.pods.state.placed[uid], "refused", w.now)
+
+    w.end_pod = refuse_once
+    w.submit(workload("g", "q", [pod_set(4, 1, spec={"priority": 100})]))
+    w.wait(60)
+    assert w.runs[0].admitted_at == START + 10 + 30
+
+
+def test_no_second_victim_is_taken_while_the_watch_on_pods_lags():
+    w = world(4, 4, policy={"preemption": OWN})
+    w.submit(gang("a", 4, 1))
+    w.submit(gang("b", 4, 1, priority=1))
+    end_pod = w.end_pod
+    w.end_pod = lambda uid: w.later(1, lambda: end_pod(uid))
+    w.submit(gang("vip", 4, 1, priority=9), after=5)
+    w.wait(100)
+    assert {run.name: run.ending for run in w.runs} == {"a": "Preempted", "b": "", "vip": ""}
+
+
+def test_a_preemptor_keeps_its_booking_while_its_scan_passes_an_earlier_flavor():
+    flavors = [flavor(each, nodeLabels={"pool": each}, topologyName="t") for each in "ab"]
+    machines = [node(f"{each}0", 4, labels={"pool": each}) for each in "ab"]
+    setup = queue("q", [group(a=99, b=99)], preemption=OWN)
+    w = World(*flavors, topology("t", HOSTNAME), *setup, *machines)
+    for second, (name, priority) in enumerate((("top", 9), ("low", 0), ("mid", 5))):
+        w.submit(gang(name, 4, 1, priority), after=5 * second)
+    w.wait(20)
+    assert w.holds() == ["b0"]
+    w.wait(40)
+    assert list(w.running) == ["top", "mid"]

@@ -125,13 +125,12 @@ class AdmissionEngine:
                 self._file(entry)
         if not self._is_linked:
             self._relink()
-        if self.room.gangs is not None:
-            self.room.gangs.refresh()
+        due = self.room.gangs.refresh(now) if self.room.gangs else math.inf
         while self._timers and self._timers[0][0] <= now:
             _, uid = heapq.heappop(self._timers)
             if uid in self.entries:
                 self.entries[uid].due_at, self.due[uid] = None, None
-        return self._timers[0][0] if self._timers else math.inf
+        return min(due, self._timers[0][0]) if self._timers else due
 
     def cycle(self, now: float) -> list[Turn] | None:
         """Tries the heads of one tree. None means that every tree is at rest."""
@@ -158,8 +157,8 @@ class AdmissionEngine:
                 admission, self.hierarchy.queue(admission.cluster_queue).checks_for(admission)
             )
             draft.drop(names.NODES_CHECKED)
-            if gangs is not None and gangs.keeper.is_checked(entry):
-                draft.set(names.NODES_CHECKED, True, "PodsFit", "Each pod has room held on a node")
+            if gangs is not None:
+                gangs.keeper.mark(entry, draft)
         elif entry.ouster is not None:
             self._lifecycle.oust(draft, entry.ouster)
         elif (preemption := entry.preemption) is not None:
@@ -206,7 +205,8 @@ class AdmissionEngine:
         entry.memory = () if turn.awaits_preemption or turn.is_hopeless else turn.offer.memory
         has_failed = entry.memory and not turn.offer.is_viable
         entry.failed_scans = (*entry.failed_scans, entry.memory) if has_failed else ()
-        gangs = self.room.gangs
+        if (gangs := self.room.gangs) is not None:
+            gangs.stage.bookings.clear_behind(turn.offer)
         if turn.verdict is None:
             entry.reserving, entry.reserved_at = turn.offer.admission(), int(now)
             if gangs is not None:
@@ -233,7 +233,7 @@ class AdmissionEngine:
             if turn.awaits_preemption:
                 gangs.book(turn.offer, now)
             elif not turn.offer.is_viable:
-                gangs.refuse(turn.offer, now)
+                gangs.refuse(turn.offer, turn.is_hopeless, now)
             if gangs.deadline(entry) < (entry.due_at or math.inf):
                 self.due[entry.uid] = None
 

@@ -51,7 +51,11 @@ class Bidding:
         if whole.is_viable or not slack:
             return whole
         cut = bisect_left(range(slack + 1), True, key=lambda k: self._offer(k, slack).is_viable)
-        return self._offer(cut, slack) if cut <= slack else whole
+        if cut > slack and self._room.gangs is None:
+            return whole
+        # If the nodes refuse even the smallest, it is they that it waits for.
+        smaller = self._offer(min(cut, slack), slack)
+        return smaller if smaller.is_viable or smaller.misfits else whole
 
     def survey(self) -> Offer:
         """The best offer, with the flavors of the groups that a failed scan never came to."""

@@ -93,14 +93,23 @@ class Admitting:
         refused = (f"{key} is not queued: {why}" for key, why in self.store.refusals.items())
         return [*self.notes, *refused, *_queue_troubles(self.engine.hierarchy)]
 
-    def credit_victims(self) -> None:
-        """Pods that were preempted for a hold go down to a pod that took its place."""
-        record, gangs = self.store.record, self.engine.room.gangs
-        for preemption in self.store.pod_preemptions if gangs else ():
-            hold, entry = preemption.pod, self.engine.entries.get(preemption.pod.workload)
-            pods = gangs.stage.roster.pods_of(entry.workload) if gangs and entry else []
-            if heir := min(pods, key=lambda pod: pod.node_name != hold.node_name, default=None):
-                record.victims[heir.uid] += record.victims.pop(hold.uid, ())
+    def credit_victims(self, pending: list[Pod]) -> None:
+        """Pods that were preempted for a hold go down to the pod that took its place."""
+        record, placed, desk = self.store.record, self.pod_engine.state.placed, self._desk
+        newcomers: dict[str, list[Pod]] = {}
+        for pod in pending if self.store.pod_preemptions else ():
+            if pod.uid in placed:
+                newcomers.setdefault(placed[pod.uid].node_name, []).append(pod)
+        for preemption in self.store.pod_preemptions:
+            hold = preemption.pod
+            victims, there = record.victims.pop(hold.uid, []), newcomers.get(hold.node_name, [])
+            own = [pod for pod in there if desk.key_for(pod) == desk.key_of(hold.workload)]
+            if heir := min(own or there, key=lambda p: p.uid in record.victims, default=None):
+                record.victims[heir.uid] += victims
+            else:
+                entry = self.engine.entries.get(hold.workload)
+                whose = f"Workload {entry.workload}" if entry else "a Workload"
+                self.notes += (f"pod {each} is preempted for {whose}" for each in victims)
 
     def bars(self, pod: Pod) -> str:
         desk = self._desk

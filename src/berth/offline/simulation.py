@@ -15,10 +15,12 @@ from berth.offline.expansion import Expansion
 from berth.offline.loading import Inputs
 from berth.offline.pod_rounds import Record, decide_all
 from berth.offline.shoots import ShootSimulation, simulate_shoots
-from berth.pods.engine import Bind, PodEngine
+from berth.pods.engine import Bind, PodEngine, Wait
 
 if TYPE_CHECKING:
     from berth.offline.admitting import Admitting, WorkloadOutcome
+
+_STOPPED = "deleted, since its Workload was evicted"
 
 
 @dataclass(frozen=True)
@@ -127,9 +129,13 @@ def simulate(inputs: Inputs, now: float, seed: int = 0) -> Simulation:
     # A pod that preempts may cost a Workload its place, which frees room and quota for others.
     while decide_all(engine, now, record) and admitting and admitting.store.is_due:
         _admit(admitting, prepared.arrivals)
-        pending = [pod for pod in admitting.fresh if not pod.node_name]
+        left = {pod.uid: pod for pod in admitting.fresh if not pod.node_name}
+        for pod in (each for each in pending if each.uid not in left):
+            if pod.uid in inputs.pods or pod.uid in record.victims:  # It must still be listed.
+                record.last[pod.uid], left[pod.uid] = Wait(pod, _STOPPED, ""), pod
+        pending = list(left.values())
     if admitting is not None:
-        admitting.credit_victims()
+        admitting.credit_victims(pending)
         workloads = list(admitting.outcomes())
     shoots = simulate_shoots(inputs.garden, now)
     seconds = time.perf_counter() - started

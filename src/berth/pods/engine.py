@@ -137,6 +137,8 @@ class PodEngine:
     def spare(self, victim: Pod, why: str, now: float) -> list[Wait]:
         """The victim could not be evicted. Gives what to tell the pods that waited for that."""
         entries = self._intake.evictions.fail(victim.uid)
+        if self._usher is not None:
+            self._usher.spare(victim)
         return [self._attempts.set_back(entry, why, now) for entry in entries]
 
     @property

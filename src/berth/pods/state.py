@@ -73,6 +73,7 @@ class ClusterState:
         # Rises with every change that could alter a decision, and `groupings` with the catalog's.
         self.version = self.groupings = 0
         self.prey = Prey.ANY
+        self.is_queued: Callable[[Pod], bool] = lambda _: False
         self._now = 0.0
         self.epoch = 0.0  # Added to `now`, it gives the time of day.
         self.unserved: set[Kind] = set()  # Kinds that the API server lacks.

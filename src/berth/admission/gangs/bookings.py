@@ -6,9 +6,10 @@ the same room, and none deadlock.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
+from berth.admission.entry import Entry
 from berth.admission.gangs.gang import Gang
 from berth.admission.offer import Offer
 from berth.pods.engine import PodEngine
@@ -61,16 +62,31 @@ class Bookings:
         return [each for each in self.by_uid.values() if each.is_earmark]
 
     def yielding_to(self, offer: Offer) -> list[Gang]:
-        """The Workload's own booking, and the earmarks of those that it goes before."""
+        """The Workload's own booking, and those of the Workloads that it goes before."""
         rank = rank_of(offer)
         return [
             each.gang
             for each in self.by_uid.values()
-            if each.gang.entry is offer.entry or (each.is_earmark and rank < each.rank)
+            if each.gang.entry is offer.entry
+            or (each.is_earmark and rank < each.rank)
+            or _is_stuck_behind(each.gang.entry, offer)
         ]
+
+    def clear_behind(self, head: Offer) -> None:
+        """One that gets no turn could not take its room, however long that stood empty."""
+        self.cancel_where(lambda entry: _is_stuck_behind(entry, head))
+
+    def cancel_where(self, is_void: Callable[[Entry], bool]) -> None:
+        for uid in [uid for uid, each in self.by_uid.items() if is_void(each.gang.entry)]:
+            self.cancel(uid)
 
     def on(self, nodes: Iterable[str]) -> Iterator[str]:
         """The uids of the booked holds on these nodes."""
         rows = map(self._engine.state.nodes.by_name.get, nodes if self.by_uid else ())
         for row in filter(None, rows):
             yield from [p.uid for p in row.pods.values() if p.is_hold and p.workload in self.by_uid]
+
+
+def _is_stuck_behind(entry: Entry, head: Offer) -> bool:
+    is_strict = head.queue.spec.queueing_strategy == "StrictFIFO"
+    return is_strict and entry.waits_in is head.queue and entry is not head.entry

@@ -88,7 +88,8 @@ class Casting:
         seated, standing = Counter[Tag](), {name: dict[str, Pod]() for name in roles}
         for pod in self._roster.pods_of(workload):
             if (name := role_of(workload, pod)) in roles:
-                if is_running(pod) or pod.uid in engine.state.nominations.pods:
+                stays = is_running(pod) and pod.uid not in self._roster.leaving
+                if stays or pod.uid in engine.state.nominations.pods:
                     seated[self.tag_of(pod, name, roles[name])] += 1
                 elif not pod.node_name and not engine.is_gated(pod.uid):
                     standing[name][pod.uid] = pod

@@ -1,6 +1,7 @@
 """What the admission engine asks of the pod engine, and tells it."""
 
 import math
+from collections import deque
 from collections.abc import Callable
 
 from berth.admission.agenda import Agenda
@@ -18,6 +19,7 @@ from berth.pods.change import Change
 _OF_NODES = {Change.NODE_REMOVED, Change.NODE_LABELS, Change.NODE_TAINTS, Change.NODE_ALLOCATABLE}
 # Whether a flavor has nodes at all hangs on these.
 _ALWAYS_AWAITED = frozenset({Change.NODE_ADDED, Change.NODE_REMOVED, Change.NODE_LABELS})
+_AFTER_A_FAILED_EVICTION = 10.0
 
 
 class Gangs:
@@ -34,6 +36,7 @@ class Gangs:
         self._earmarks = Earmarks(stage)
         self._awaited: dict[Tree, frozenset[Change]] = {}
         self._changes: set[Change] = set()
+        self._retries: deque[tuple[float, str]] = deque()  # When a victim that stayed counts again.
         stage.pods.employ(self.keeper)
         stage.pods.queue.on_change = self._hear
 
@@ -51,8 +54,10 @@ class Gangs:
     def follow(self, entry: Entry) -> None:
         """The Workload's quota or its place in a queue may have changed."""
         stage, uid = self.stage, entry.uid
-        stage.evicted.pop(uid, None)
+        was_evicted = stage.evicted.pop(uid, None) is not None
         if entry.charge is None:
+            if was_evicted:  # The pod engine's watch may not show them terminating yet.
+                stage.roster.leaving.update(stage.roster.placed(entry.workload))
             self.keeper.drop(entry)
         else:
             self.keeper.keep(entry)
@@ -80,9 +85,9 @@ class Gangs:
             if self.stage.settle(gang, offer.placement):
                 self._agenda.stir(offer.queue.tree)
 
-    def refuse(self, offer: Offer, now: float) -> None:
+    def refuse(self, offer: Offer, is_hopeless: bool, now: float) -> None:
         booking = self.stage.bookings.by_uid.get(offer.entry.uid)
-        if booking is not None and not booking.is_earmark:
+        if booking is not None and is_hopeless and not (booking.is_earmark and offer.unhoused):
             self.stage.bookings.cancel(offer.entry.uid)
         for misfit in offer.misfits:
             changes = misfit.awaited.changes | _ALWAYS_AWAITED
@@ -105,9 +110,18 @@ class Gangs:
         rows = map(stage.pods.state.nodes.by_name.get, booking.gang.nodes())
         stage.roster.give_up_on({uid for row in rows if row for uid in row.pods})
         stage.bookings.cancel(entry.uid)
-        self._earmarks.rest(entry.uid, now + stage.bookings.lifetime)
+        if booking.is_earmark:
+            self._earmarks.rest(entry.uid, now + stage.bookings.lifetime)
 
-    def refresh(self) -> None:
+    def refresh(self, now: float) -> float:
+        """Gives when it is next due, if nothing changes."""
+        stage, retries = self.stage, self._retries
+        while stage.spared:
+            retries.append((now + _AFTER_A_FAILED_EVICTION, stage.spared.pop()))
+        while retries and retries[0][0] <= now:
+            stage.roster.leaving.discard(retries.popleft()[1])
+            self._changes.add(Change.POD_LEFT)
+            self.keeper.doubt_holds()
         while self.is_due:
             changes, self._changes = self._changes, set()
             woken = [tree for tree, awaited in self._awaited.items() if awaited & changes]
@@ -117,10 +131,14 @@ class Gangs:
             if changes:
                 self.keeper.review(everything=False)
             self.keeper.catch_up()
+        return retries[0][0] if retries else math.inf
 
     def relink(self) -> None:
         """Every tree is new, and will be tried. A flavor may have turned the check on or off."""
         self._awaited.clear()
+        self.stage.bookings.cancel_where(
+            lambda e: not (e.waits_in and e.waits_in.standing.is_active)
+        )
         self.keeper.review(everything=True)
 
     def _hear(self, change: Change) -> None:

@@ -20,6 +20,7 @@ class Stage:
         self.casting = Casting(pods, hierarchy, self.roster)
         self.bookings = Bookings(pods, lifetime)
         self.evicted: dict[str, Entry] = {}  # Those that still hold quota.
+        self.spared: list[str] = []  # Pods whose eviction has failed.
         self.moves = 0  # How often holds have been placed. A trial from before may not stand.
         self.wake_driver: Callable[[], None] = lambda: None
 

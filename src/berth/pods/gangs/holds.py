@@ -36,6 +36,9 @@ class Usher(Protocol):
     def displace(self, hold: Pod, by: Pod) -> None:
         """A pod of higher priority needs the room. The hold must be released at once."""
 
+    def spare(self, victim: Pod) -> None:
+        """The pod could not be evicted."""
+
 
 class Lift:
     """Takes pods off their nodes for the length of a `with` block, and wakes nothing."""

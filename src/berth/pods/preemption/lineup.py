@@ -8,7 +8,6 @@ import numpy as np
 
 from berth.api.budgets import Budget
 from berth.api.kinds import Auxiliary
-from berth.api.kueue.names import POD_SET
 from berth.api.pod import Pod
 from berth.pods.bounded import BoundedCache
 from berth.pods.preemption.budgets import Budgets, Key
@@ -92,7 +91,7 @@ class Lineup:
     def _line_up(self, row: Row) -> None:
         lower = (pod for pod in row.pods.values() if pod.shape.priority < self._below)
         if self._spares_queued:
-            lower = (pod for pod in lower if POD_SET not in pod.labels and not pod.is_hold)
+            lower = (pod for pod in lower if not (pod.is_hold or self._state.is_queued(pod)))
         pods, index = sorted(lower, key=by_importance), row.index
         violating, budgets = self._budgets.violations(pods)
         for key in budgets:

@@ -1,0 +1,155 @@
+"""Finds a hold for every pod that a Workload with quota lacks, or else has it evicted whole."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
+
+from berth.admission.charges import held_admission
+from berth.admission.entry import Entry, Ouster
+from berth.admission.gangs.casting import Role, role_of
+from berth.admission.gangs.gang import Gang
+from berth.admission.gangs.mark import mark_of, marked_seats
+from berth.admission.gangs.roster import is_running, kind_of, parties_of
+from berth.admission.gangs.stage import Stage, shortage
+from berth.pods.gangs.batches import Batch, NoRoom, Placement
+from berth.pods.gangs.placer import bulk
+
+LOST = Ouster("NodeFailures", "Its pods no longer fit on nodes")
+
+
+class Kept:
+    """A Workload that has quota."""
+
+    def __init__(self, gang: Gang, has_fitted: bool) -> None:
+        self.gang, self.entry = gang, gang.entry
+        self.parties = parties_of(gang.entry.workload)
+        self.roles: dict[str, Role] = {}
+        self.met: set[str] = set()  # The roles of which a real pod has been tried.
+        # One that another admitted, or that has not been tried yet, is never evicted for room.
+        self.has_fitted = has_fitted
+        self.was_whole = self.has_lapsed = False
+        self.doubt: Ouster | None = None  # Why its holds must be tried again.
+        self.tried_at = -1  # By the count of changes that the pod engine has seen.
+
+    @property
+    def awaits_checks(self) -> bool:
+        checks = self.entry.workload.status.admission_checks
+        return not self.entry.is_admitted and any(each.state != "Ready" for each in checks)
+
+    @property
+    def expects_more_pods(self) -> bool:
+        """Of a job that berth does not watch, it cannot tell which pods have ended for good."""
+        workload = self.entry.workload
+        if (kind := kind_of(workload)) in ("Job", "Group"):
+            return True
+        if self.was_whole or workload.status.condition("PodsReady"):
+            return False
+        is_ours = self.entry.reserving is not None or mark_of(workload) is not None
+        return is_ours or bool(kind) or not workload.metadata.owner_references
+
+
+class Seating:
+    def __init__(
+        self, stage: Stage, misfits: dict[str, str], oust: Callable[[Entry, Ouster], None]
+    ) -> None:
+        self._stage, self._misfits, self._oust = stage, misfits, oust
+
+    def cast(self, kept: Kept) -> dict[str, Role]:
+        admission = held_admission(kept.entry.workload) or kept.entry.reserving
+        kept.roles = self._stage.casting.roles(kept.entry, admission) if admission else {}
+        return kept.roles
+
+    def mend(self, due: Iterable[Kept]) -> None:
+        """After a restart, those whose room is as it was go first, and then the largest pods."""
+        lacking = []
+        for kept in due:
+            if (batches := self._lacks(kept)) and not self._restore(kept, batches):
+                lacking.append((kept.has_fitted, max(bulk(each.pod) for each in batches), kept))
+        lacking.sort(key=lambda each: each[:2], reverse=True)
+        for *_, kept in lacking:
+            self.reseat(kept, packs=len(lacking) > 1)
+
+    def reseat(self, kept: Kept, packs: bool = False) -> None:
+        entry, stage = kept.entry, self._stage
+        why, kept.doubt = kept.doubt or LOST, None
+        batches, has_started = self._wanted(kept), self._has_started(kept)
+        found = self._place(kept, batches, packs, preempts=not has_started)
+        if isinstance(found, NoRoom) and kept.has_fitted and has_started:
+            # A pod that has left may have finished. Only one that has come proves a need.
+            batches = stage.casting.batches(entry, kept.roles, only_pending=True)
+            found = self._place(kept, batches, packs, preempts=True)
+        if isinstance(found, Placement):
+            self._settle(kept, found)
+        elif kept.has_fitted and kind_of(entry.workload) != "Pod":
+            self._oust(entry, why._replace(message=f"{why.message}: {shortage(found, batches)}"))
+        else:  # To evict a lone pod would be to delete it, and it cannot half start.
+            kept.has_fitted = False
+            kept.gang.release()
+            self._misfits[entry.uid] = shortage(found, batches)
+        kept.tried_at = stage.pods.queue.stirrings
+
+    def _wanted(self, kept: Kept) -> list[Batch]:
+        if kept.entry.is_evicted or (kept.has_lapsed and kept.awaits_checks):
+            return []
+        if not (roles := self.cast(kept)):
+            return []
+        return self._stage.casting.batches(kept.entry, roles, not kept.expects_more_pods)
+
+    def _lacks(self, kept: Kept) -> list[Batch]:
+        """Its pods with no node, unless their holds are in order."""
+        if batches := self._wanted(kept):
+            return [] if kept.gang.trim_to(batches) and kept.doubt is None else batches
+        kept.gang.release()
+        kept.doubt = None
+        self._misfits.pop(kept.entry.uid, None)
+        if kept.roles and kept.entry.is_admitted:
+            kept.was_whole = kept.has_fitted = True
+        return []
+
+    def _restore(self, kept: Kept, batches: list[Batch]) -> bool:
+        """Puts the holds back where the Workload says that they were, if all of them fit there."""
+        workload, stage = kept.entry.workload, self._stage
+        if kept.tried_at >= 0 or len(kept.gang) or not (seats := marked_seats(workload)):
+            return False
+        running = filter(is_running, stage.roster.pods_of(workload))
+        seats -= Counter((role_of(workload, pod), pod.node_name) for pod in running)
+        hints: dict[Hashable, list[str]] = {}
+        for (role, node), count in seats.items():
+            most = kept.roles[role].size if role in kept.roles else 0
+            hints.setdefault((role, ()), []).extend([node] * min(count, most))
+        found = stage.pods.placer.place(batches, hints)
+        if isinstance(found, NoRoom):
+            return False
+        if Counter(pod.node_name for _, pod in found.holds) - Counter(
+            node for nodes in hints.values() for node in nodes
+        ):
+            return False
+        self._settle(kept, found)
+        return True
+
+    def _settle(self, kept: Kept, placement: Placement) -> None:
+        self._stage.settle(kept.gang, placement)
+        kept.has_fitted |= bool(kept.roles)
+        kept.doubt = None
+        self._misfits.pop(kept.entry.uid, None)
+
+    def _has_started(self, kept: Kept) -> bool:
+        pods = self._stage.roster.pods_of(kept.entry.workload)
+        return kept.was_whole or any(map(is_running, pods))
+
+    def _place(
+        self, kept: Kept, batches: list[Batch], packs: bool, preempts: bool
+    ) -> Placement | NoRoom:
+        stage, gang = self._stage, kept.gang
+        placer, hints = stage.pods.placer, gang.hints(batches)
+        with stage.pods.holds.lift() as lift:
+            lift.take((*gang.uids(), *stage.bookings.on(gang.nodes())))
+            found = placer.place(batches, hints, packs=packs)
+            if isinstance(found, Placement) or not kept.has_fitted:
+                return found
+            earmarked = (uid for each in stage.bookings.earmarks() for uid in each.gang.uids())
+            if lift.take((*stage.leaving(), *earmarked)):
+                found = placer.place(batches, hints, packs=packs)
+            if isinstance(found, NoRoom) and preempts and stage.outranks_any_pod(batches):
+                by_force = placer.place(batches, hints, preempts=True)
+                return by_force if isinstance(by_force, Placement) else found
+        return found
