@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import TypeAlias
 
 from berth.admission.entry import Entry
@@ -16,6 +17,8 @@ from berth.pods.gangs.placer import Hints
 
 # Finds victims, by the ClusterQueue's rules, with which both quota and the given test are met.
 VictimSearch: TypeAlias = Callable[[Callable[[], bool]], list[Victim]]
+# The order in which pods are put back on a node breaks ties between victims, so it must not vary.
+_UID = attrgetter("uid")
 
 
 class Fitting:
@@ -120,9 +123,9 @@ class Fitting:
     def _follow_shifts(self) -> bool:
         """Lifts the pods of Workloads that are out of their quota. False: no domain has room."""
         shifted, roster = self._room.shifted_out, self._stage.roster
-        for entry in self._off.keys() - shifted:
+        for entry in sorted(self._off.keys() - shifted, key=_UID):
             self._lift.put_back(self._off.pop(entry))
-        for entry in shifted - self._off.keys():
+        for entry in sorted(shifted - self._off.keys(), key=_UID):
             holds = self._gang_of(entry) or ()
             uids = (*roster.placed(entry.workload), *(each.uid for each in holds))
             self._off[entry] = self._lift.take(uids)

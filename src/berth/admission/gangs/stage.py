@@ -26,7 +26,7 @@ class Stage:
 
     def leaving(self) -> Iterator[str]:
         """The placed pods that will be gone with no further eviction."""
-        yield from self.roster.leaving
+        yield from sorted(self.roster.leaving)
         for entry in self.evicted.values():
             yield from self.roster.placed(entry.workload)
 
