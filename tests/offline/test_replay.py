@@ -135,6 +135,13 @@ def test_the_figure_is_the_mean_of_the_records_that_round_to_the_load():
     assert run(trace, "berth", 0.5).gpu_allocated == pytest.approx(fmean([0.496, 0.498, 0.5]))
 
 
+def test_the_curve_has_a_point_for_each_percent_that_arrived():
+    trace = trace_of([Machine("n", 100, 100, 8, "")], [Task(1, 1, n, 1000) for n in (1, 8, 7)])
+
+    assert run(trace, "berth").curve == [(0.12, 0.125), (1.12, 0.125), (2.0, 1.0)]
+    assert run(trace, "berth", 0.01).curve == []
+
+
 def test_berth_decides_alike_whatever_pods_come_later():
     trace = random_trace(6, nodes=30, pods=120)
     futures = [], [Task(2000, 1024, 1, 150, ("T4",))] * 400, [Task(40_000, 1024, 4, 1000)] * 400

@@ -65,5 +65,6 @@ class Records(NamedTuple):
 
     def curve(self) -> list[Point]:
         """A point for each whole percent that has a record."""
-        loads = np.unique(np.rint(self.arrived * 100)) / 100
-        return [Point(load, self.allocated_at(load)) for load in loads.tolist()]
+        percents, groups = np.unique(np.rint(self.arrived * 100), return_inverse=True)
+        means = np.bincount(groups, self.allocated) / np.bincount(groups)
+        return list(map(Point, (percents / 100).tolist(), means.tolist()))
