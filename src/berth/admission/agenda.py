@@ -1,12 +1,11 @@
 """Which trees of queues call for a cycle, and when their parked Workloads are woken."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import TypeAlias
 
 from berth.admission.entry import Entry
 from berth.admission.hierarchy import Queue, Tree
-from berth.admission.prospects import is_hopeless
+from berth.admission.prospects import Prospects
 
 Heads: TypeAlias = list[tuple[Entry, Queue]]
 
@@ -61,7 +60,7 @@ class Agenda:
             tree.is_woken, tree.has_rested, tree.woken_at = False, False, now
             tree.tried.clear()
             for queue in tree.queues:
-                queue.line.wake(None if tree.is_new else partial(is_hopeless, queue))
+                queue.line.wake(None if tree.is_new else Prospects(queue).are_hopeless)
             tree.is_new = False
         heads = [(head, queue) for queue in tree.queues if (head := self._head_of(queue))]
         state = tuple((head.uid, head.memory) for head, _ in heads)

@@ -34,7 +34,7 @@ def classic_victims(search: Search) -> list[Victim]:
     may_stay_within = _may_stay_within_nominal(search)
     is_forbidden = search.queue.spec.preemption.borrow_within_cohort.policy == "Never"
     found = _sources(search, needs_claim=is_forbidden and not may_stay_within)
-    sources = [each for each in found if any(search.candidates(each.queue))]
+    sources = [each for each in found if search.candidates(each.queue)]
     ranks = {each.rank for each in sources}
     for may_borrow in _attempts(search, ranks, is_forbidden) if may_stay_within else (True,):
         # Few of the candidates are ever reached, so they are merged as needed and never sorted.

@@ -93,12 +93,13 @@ class Appraiser:
 
     def _appraise(self, shape: Shape, namespace: str) -> tuple[Want, Breach | None, str]:
         spec = shape.spec()
-        if not spec.overhead and (runtime := self._runtimes.get(spec.runtime_class_name)):
+        runtime = None if spec.overhead else self._runtimes.get(spec.runtime_class_name)
+        if runtime is not None:
             spec.overhead = runtime.overhead.pod_fixed
         ranges = self._ranges.get(namespace, {}).values()
         limits = [limit for each in ranges for limit in each.spec.limits]
         fill_defaults(spec, limits)
-        room = pod_requests(spec).plain
+        room = (pod_requests(spec) if runtime or limits else shape.requests).plain
         # A request of zero still selects a flavor.
         named = {name: 0 for each, _, _ in containers_of(spec) for name in each.resources.requests}
         each = self._transformed(

@@ -41,7 +41,6 @@ _UNEVALUATED = Verdict(
 )
 _HOLD_LIFETIME = 1800.0  # Where waitForPodsReady is off.
 _RETELL_AFTER = 60.0
-_JUDGE_DEMAND = {"NodeResourcesFit", "NodeAffinity", "TaintToleration", "NodeUnschedulable"}
 
 
 class AdmissionEngine:
@@ -206,15 +205,14 @@ class AdmissionEngine:
         has_failed = entry.memory and not turn.offer.is_viable
         entry.failed_scans = (*entry.failed_scans, entry.memory) if has_failed else ()
         if (gangs := self.room.gangs) is not None:
-            gangs.stage.bookings.clear_behind(turn.offer)
+            gangs.act(turn, now)
+            if gangs.deadline(entry) < (entry.due_at or math.inf):
+                self.due[entry.uid] = None
         if turn.verdict is None:
             entry.reserving, entry.reserved_at = turn.offer.admission(), int(now)
-            if gangs is not None:
-                gangs.reserve(turn.offer)
             self._file(entry)
             return
-        if not entry.is_singular and turn.offer.misfits and _is_its_own_fault(turn.offer):
-            entry.is_singular = True
+        if entry.is_singular:
             self._set_line(entry, queue)
         is_strict = queue.spec.queueing_strategy == "StrictFIFO"
         told = queue.line.judge(entry, turn.verdict, turn.is_hopeless and not is_strict, needs)
@@ -229,13 +227,6 @@ class AdmissionEngine:
                     victim.reason, message, entry.workload, queue.name
                 )
                 self._file(victim.entry)
-        if gangs is not None:
-            if turn.awaits_preemption:
-                gangs.book(turn.offer, now)
-            elif not turn.offer.is_viable:
-                gangs.refuse(turn.offer, turn.is_hopeless, now)
-            if gangs.deadline(entry) < (entry.due_at or math.inf):
-                self.due[entry.uid] = None
 
     def _tell(self, uids: list[str], verdict: Verdict, now: float) -> None:
         """The numbers in a refusal for nodes change with every pod, and are not worth a write."""
@@ -347,7 +338,7 @@ class AdmissionEngine:
 
     def _set_charge(self, entry: Entry, charge: Charge | None) -> None:
         for each in filter(None, (old := entry.charge, charge)):
-            each.queue.ranking = None
+            each.queue.rankings.clear()
         if old == charge:
             return
         if old is not None:
@@ -416,12 +407,6 @@ class AdmissionEngine:
         for queue in changed:
             for entry in queue.line.in_order():
                 entry.memory = ()
-
-
-def _is_its_own_fault(offer: Offer) -> bool:
-    """Whether the nodes may have refused it for more than its demand says."""
-    by = [each.awaited.plugins for each in offer.misfits]
-    return bool(offer.entry.met) or not all(each and each <= _JUDGE_DEMAND for each in by)
 
 
 def _terms(workload: Workload) -> object:

@@ -43,8 +43,8 @@ def fair_victims(search: Search, strategies: tuple[str, ...]) -> list[Victim]:
     lines: _Lines = {}
     for queue in search.queue.tree.queues:
         is_open = queue is search.queue or queue.borrows(search.short)
-        if is_open and (entries := list(search.candidates(queue))):
-            lines[queue] = entries[::-1]
+        if is_open and (entries := search.candidates(queue)):
+            lines[queue] = list(reversed(entries))
     if not lines:
         return []
     search.queue.add(search.usage)  # Shares are compared as if the preemptor were in.
@@ -68,12 +68,17 @@ def _first_pass(search: Search, lines: _Lines, strategy: str, set_aside: _Lines)
             continue
         ours, theirs = _sides(search.queue, queue)
         share, initial = ours.share(), theirs.share()
+        refused = None
         while line:
             entry = line.pop()
-            if share <= _without(entry, theirs) if strategy == FINAL_SHARE else share < initial:
+            assert entry.charge is not None
+            if entry.charge.usage != refused and (
+                share <= _without(entry, theirs) if strategy == FINAL_SHARE else share < initial
+            ):
                 if _take(search, entry, FAIR_SHARING):
                     return True
                 break
+            refused = entry.charge.usage  # The next of this size would fare alike.
             set_aside.setdefault(queue, []).insert(0, entry)
     return False
 
@@ -115,30 +120,39 @@ def _sides(ours: Queue, theirs: Branch) -> tuple[Branch, Branch]:
 def _richest(search: Search, lines: _Lines) -> Iterator[Branch]:
     """Yields the queue to take from next, until no queue has anything to give."""
     own_path = set(search.queue.path())
-    shares: dict[Branch, Share] = {}
+    shares: dict[Branch, Share | None] = {}  # None for a branch that need not give.
+    orders: dict[Branch, tuple[object, ...]] = {}
+
+    def share_of(branch: Branch) -> Share | None:
+        is_open = branch in own_path or branch.borrows(branch.subtree)
+        shares[branch] = found = branch.share() if is_open else None
+        return found
 
     def descend(branch: Branch) -> Branch | None:
         if not branch.children:
             return branch if lines.get(branch) else None
-        open_ = [
-            each
+        open_ = {
+            each: share
             for each in branch.children
             if (each.children or lines.get(each))
-            and (each in own_path or each.borrows(each.subtree))
-        ]
+            and (share := shares[each] if each in shares else share_of(each)) is not None
+        }
         while open_:
-            shares.update((each, each.share()) for each in open_ if each not in shares)
-            top = max(shares[each] for each in open_)
-            best = min((each for each in open_ if shares[each] == top), key=tie_break)
+            top = max(open_.values())
+            best = min((each for each, share in open_.items() if share == top), key=tie_break)
             if found := descend(best):
                 return found
-            open_.remove(best)
+            del open_[best]
         return None
 
     def tie_break(branch: Branch) -> tuple[object, ...]:
-        return () if branch.children else eviction_order(lines[branch][-1], branch is search.queue)
+        if branch not in orders:
+            is_own = branch is search.queue
+            orders[branch] = () if branch.children else eviction_order(lines[branch][-1], is_own)
+        return orders[branch]
 
     while queue := descend(search.queue.tree.root):
         yield queue
         for branch in queue.path():
             shares.pop(branch, None)
+        orders.pop(queue, None)

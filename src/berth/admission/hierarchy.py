@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 from berth.admission import validation
 from berth.admission.entry import Entry, Verdict
 from berth.admission.line import Line
-from berth.admission.quota import Branch
+from berth.admission.quota import Branch, Slot
 from berth.api.errors import FieldError
 from berth.api.kueue import names
 from berth.api.kueue.common import Resource
@@ -58,7 +58,8 @@ class Queue(Branch):
         super().__init__(name)
         self.line = Line()
         self.holders: dict[str, Entry] = {}
-        self.ranking: list[Entry] | None = None  # Of the holders, until any of them changes.
+        # The holders that use any of some slots, as victims. Kept until any holder changes.
+        self.rankings: dict[frozenset[Slot], list[Entry]] = {}
         self.spec = ClusterQueueSpec()
         self.namespaces: Selector | None = None
         self.standing = _MISSING

@@ -27,10 +27,6 @@ class _Class:
         self.verdict: Verdict | None = None
         self.needs: Needs | None = None
 
-    @property
-    def lacks_nodes(self) -> bool:
-        return self.verdict is not None and self.verdict.reason == NO_ROOM
-
 
 class Line:
     def __init__(self) -> None:
@@ -38,6 +34,7 @@ class Line:
         self._members: dict[str, tuple[Entry, _Place, _Class]] = {}
         self._classes: dict[_Key, _Class] = {}
         self._parked: dict[_Class, None] = {}
+        self._roomless: dict[_Class, None] = {}  # Parked too, but for want of nodes.
         # Each class's first place. Those that have gone stale are dropped as they surface.
         self._fronts: list[tuple[_Place, int, _Class]] = []
         self._serial = count()
@@ -47,7 +44,7 @@ class Line:
 
     @property
     def parked(self) -> int:
-        return sum(len(each.places) for each in self._parked)
+        return sum(len(each.places) for each in (*self._parked, *self._roomless))
 
     def holds_as_is(self, entry: Entry) -> bool:
         _, place, class_ = self._members[entry.uid]
@@ -69,7 +66,7 @@ class Line:
             self.sticky = None
         if not class_.places:
             del self._classes[class_.key]
-            self._parked.pop(class_, None)
+            self._unpark(class_)
         elif index == 0 and not class_.is_parked:
             self._offer(class_)
 
@@ -89,9 +86,10 @@ class Line:
         """Gives the uids of the Workloads for which this is news."""
         class_ = self._members[entry.uid][2]
         old, class_.verdict, class_.needs = class_.verdict, verdict, needs
-        was_parked, class_.is_parked = class_.is_parked, parks
-        if parks and not was_parked:
-            self._parked[class_] = None
+        self._unpark(class_)
+        if parks:
+            class_.is_parked = True
+            (self._roomless if verdict.reason == NO_ROOM else self._parked)[class_] = None
         # The numbers in a message change all the time, which only the head is told.
         if verdict.reason in _SHARED and (old is None or old.reason != verdict.reason):
             return [place[2] for place in class_.places]
@@ -102,23 +100,28 @@ class Line:
         verdict, is_first = class_.verdict, class_.places[0] is place or self.sticky is entry
         return verdict if verdict and (is_first or verdict.reason in _SHARED) else None
 
-    def wake(self, sleeps_on: Callable[[Entry, Needs], bool] | None) -> None:
-        for class_ in [each for each in self._parked if not each.lacks_nodes]:
-            first = self._members[class_.places[0][2]][0]
-            if not (sleeps_on and class_.needs and sleeps_on(first, class_.needs)):
+    def wake(self, sleeps_on: Callable[[int, Needs], bool] | None) -> None:
+        """`sleeps_on` is given a priority."""
+        for class_ in list(self._parked):
+            is_asleep = sleeps_on and class_.needs and sleeps_on(class_.key[1], class_.needs)
+            if not is_asleep:
                 self._offer(class_)
 
     def wake_for_room(self) -> None:
-        for class_ in [each for each in self._parked if each.lacks_nodes]:
+        for class_ in list(self._roomless):
             self._offer(class_)
 
     def in_order(self) -> list[Entry]:
         members = sorted(self._members.values(), key=lambda m: (m[0] is not self.sticky, m[1]))
         return [entry for entry, _, _ in members]
 
-    def _offer(self, class_: _Class) -> None:
+    def _unpark(self, class_: _Class) -> None:
         class_.is_parked = False
         self._parked.pop(class_, None)
+        self._roomless.pop(class_, None)
+
+    def _offer(self, class_: _Class) -> None:
+        self._unpark(class_)
         if len(self._fronts) > 2 * len(self._classes) + 16:
             awake = (each for each in self._classes.values() if not each.is_parked)
             self._fronts = sorted((each.places[0], next(self._serial), each) for each in awake)

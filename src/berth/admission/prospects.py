@@ -3,7 +3,10 @@
 It is used only where trying the Workload would have no effect on any other.
 """
 
-from berth.admission.entry import Entry, Needs
+from bisect import bisect_right
+from itertools import accumulate
+
+from berth.admission.entry import Needs
 from berth.admission.hierarchy import Queue
 from berth.admission.offer import Offer
 from berth.admission.quota import Slot
@@ -31,15 +34,33 @@ def needs_of(offer: Offer) -> Needs | None:
     )
 
 
-def is_hopeless(queue: Queue, entry: Entry, needs: Needs) -> bool:
-    """Under classic preemption: whether every flavor lacks something, whoever gives way."""
-    return all(any(_is_beyond(queue, entry, *need) for need in flavor) for flavor in needs)
+class Prospects:
+    """Of one queue as it stands, under classic preemption."""
 
+    def __init__(self, queue: Queue) -> None:
+        self._queue, self._policy = queue, queue.spec.preemption.within_cluster_queue
+        self._reaches: dict[Slot, tuple[list[int], list[int]]] = {}
 
-def _is_beyond(queue: Queue, entry: Entry, slot: Slot, amount: int) -> bool:
-    policy = queue.spec.preemption.within_cluster_queue
-    highest = entry.priority - (policy == "LowerPriority")
-    for holder in queue.holders.values() if policy != "Never" else ():
-        if holder.priority <= highest and holder.charge is not None:
-            amount -= holder.charge.usage.get(slot, 0)
-    return amount > max(0, queue.available(slot)) and queue.borrowed(slot, amount) > 0
+    def are_hopeless(self, priority: int, needs: Needs) -> bool:
+        """Whether every flavor lacks something, whoever gives way."""
+        highest = priority - (self._policy == "LowerPriority")
+        for flavor in needs:
+            for slot, amount in flavor:
+                priorities, reach = self._reaches.get(slot) or self._reach(slot)
+                if amount > reach[bisect_right(priorities, highest)]:
+                    break
+            else:
+                return False
+        return True
+
+    def _reach(self, slot: Slot) -> tuple[list[int], list[int]]:
+        """The holders' priorities in order, and what could be had with so many of them gone."""
+        queue = self._queue
+        holders = queue.holders.values() if self._policy != "Never" else ()
+        used = sorted(
+            (each.priority, each.charge.usage.get(slot, 0)) for each in holders if each.charge
+        )
+        free = max(0, queue.available(slot), queue.subtree.get(slot, 0) - queue.usage[slot])
+        reach = list(accumulate((amount for _, amount in used), initial=free))
+        self._reaches[slot] = [priority for priority, _ in used], reach
+        return self._reaches[slot]

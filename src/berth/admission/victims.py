@@ -1,6 +1,7 @@
 """What the two ways of choosing victims share."""
 
-from collections.abc import Callable, Container, Iterable, Iterator
+import math
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -38,30 +39,31 @@ class Search:
     gone: Container[str]  # Workloads that are already lifted out.
     victims: list[Victim] = field(default_factory=list)
 
-    def candidates(self, queue: Queue) -> Iterator[Entry]:
+    def candidates(self, queue: Queue) -> Sequence[Entry]:
         """In the order in which they would be evicted."""
         policies, mine = self.queue.spec.preemption, self.preemptor
         policy = (
             policies.within_cluster_queue if queue is self.queue else policies.reclaim_within_cohort
         )
         if policy == "Never" or not queue.standing.is_active:
-            return
-        takes_newer = policy == "LowerOrNewerEqualPriority"
-        if queue.ranking is None:
-            queue.ranking = sorted(queue.holders.values(), key=lambda each: eviction_order(each, 0))
-        for entry in queue.ranking:
-            if (
-                policy == "Any"
-                or entry.priority < mine.priority
-                or (
-                    takes_newer
-                    and entry.priority == mine.priority
-                    and entry.queued_at > mine.queued_at
-                )
-            ) and not (entry.is_unattended or entry.uid in self.gone):
-                assert entry.charge is not None
-                if not self.short.isdisjoint(entry.charge.usage):
-                    yield entry
+            return ()
+        key = frozenset(self.short)
+        if (ranked := queue.rankings.get(key)) is None:
+            users = (
+                e for e in queue.holders.values() if e.charge and not key.isdisjoint(e.charge.usage)
+            )
+            ranked = queue.rankings[key] = sorted(users, key=lambda each: eviction_order(each, 0))
+        if self.gone:
+            ranked = [each for each in ranked if each.uid not in self.gone]
+        if policy == "Any":
+            return ranked
+        newer_than = mine.queued_at if policy == "LowerOrNewerEqualPriority" else math.inf
+        return [
+            each
+            for each in ranked
+            if each.priority < mine.priority
+            or (each.priority == mine.priority and each.queued_at > newer_than)
+        ]
 
     def fits(self, may_borrow: bool = True) -> bool:
         queue = self.queue

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable
 
 from berth.admission.agenda import Agenda
+from berth.admission.cycle import Turn
 from berth.admission.entry import Entry, Ouster
 from berth.admission.gangs.earmarks import Earmarks
 from berth.admission.gangs.fitting import Fitting
@@ -20,6 +21,7 @@ _OF_NODES = {Change.NODE_REMOVED, Change.NODE_LABELS, Change.NODE_TAINTS, Change
 # Whether a flavor has nodes at all hangs on these.
 _ALWAYS_AWAITED = frozenset({Change.NODE_ADDED, Change.NODE_REMOVED, Change.NODE_LABELS})
 _AFTER_A_FAILED_EVICTION = 10.0
+_JUDGE_DEMAND = {"NodeResourcesFit", "NodeAffinity", "TaintToleration", "NodeUnschedulable"}
 
 
 class Gangs:
@@ -70,32 +72,16 @@ class Gangs:
         self.stage.bookings.cancel(entry.uid)
         self._earmarks.forget(entry.uid)
 
-    def reserve(self, offer: Offer) -> None:
-        if offer.placement is not None:
-            gang = self.stage.bookings.take(offer.entry.uid)
-            gang = Gang(offer.entry, self.stage.pods.holds) if gang is None else gang
-            self.stage.settle(gang, offer.placement)
-            self.keeper.keep(offer.entry, gang)
-
-    def book(self, offer: Offer, now: float) -> None:
-        """The Workload waits for pods to leave."""
-        self._await(offer.queue.tree, _ALWAYS_AWAITED | _OF_NODES | {Change.POD_LEFT})
-        if offer.placement is not None:
-            gang = self.stage.bookings.book(offer, now, is_earmark=False)
-            if self.stage.settle(gang, offer.placement):
-                self._agenda.stir(offer.queue.tree)
-
-    def refuse(self, offer: Offer, is_hopeless: bool, now: float) -> None:
-        booking = self.stage.bookings.by_uid.get(offer.entry.uid)
-        if booking is not None and is_hopeless and not (booking.is_earmark and offer.unhoused):
-            self.stage.bookings.cancel(offer.entry.uid)
-        for misfit in offer.misfits:
-            changes = misfit.awaited.changes | _ALWAYS_AWAITED
-            self._await(
-                offer.queue.tree, changes | {Change.POD_ARRIVED} if misfit.awaited.pods else changes
-            )
-        if offer.unhoused and not self._timeless:
-            self._earmarks.consider(offer.unhoused, now)
+    def act(self, turn: Turn, now: float) -> None:
+        offer = turn.offer
+        self.stage.bookings.clear_behind(offer)
+        if turn.verdict is None:
+            self._reserve(offer)
+        elif turn.awaits_preemption:
+            self._book(offer, now)
+        elif not offer.is_viable:
+            offer.entry.is_singular |= bool(offer.misfits) and _is_its_own_fault(offer)
+            self._refuse(offer, turn.is_hopeless, now)
 
     def deadline(self, entry: Entry) -> float:
         """When `expire` is due."""
@@ -141,6 +127,33 @@ class Gangs:
         )
         self.keeper.review(everything=True)
 
+    def _reserve(self, offer: Offer) -> None:
+        if offer.placement is not None:
+            gang = self.stage.bookings.take(offer.entry.uid)
+            gang = Gang(offer.entry, self.stage.pods.holds) if gang is None else gang
+            self.stage.settle(gang, offer.placement)
+            self.keeper.keep(offer.entry, gang)
+
+    def _book(self, offer: Offer, now: float) -> None:
+        """The Workload waits for pods to leave."""
+        self._await(offer.queue.tree, _ALWAYS_AWAITED | _OF_NODES | {Change.POD_LEFT})
+        if offer.placement is not None:
+            gang = self.stage.bookings.book(offer, now, is_earmark=False)
+            if self.stage.settle(gang, offer.placement):
+                self._agenda.stir(offer.queue.tree)
+
+    def _refuse(self, offer: Offer, is_hopeless: bool, now: float) -> None:
+        booking = self.stage.bookings.by_uid.get(offer.entry.uid)
+        if booking is not None and is_hopeless and not (booking.is_earmark and offer.unhoused):
+            self.stage.bookings.cancel(offer.entry.uid)
+        for misfit in offer.misfits:
+            changes = misfit.awaited.changes | _ALWAYS_AWAITED
+            self._await(
+                offer.queue.tree, changes | {Change.POD_ARRIVED} if misfit.awaited.pods else changes
+            )
+        if offer.unhoused and not self._timeless:
+            self._earmarks.consider(offer.unhoused, now)
+
     def _hear(self, change: Change) -> None:
         if change in _OF_NODES:
             self.keeper.doubt_holds()
@@ -151,3 +164,9 @@ class Gangs:
 
     def _await(self, tree: Tree, changes: frozenset[Change]) -> None:
         self._awaited[tree] = self._awaited.get(tree, frozenset()) | changes
+
+
+def _is_its_own_fault(offer: Offer) -> bool:
+    """Whether the nodes may have refused it for more than its demand says."""
+    by = [each.awaited.plugins for each in offer.misfits]
+    return bool(offer.entry.met) or not all(each and each <= _JUDGE_DEMAND for each in by)
