@@ -85,6 +85,22 @@ CASES = {
             OFF.format("default"),
         ],
     ),
+    "jobs ahead would take more new nodes than it has pods": (
+        [
+            node("n1"),
+            *queue("team", 100),
+            *(job(name, "team", 4) for name in ("a", "b", "c", "stuck")),
+        ],
+        ["add 3 more nodes like n1", OFF.format("default"), "raise its priority to 1 or more"],
+    ),
+    "the pool that it selects is scaled to zero": (
+        [
+            node("n1"),
+            *queue("team", 9),
+            job("stuck", "team", pod_spec={"nodeSelector": {"pool": "spot"}}),
+        ],
+        ["stop requiring nodes with pool=spot", OFF.format("default")],
+    ),
     "both run out": (
         [node("n1", 1), *queue("team", 1), job("stuck", "team", 1, count=2, pod_spec=ALONE)],
         [
@@ -139,7 +155,7 @@ CASES = {
 def test_suggestions(objects, expected):
     found = explain_job(load(flavor(), *objects), "Job", "default", "stuck", 0, "")
 
-    assert list(map(str, found.suggestions)) == expected
+    assert list(map(str, found.advice.suggestions)) == expected
 
 
 def explain(target, *objects):
@@ -157,6 +173,18 @@ def test_a_workload_that_stands_alone_and_a_pod_group():
     assert explain("workload/pair", *members) == [MORE.format(1), smaller]
     assert explain("workload/alone", alone) == [MORE.format(1), "run 1 pod at a time", smaller]
     assert explain("workload/idle", idle) == ["set spec.active to true on its Workload"]
+
+
+def test_a_search_that_runs_out_of_trials_says_so():
+    cluster = [flavor(), node("n1"), *queue("team", 10**6)]
+
+    def ask(count, *flags):
+        objects = json.dumps([*cluster, job("j", "team", 4, count=count)])
+        return run_cli("explain", "job/j", "-f", "-", *flags, stdin=objects).stdout
+
+    assert "ran out of trials" in ask(30_000)
+    assert json.loads(ask(30_000, "-o", "json"))["searchCutShort"]
+    assert not json.loads(ask(3, "-o", "json"))["searchCutShort"]
 
 
 def random_queues(draw):
@@ -218,10 +246,10 @@ def test_each_suggestion_is_enough_and_none_could_be_smaller():
             job("probe", "a", draw.randint(1, 3), draw.randint(1, 4)),
         )
 
-        found = explain_job(load(*cluster, probe), "Job", "default", "probe", 0, "").suggestions
+        found = explain_job(load(*cluster, probe), "Job", "default", "probe", 0, "").advice
 
-        assert bool(found) != is_admitted(cluster, probe, []), seed
-        for changes in (each["changes"] for each in as_data(found)):
+        assert bool(found.suggestions) != is_admitted(cluster, probe, []), seed
+        for changes in (each["changes"] for each in as_data(found)["suggestions"]):
             assert is_admitted(cluster, probe, changes), (seed, changes)
             for at, change in enumerate(changes):
                 smaller = [*changes[:at], less_of(change), *changes[at + 1 :]]

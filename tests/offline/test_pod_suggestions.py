@@ -12,7 +12,7 @@ from berth.cluster.explanation import explain_pod
 from berth.offline.explaining import explain_from_files
 from berth.offline.planning.suggestions.for_pods import suggest_for_pods
 from berth.offline.simulation import simulate
-from testbed import devices
+from testbed import devices, queues
 from testbed.objects import (
     GPU,
     HOSTNAME,
@@ -144,9 +144,9 @@ CASES = {
 
 @pytest.mark.parametrize(("objects", "expected"), CASES.values(), ids=CASES)
 def test_suggestions(objects, expected):
-    _, suggestions = explain_from_files(load(*objects), "default", "stuck", 0)
+    _, advice = explain_from_files(load(*objects), "default", "stuck", 0)
 
-    assert list(map(str, suggestions)) == expected
+    assert list(map(str, advice.suggestions)) == expected
 
 
 def test_explain_ends_with_them():
@@ -171,10 +171,32 @@ def test_a_group_gets_what_all_of_it_needs_and_the_engine_is_left_as_it_was():
     pending = [each.pod for each in result.outcomes if each.node is None]
     before = explain_pod(result.engine, pending[0])
 
-    suggestions = suggest_for_pods(inputs, result.engine, pending)
+    advice = suggest_for_pods(inputs, result.engine, pending)
 
-    assert list(map(str, suggestions)) == ["add 3 more nodes like n1"]
+    assert list(map(str, advice.suggestions)) == ["add 3 more nodes like n1"]
     assert explain_pod(result.engine, pending[0]) == before
+
+
+def test_a_replica_is_not_told_to_preempt_its_siblings():
+    inputs = load(node("n1"), app("Deployment", "web", pod("", 4), replicas=2))
+    result = simulate(inputs, 0)
+
+    advice = suggest_for_pods(inputs, result.engine, [result.outcomes[1].pod])
+
+    assert list(map(str, advice.suggestions)) == ["add one more node like n1"]
+
+
+def test_a_hold_is_never_named_as_a_pod():
+    held = [node("n1"), queues.flavor(), *queues.queue("q", 4), queues.workload("w", "q", 4)]
+
+    def explain(priority, *flags):
+        objects = json.dumps([*held, pod("p", 1, priority=priority)])
+        return run_cli("explain", "p", "-f", "-", *flags, stdin=objects).stdout
+
+    assert "(it would preempt room held for a job in default)" in explain(0)
+    assert "it would preempt room held for a job in default on n1" in explain(9)
+    (preemption,) = json.loads(explain(9, "-o", "json"))["preemptions"]
+    assert (preemption["victims"], preemption["holds"]) == ([], 1)
 
 
 def less(change):
@@ -270,7 +292,7 @@ def test_each_suggestion_is_enough_and_none_could_be_smaller():
             load(*cluster, probe), probe["metadata"]["namespace"], "probe", 0
         )
 
-        for changes in (each["changes"] for each in as_data(found)):
+        for changes in (each["changes"] for each in as_data(found)["suggestions"]):
             assert starts(cluster, probe, changes), (seed, changes)
             for at, change in enumerate(changes):
                 smaller = [*changes[:at], less(change), *changes[at + 1 :]]

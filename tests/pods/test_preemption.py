@@ -109,7 +109,7 @@ def test_the_commands_name_the_victims():
     assert json.loads(run("simulate", "-", "-o", "json"))["pods"][0]["preempted"] == ["default/x"]
     assert "it would preempt default/x on a" in run("explain", "p", "-f", "-")
     assert json.loads(run("explain", "p", "-f", "-", "-o", "json"))["preemptions"] == [
-        {"node": "a", "victims": ["default/x"], "budgetViolations": 1}
+        {"node": "a", "victims": ["default/x"], "holds": 0, "budgetViolations": 1}
     ]
 
 

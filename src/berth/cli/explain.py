@@ -64,7 +64,5 @@ def explain(
     with bad_input_exits():
         inputs, own_namespace = source.read()
         namespace, moment = namespace or own_namespace, time_to_decide_at(now, inputs.time)
-        explanation, suggestions = explain_from_files(
-            inputs, namespace, name, moment, source.is_live
-        )
-    explanation_view.show(explanation, output, [kind.name for kind in inputs.unread], suggestions)
+        explanation, advice = explain_from_files(inputs, namespace, name, moment, source.is_live)
+    explanation_view.show(explanation, output, advice, [kind.name for kind in inputs.unread])

@@ -9,8 +9,8 @@ import msgspec
 from berth.cli import load_view, suggestion_view
 from berth.cli.page import Page
 from berth.cli.text import plural, some
-from berth.cluster.explanation import Explanation
-from berth.offline.planning.suggestions.change import Suggestion
+from berth.cluster.explanation import Explanation, victim_name
+from berth.offline.planning.suggestions.change import Advice
 
 _BEST_SHOWN = 5
 
@@ -18,15 +18,12 @@ _BEST_SHOWN = 5
 def show(
     explanation: Explanation,
     output: str,
+    advice: Advice,
     unread: Sequence[str] = (),
-    suggestions: Sequence[Suggestion] = (),
 ) -> None:
     """`unread` names the kinds that could not be read from the cluster."""
     if output == "json":
-        data = _as_data(explanation) | {
-            "unread": unread,
-            "suggestions": suggestion_view.as_data(suggestions),
-        }
+        data = _as_data(explanation) | {"unread": unread} | suggestion_view.as_data(advice)
         click.echo(msgspec.json.format(msgspec.json.encode(data)))
         return
     page = Page()
@@ -42,7 +39,7 @@ def show(
     if explanation.scores:
         _show_scores(page, explanation)
     load_view.show(page, explanation)
-    suggestion_view.show(page, suggestions)
+    suggestion_view.show(page, advice)
 
 
 def _as_data(explanation: Explanation) -> dict[str, Any]:
@@ -61,7 +58,12 @@ def _as_data(explanation: Explanation) -> dict[str, Any]:
         "message": explanation.message,
         "profile": explanation.profile,
         "preemptions": [
-            {"node": node, "victims": list(map(str, victims)), "budgetViolations": violations}
+            {
+                "node": node,
+                "victims": [str(each) for each in victims if not each.is_hold],
+                "holds": sum(each.is_hold for each in victims),
+                "budgetViolations": violations,
+            }
             for node, victims, violations in explanation.preemptions
         ],
         "unverified": explanation.is_unverified,
@@ -93,7 +95,7 @@ def _show_verdict(page: Page, explanation: Explanation) -> None:
 
 def _show_preemption(page: Page, explanation: Explanation) -> None:
     (node, victims, violations), *others = explanation.preemptions
-    names = some(list(map(str, victims)), 5)
+    names = some(list(dict.fromkeys(map(victim_name, victims))), 5)
     page.line(
         f"Pod {explanation.pod} fits nowhere now; it would preempt {names} on {node}.",
         "bold yellow",

@@ -1,27 +1,31 @@
 """Prints the changes that would let a pod or a job start."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from berth.cli.page import Page
-from berth.offline.planning.suggestions.change import Suggestion
+from berth.offline.planning.suggestions.change import Advice
 
 
-def show(page: Page, suggestions: Sequence[Suggestion]) -> None:
-    if suggestions:
+def show(page: Page, advice: Advice) -> None:
+    if suggestions := advice.suggestions:
         page.line()
         choice = "this change" if len(suggestions) == 1 else "any one of these"
         page.line(f"In a trial, it started after {choice}:", "bold")
     for each in suggestions:
         page.line(f"  - {each}")
+    if advice.is_cut_short:
+        page.line()
+        missed = ", so other changes may also do" if suggestions else " before it found a change"
+        page.line(f"The search ran out of trials{missed}.", "yellow")
 
 
-def as_data(suggestions: Sequence[Suggestion]) -> list[dict[str, Any]]:
-    return [
+def as_data(advice: Advice) -> dict[str, Any]:
+    suggestions = [
         {
             "message": str(each),
             "changes": [{"type": change.type, **change.details()} for change in each.changes],
             "preempted": each.preempted,
         }
-        for each in suggestions
+        for each in advice.suggestions
     ]
+    return {"suggestions": suggestions, "searchCutShort": advice.is_cut_short}

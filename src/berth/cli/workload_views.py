@@ -110,7 +110,7 @@ def show_explanation(explanation: JobExplanation, output: str) -> None:
         page.line(f"Admitted before it: {some(list(map(str, explanation.overtakers)), 5)}")
     if about.offer is not None:
         _show_offer(page, about.offer)
-    suggestion_view.show(page, explanation.suggestions)
+    suggestion_view.show(page, explanation.advice)
 
 
 def _headline(explanation: JobExplanation) -> str:
@@ -177,5 +177,5 @@ def _as_data(explanation: JobExplanation) -> dict[str, Any]:
             for attempt in part.attempts
         ],
         "victims": [str(each.entry.workload) for each in offer.victims] if offer else [],
-        "suggestions": suggestion_view.as_data(explanation.suggestions),
+        **suggestion_view.as_data(explanation.advice),
     }

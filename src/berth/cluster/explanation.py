@@ -70,6 +70,11 @@ def explain_pod(engine: PodEngine, pod: Pod) -> Explanation:
     )
 
 
+def victim_name(pod: Pod) -> str:
+    """A hold is no pod that anyone could look up."""
+    return f"room held for a job in {pod.namespace}" if pod.is_hold else str(pod)
+
+
 def _unjudged(pod: Pod, profile: str | None, names: list[str], why: str) -> Explanation:
     groups = [RejectedGroup("", why, "", names)] if names else []
     return Explanation(pod, profile, names, why, rejected=groups)

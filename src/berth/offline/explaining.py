@@ -6,17 +6,18 @@ from berth.api.errors import InputError, Problem, did_you_mean
 from berth.cluster.explanation import Explanation, explain_pod
 from berth.cluster.load_report import load_reports
 from berth.offline.loading import Inputs
-from berth.offline.planning.suggestions.change import Suggestion
+from berth.offline.planning.suggestions.change import Advice
 from berth.offline.planning.suggestions.for_pods import suggest_for_pods
 from berth.offline.simulation import prepare
 
 
 def explain_from_files(
     inputs: Inputs, namespace: str, name: str, now: float, is_live: bool = False
-) -> tuple[Explanation, list[Suggestion]]:
+) -> tuple[Explanation, Advice]:
     prepared = prepare(inputs, now=now)
     engine, uid = prepared.engine, f"{namespace}/{name}"
-    pods = engine.state.placed | {pod.uid: pod for pod in prepared.pending}
+    known = *engine.state.placed.values(), *prepared.pending
+    pods = {pod.uid: pod for pod in known if not pod.is_hold}
     if uid in pods:
         load = load_reports(engine, inputs.config, pods[uid])
         explanation = replace(explain_pod(engine, pods[uid]), load=load)

@@ -9,7 +9,7 @@ from berth.api.errors import InputError, Problem, did_you_mean
 from berth.api.kueue.workload import Workload
 from berth.offline.admitting import Admitting
 from berth.offline.loading import Inputs
-from berth.offline.planning.suggestions.change import Suggestion
+from berth.offline.planning.suggestions.change import Advice
 from berth.offline.planning.suggestions.for_workloads import suggest_for_workload
 from berth.offline.simulation import prepare
 
@@ -21,7 +21,7 @@ class JobExplanation:
     was_preempted: bool
     is_new: bool  # It got its quota in this run.
     overtakers: list[Workload]  # Those that got quota of its queue in this run, before it.
-    suggestions: list[Suggestion]
+    advice: Advice
 
 
 def explain_job(
@@ -40,9 +40,9 @@ def explain_job(
         engine.entries.get(each) for each in order[: order.index(uid) if uid in order else None]
     )
     overtakers = [e.workload for e in earlier if e and e.charge and e.charge.queue is about.queue]
-    fixes = suggest_for_workload(inputs, about.entry.workload, now, run=run)
+    advice = suggest_for_workload(inputs, about.entry.workload, now, run=run)
     return JobExplanation(
-        about, store.desk.key_of(uid), uid in store.preempted, uid in order, overtakers, fixes
+        about, store.desk.key_of(uid), uid in store.preempted, uid in order, overtakers, advice
     )
 
 

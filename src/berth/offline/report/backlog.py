@@ -19,6 +19,7 @@ class Diagnosis(NamedTuple):
     fixes: Sequence[str]
     covers: int  # How many of the batch each fix starts.
     rejected: Sequence[Rejected] = ()
+    is_cut_short: bool = False  # The search ran out of trials.
 
 
 @dataclass

@@ -7,9 +7,9 @@ from berth.api.kueue.workload import Workload
 from berth.api.pod import Pod
 from berth.cluster.explanation import explain_pod
 from berth.offline.loading import Inputs
-from berth.offline.planning.suggestions.change import Suggestion
+from berth.offline.planning.suggestions.change import Advice
 from berth.offline.planning.suggestions.for_pods import suggest_for_pods
-from berth.offline.planning.suggestions.for_workloads import suggest_for_workload
+from berth.offline.planning.suggestions.for_workloads import cost_of_a_run, suggest_for_workload
 from berth.offline.report.backlog import Diagnosis, Rejected
 from berth.offline.simulation import Prepared, Simulation, prepare
 
@@ -19,7 +19,6 @@ _PODS_TRIED_TOGETHER = 300
 _WORKLOAD_SEARCHES = 12
 # A search for a Workload admits afresh in each trial, so it costs as the input is big, in pods.
 _WORKLOAD_EFFORT, _DEAREST_SEARCH = 30_000, 100_000
-_COST_OF_A_NODE, _COST_OF_A_WORKLOAD = 5, 100
 _MOST_FIXES = 4
 
 
@@ -27,9 +26,8 @@ class Fixer:
     def __init__(self, result: Simulation, inputs: Inputs, now: float, seed: int) -> None:
         self._engine, self._inputs, self._now, self._seed = result.engine, inputs, now, seed
         self._pod_searches, self._pods_together = _POD_SEARCHES, _PODS_TRIED_TOGETHER
-        state = result.engine.state
-        cost = len(state.placed) + len(result.outcomes) + _COST_OF_A_NODE * len(state.nodes)
-        cost += _COST_OF_A_WORKLOAD * len(result.workloads)
+        pods = len(result.engine.state.placed) + len(result.outcomes)
+        cost = cost_of_a_run(inputs, pods, len(result.workloads))
         affordable = max(int(cost <= _DEAREST_SEARCH), _WORKLOAD_EFFORT // (cost + 1))
         self._workload_searches = min(affordable, _WORKLOAD_SEARCHES)
 
@@ -44,26 +42,26 @@ class Fixer:
         )
         if 1 < len(pods) <= self._pods_together:
             self._pods_together -= len(pods)
-            if found := suggest_for_pods(self._inputs, self._engine, pods):
-                return Diagnosis(_varied(found), len(pods), rejected)
+            if (found := suggest_for_pods(self._inputs, self._engine, pods)).suggestions:
+                return _diagnosis(found, len(pods), rejected)
         found = suggest_for_pods(self._inputs, self._engine, pods[:1])
-        return Diagnosis(_varied(found), 1, rejected)
+        return _diagnosis(found, 1, rejected)
 
     def for_workload(self, workload: Workload) -> Diagnosis | None:
         if not self._workload_searches:
             return None
         self._workload_searches -= 1
         found = suggest_for_workload(self._inputs, workload, self._now, self._seed, self._run)
-        return Diagnosis(_varied(found), 1)
+        return _diagnosis(found, 1)
 
     @cached_property
     def _run(self) -> Prepared:
         return prepare(self._inputs, self._seed, self._now)
 
 
-def _varied(suggestions: list[Suggestion]) -> list[str]:
-    """The best of each kind."""
+def _diagnosis(advice: Advice, covers: int, rejected: Sequence[Rejected] = ()) -> Diagnosis:
+    """With the best fix of each kind."""
     best: dict[frozenset[str], str] = {}
-    for each in suggestions:
+    for each in advice.suggestions:
         best.setdefault(frozenset(change.type for change in each.changes), str(each))
-    return list(best.values())[:_MOST_FIXES]
+    return Diagnosis(list(best.values())[:_MOST_FIXES], covers, rejected, advice.is_cut_short)

@@ -1,6 +1,6 @@
 """One thing that a person could change, and a set of them that is known to be enough."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, TypeAlias
 
@@ -54,6 +54,12 @@ class Suggestion:
             return text
         first, *more = self.preempted
         return f"{text} (it would preempt {first}{f' and {len(more):,} more' if more else ''})"
+
+
+@dataclass(frozen=True)
+class Advice:
+    suggestions: Sequence[Suggestion] = ()
+    is_cut_short: bool = False  # The search ran out of trials, so it may have missed some.
 
 
 def edited(spec: PodSpec, changes: Iterable[Change]) -> PodSpec:

@@ -13,8 +13,9 @@ from berth.api.errors import FieldError
 from berth.api.kueue import names
 from berth.api.pod import Pod
 from berth.api.shape import Shape, shape_of
+from berth.cluster.explanation import victim_name
 from berth.offline.loading import Inputs
-from berth.offline.planning.suggestions.change import Change, Changes, Suggestion, edited
+from berth.offline.planning.suggestions.change import Advice, Change, Changes, edited
 from berth.offline.planning.suggestions.node_changes import AddNodes, Uncordon
 from berth.offline.planning.suggestions.pod_changes import RemoveGate
 from berth.offline.planning.suggestions.pod_leads import PodLeads
@@ -31,15 +32,16 @@ _EFFORT = 20_000
 _COST_OF_A_TRIAL = 20
 
 
-def suggest_for_pods(inputs: Inputs, engine: PodEngine, pods: Sequence[Pod]) -> list[Suggestion]:
+def suggest_for_pods(inputs: Inputs, engine: PodEngine, pods: Sequence[Pod]) -> Advice:
     """Changes that would let all of these pending pods start, beside what the engine has placed.
 
     `engine` was made from `inputs`, as a finished Simulation's is. The pods should be alike.
     """
     if any(pod.uid in engine.state.placed or engine.hold_for(pod) for pod in pods):
-        return []
-    subject = WaitingPods(inputs, engine, pods)
-    return [each for each in search(subject) if subject.is_admissible(each.changes)]
+        return Advice()
+    found = search(subject := WaitingPods(inputs, engine, pods))
+    sound = [each for each in found.suggestions if subject.is_admissible(each.changes)]
+    return Advice(sound, found.is_cut_short)
 
 
 class WaitingPods:
@@ -128,11 +130,12 @@ class WaitingPods:
         with suppress(PluginError), self._cluster(changes) as (trial, _):
             is_alone = len(pods) == 1 and not self._is_job
             nodes, victims = self._place(trial, pods) if is_alone else self._place_together(pods)
-            if len(nodes) == len(pods):
-                return Start(frozenset(nodes), tuple(victims))
+            # The same change would reach its siblings, and one of them waiting instead is no cure.
+            if len(nodes) == len(pods) and not any(_are_siblings(pods[0], e) for e in victims):
+                return Start(frozenset(nodes), tuple(dict.fromkeys(map(victim_name, victims))))
         return None
 
-    def _place_together(self, pods: list[Pod]) -> tuple[list[str], list[str]]:
+    def _place_together(self, pods: list[Pod]) -> tuple[list[str], list[Pod]]:
         """As admission tries a job, which also counts the volumes and devices that each takes."""
         placer, batches = self._engine.placer, [Batch(pod, 1, None) for pod in pods]
         found = placer.too_many(batches) or self._charged(placer.place(batches, {}))
@@ -140,7 +143,7 @@ class WaitingPods:
             found = self._charged(placer.place(batches, {}, preempts=True))
         if isinstance(found, NoRoom):
             return [], []
-        victims = [str(victim) for _, each in found.victims for victim in each]
+        victims = [victim for _, each in found.victims for victim in each]
         return [hold.node_name for _, hold in found.holds], victims
 
     def _charged(self, found: Placement | NoRoom) -> Placement | NoRoom:
@@ -178,10 +181,10 @@ class WaitingPods:
             for each in fittings:
                 state.learn(each, exists=False)
 
-    def _place(self, trial: Trial, pods: list[Pod]) -> tuple[list[str], list[str]]:
+    def _place(self, trial: Trial, pods: list[Pod]) -> tuple[list[str], list[Pod]]:
         """Stops at the first pod that cannot start. Gives the nodes so far, and the victims."""
         nodes: list[str] = []
-        victims: list[str] = []
+        victims: list[Pod] = []
         for pod in pods:
             self._effort -= 1
             outcome = trial.place(pod)
@@ -189,12 +192,16 @@ class WaitingPods:
                 self._effort -= _COST_OF_A_TRIAL
                 for victim in outcome.candidates[int(outcome.candidates.leaders()[0])].victims:
                     trial.remove(victim.uid)
-                    victims.append(str(victim))
+                    victims.append(victim)
                 outcome = trial.place(pod)
             if not isinstance(outcome, str):
                 break
             nodes.append(outcome)
         return nodes, victims
+
+
+def _are_siblings(pod: Pod, other: Pod) -> bool:
+    return pod.owner is not None and (pod.namespace, pod.owner) == (other.namespace, other.owner)
 
 
 def _adds_nodes(lead: Lead) -> bool:

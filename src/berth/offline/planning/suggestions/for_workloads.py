@@ -7,7 +7,7 @@ from berth.admission.entry import Entry
 from berth.api.errors import FieldError
 from berth.api.kueue.workload import Workload
 from berth.offline.loading import Inputs
-from berth.offline.planning.suggestions.change import Change, Changes, Suggestion
+from berth.offline.planning.suggestions.change import Advice, Change, Changes
 from berth.offline.planning.suggestions.for_pods import WaitingPods
 from berth.offline.planning.suggestions.job_edits import QueuedJob, with_changes
 from berth.offline.planning.suggestions.job_leads import JobLeads
@@ -15,16 +15,15 @@ from berth.offline.planning.suggestions.node_changes import AddNodes, Uncordon
 from berth.offline.planning.suggestions.search import Lead, OutOfTrials, Start, search
 from berth.offline.simulation import Prepared, prepare
 
-# A run's cost is counted in pods, so that the same input always gives the same suggestions.
 _EFFORT = 2_500_000
-_COST_OF_A_NODE = 5
+_COST_OF_AN_OBJECT = 5
 _COST_OF_A_JOB = 100
 _FEWEST_RUNS, _MOST_RUNS = 8, 200
 
 
 def suggest_for_workload(
     inputs: Inputs, workload: Workload, now: float, seed: int = 0, run: Prepared | None = None
-) -> list[Suggestion]:
+) -> Advice:
     """Changes to `inputs` that would get quota for a Workload that a run of them left pending.
 
     `run` is that run, if it is at hand.
@@ -34,16 +33,24 @@ def suggest_for_workload(
     entries, desk = run.admitting.engine.entries, run.admitting.store.desk
     uid = next((uid for uid, e in entries.items() if str(e.workload) == str(workload)), None)
     if uid is None or entries[uid].workload.is_finished:
-        return []
+        return Advice()
     if (gangs := run.admitting.engine.room.gangs) and uid in run.admitting.engine.room.misfits:
         # Another admitted it. A change to its spec would send it back to its queue.
         waiting = [
             each for each in gangs.stage.roster.pods_of(entries[uid].workload) if not each.node_name
         ]
-        return search(WaitingPods(inputs, run.engine, waiting, _is_to_nodes)) if waiting else []
+        return (
+            search(WaitingPods(inputs, run.engine, waiting, _is_to_nodes)) if waiting else Advice()
+        )
     key = desk.key_of(uid)
     pods = tuple(pod.uid for pod in desk.pods_of(key)) if key else ()
-    return search(_WaitingJob(inputs, QueuedJob(str(workload), key, pods), now, seed, run))
+    found = search(job := _WaitingJob(inputs, QueuedJob(str(workload), key, pods), now, seed, run))
+    return Advice(found.suggestions, found.is_cut_short or job.has_missed_leads)
+
+
+def cost_of_a_run(inputs: Inputs, pods: int, jobs: int) -> int:
+    """In pods, and not seconds, so that the same input always gives the same suggestions."""
+    return pods + _COST_OF_AN_OBJECT * len(inputs.objects) + _COST_OF_A_JOB * jobs
 
 
 def _is_to_nodes(change: Change) -> bool:
@@ -59,9 +66,9 @@ class _WaitingJob:
         self._starts: dict[Changes, Start | None] = {}
         assert run.admitting is not None
         self._preempted_anyway = self._preempted(run)
-        cost = len(run.engine.state.placed) + len(run.pending)
-        cost += _COST_OF_A_NODE * len(inputs.objects)
-        cost += _COST_OF_A_JOB * len(run.admitting.engine.entries)
+        self.has_missed_leads = False
+        pods = len(run.engine.state.placed) + len(run.pending)
+        cost = cost_of_a_run(inputs, pods, len(run.admitting.engine.entries))
         self._runs_left = max(_FEWEST_RUNS, min(_MOST_RUNS, _EFFORT // cost))
 
     def attempt(self, changes: Changes) -> Start | None:
@@ -80,8 +87,9 @@ class _WaitingJob:
             assert run.admitting is not None
             if (entry := self._entry(run)) is not None:
                 can_shrink = key is None or key.kind == "Job"
-                inputs = run.admitting.inputs
-                yield from map(Lead, JobLeads(inputs, run.admitting.engine, entry, can_shrink))
+                leads = JobLeads(run.admitting.inputs, run.admitting.engine, entry, can_shrink)
+                yield from map(Lead, leads)
+                self.has_missed_leads |= leads.is_cut_short
 
     def _run(self, changes: Changes) -> Prepared:
         if self._latest[0] != changes:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from berth.admission.engine import AdmissionEngine
 from berth.admission.entry import Entry
@@ -12,13 +13,14 @@ from berth.api.kueue.queues import ClusterQueue, LocalQueue, WorkloadPriorityCla
 from berth.api.taints import BLOCKING, untolerated
 from berth.offline.loading import Inputs
 from berth.offline.planning.suggestions import queue_changes as edit
-from berth.offline.planning.suggestions.change import Changes
+from berth.offline.planning.suggestions.change import Change, Changes
 from berth.offline.planning.suggestions.node_changes import AddNodes
 from berth.offline.planning.suggestions.pod_changes import DropNodeRule, Request, Tolerate
 from berth.offline.planning.suggestions.pod_leads import rules_by_key
 from berth.offline.planning.suggestions.room_leads import shortage_in
 
 _MOST_OTHER_QUEUES = 4
+_MOST_NODES_FOR_OTHERS = 1_000
 
 
 class JobLeads:
@@ -29,6 +31,7 @@ class JobLeads:
     ) -> None:
         self._inputs, self._engine, self._entry = inputs, engine, entry
         self._can_shrink = can_shrink
+        self.is_cut_short = False
 
     def __iter__(self) -> Iterator[Changes]:
         about = explain_workload(self._engine, self._entry)
@@ -71,12 +74,14 @@ class JobLeads:
         gangs, short = self._engine.room.gangs, attempt.shortfalls
         lack = gangs and shortage_in(self._inputs, gangs.stage, offer, part, attempt.flavor)
         quota = self._quota(offer.queue, attempt)
+        if lack and lack.is_cut_short:
+            self.is_cut_short = True
         # Quota often mirrors the nodes, so the two run out together and are cured together.
-        yield from (quota + each for each in lack.cures) if lack else [quota]
+        yield from ((*quota, *map(self._shared, e)) for e in lack.cures) if lack else [quota]
         fitting = [each.available * part.count // each.needed for each in short]
         if fitting := fitting + ([lack.fitting] if lack else []):
             yield self._fewer(min(fitting))
-        if lack and any(isinstance(each, AddNodes) for each, *more in lack.cures if not more):
+        if lack and lack.growing_helps:
             yield (*quota, edit.SkipNodeCheck(attempt.flavor))
         if quota and lack:  # It may have room by preempting, once it has the quota.
             yield quota
@@ -87,6 +92,14 @@ class JobLeads:
         ]
         if all(cuts):
             yield tuple(filter(None, cuts))
+
+    def _shared(self, change: Change) -> Change:
+        """Other waiting jobs may take new nodes first, so it may take enough for them too."""
+        if not isinstance(change, AddNodes):
+            return change
+        others = (e for e in self._engine.entries.values() if e.waits_in and e is not self._entry)
+        pods = sum(want.count for each in others for want in each.demand.wants)
+        return replace(change, most=change.most + min(pods, _MOST_NODES_FOR_OTHERS))
 
     def _quota(self, queue: Queue, attempt: Attempt) -> Changes:
         changes = []

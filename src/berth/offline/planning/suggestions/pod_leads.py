@@ -58,7 +58,11 @@ class PodLeads:
 
     def more_nodes(self, pod: Pod, rows: Indexes, pods: int) -> Iterator[Lead]:
         for model in self._models(pod, rows):
-            yield Lead((AddNodes(model.name, model, self._copier, most=pods),))
+            # A good guess spares a big job most of its trials.
+            sizes = (*pod.shape.requests.plain, ("pods", 1))
+            on_each = min(model.allocatable[name] // size for name, size in sizes if size)
+            likely = -(-pods // max(1, on_each))
+            yield Lead((AddNodes(model.name, model, self._copier, amount=likely, most=pods),))
 
     def _for_rule(self, pod: Pod, rejection: Rejection, rows: Indexes) -> Iterator[Lead]:
         shape = pod.shape

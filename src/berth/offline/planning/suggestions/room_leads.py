@@ -12,6 +12,7 @@ from berth.api.pod import Pod
 from berth.offline.loading import Inputs
 from berth.offline.planning.suggestions.change import Change, Changes
 from berth.offline.planning.suggestions.for_pods import WaitingPods
+from berth.offline.planning.suggestions.node_changes import AddNodes
 from berth.offline.planning.suggestions.pod_changes import (
     AllowPreemption,
     DropNodeRule,
@@ -19,6 +20,7 @@ from berth.offline.planning.suggestions.pod_changes import (
 )
 from berth.offline.planning.suggestions.search import search
 from berth.pods.gangs.batches import NoRoom
+from berth.pods.plugins.node_affinity import chosen
 
 _MOST_PODS = 20_000
 
@@ -26,6 +28,13 @@ _MOST_PODS = 20_000
 class Shortage(NamedTuple):
     fitting: int  # How many of the pods have room.
     cures: list[Changes]
+    is_cut_short: bool = False
+    has_no_nodes: bool = False  # As in a pool that is scaled to zero, so none can be copied.
+
+    @property
+    def growing_helps(self) -> bool:
+        alone = (each for each, *more in self.cures if not more)
+        return self.has_no_nodes or any(isinstance(each, AddNodes) for each in alone)
 
 
 def shortage_in(
@@ -44,16 +53,21 @@ def shortage_in(
     if not isinstance(refusal, NoRoom) and not is_scattered:
         return None
     fitting = refusal.fitted if isinstance(refusal, NoRoom) else part.count - 1
+    nodes = stage.pods.state.nodes
+    is_empty = not all(
+        (chosen(nodes, e.pod.shape.node_choice) & nodes.alive).any() for e in batches
+    )
     if sum(each.size for each in batches) > _MOST_PODS:
-        return Shortage(fitting, [])
+        return Shortage(fitting, [], is_cut_short=True, has_no_nodes=is_empty)
     pods = [_member(each.pod, n) for each in batches for n in range(each.size)]
     labels = stage.hierarchy.flavors[flavor].spec.node_labels
     subject = WaitingPods(
         inputs, stage.pods, pods, lambda each: _is_open(each, labels), is_job=True
     )
     if not isinstance(refusal, NoRoom):
-        return Shortage(fitting, [each.changes for each in subject.leads((), None)])
-    return Shortage(fitting, [each.changes for each in search(subject)])
+        return Shortage(fitting, [each.changes for each in subject.leads((), None) if each.changes])
+    found = search(subject)
+    return Shortage(fitting, [e.changes for e in found.suggestions], found.is_cut_short, is_empty)
 
 
 def _admission(offer: Offer, part: Part, flavor: str) -> Admission:

@@ -2,10 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
-from berth.offline.planning.suggestions.change import Change, Changes, Suggestion
+from berth.offline.planning.suggestions.change import Advice, Change, Changes, Suggestion
 
 _DEEPEST = 6
 _MOST_SUGGESTIONS = 8
@@ -36,14 +35,17 @@ class Subject(Protocol):
         """What to try on top of changes that are not enough."""
 
 
-def search(subject: Subject) -> list[Suggestion]:
+def search(subject: Subject) -> Advice:
     """Nothing for a subject that starts as it is. No change in a result can be any smaller."""
     found: list[Suggestion] = []
-    with suppress(OutOfTrials):
+    is_cut_short = False
+    try:
         if subject.attempt(()) is None:
             _explore(subject, found)
+    except OutOfTrials:
+        is_cut_short = True
     found.sort(key=lambda each: (bool(each.preempted), len(each.changes)))
-    return found[:_MOST_SUGGESTIONS]
+    return Advice(found[:_MOST_SUGGESTIONS], is_cut_short)
 
 
 def utmost(changes: Changes) -> Changes:
