@@ -150,6 +150,29 @@ def test_scaling_up_and_adding_a_node_unblock_a_drain():
     assert "the drain is blocked" in blocked.stderr
 
 
+def test_a_cluster_of_manifests_has_pods_to_evict():
+    web = app("Deployment", "web", pod("", 1, labels=WEB), replicas=1)
+
+    data = what_if([node("n1"), web, budget(minAvailable=1)], "--drain=n1", "--add-nodes=1:n1")
+
+    assert fates(data) == {"web-0": ("moved", "n1-new-1")}
+    assert data["whatIf"]["drain"]["blocked"]
+
+
+def test_a_drain_that_loses_a_pod_fails_ci():
+    cluster = [node("n1"), node("n2"), pod("bare", 1, nodeName="n1")]
+
+    result = simulate(cluster, "--drain=n1", "--fail-on-pending")
+
+    assert result.exit_code == 1 and "the drain loses 1 pod" in result.stderr
+
+
+def test_several_nodes_are_drained_by_name():
+    data = what_if([node("n1"), node("n2"), node("n3")], "--drain=nodes/n3,n1")["whatIf"]
+
+    assert (data["changes"], data["drain"]["nodes"]) == (["drain n1, n3"], ["n1", "n3"])
+
+
 def test_a_local_volume_holds_its_pod_and_an_ephemeral_one_does_not():
     data = what_if(
         [
@@ -339,6 +362,8 @@ def test_fail_on_pending(objects, code):
 
 MISTAKES = {
     "--drain=worker-11": 'did you mean "worker-1"?',
+    "--drain=kubernetes.io/hostname=x": "the values of kubernetes.io/hostname are worker-1",
+    "--scale=deploy/web=999999999": "at most 1,000,000",
     "--drain=": "neither a node's name nor a label selector",
     "--drain=a in (b": "neither a node's name nor a label selector",
     "--drain=a>b": "needs an integer",

@@ -39,8 +39,12 @@ def show(comparison: Comparison, output: str) -> None:
 def findings(result: Simulation, comparison: Comparison | None) -> list[str]:
     """What --fail-on-pending fails for."""
     found = [f"{plural(n, noun)} pending" for noun, n in _pending(result).items() if n]
-    is_blocked = comparison and comparison.drain and comparison.drain.is_blocked
-    return [*found, "the drain is blocked"] if is_blocked else found
+    drain = comparison.drain if comparison else None
+    if drain and drain.lost:
+        found.append(f"the drain loses {plural(drain.lost, 'pod')}")
+    if drain and drain.is_blocked:
+        found.append("the drain is blocked")
+    return found
 
 
 def _pending(result: Simulation) -> dict[str, int]:
@@ -97,7 +101,8 @@ def _show_drain(page: Page, drain: Drain) -> None:
     if drain.is_blocked:
         page.line("The drain is blocked: it would never finish.", "bold red")
     else:
-        page.line("No PodDisruptionBudget stops the drain from finishing.", "bold green")
+        style = "bold yellow" if fates.keys() & FATES else "bold green"
+        page.line("No PodDisruptionBudget stops the drain from finishing.", style)
 
 
 def _as_data(comparison: Comparison) -> dict[str, Any]:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from berth.offline.planning.scenario import Addition, Scenario
 
 _MOST_NODES = 20_000
+_MOST_PODS = 1_000_000
 _KINDS = {
     name: kind
     for kind, short in (
@@ -29,7 +30,7 @@ def scenario_options(command: F) -> F:
     for flag, name, metavar, text in (
         ("--scale", "scalings", "KIND/[NAMESPACE/]NAME=N", "Give a controller N pods."),
         ("--add-nodes", "additions", "N:LIKE", "Add N nodes like this one, by name or labels."),
-        ("--drain", "drains", "SELECTOR", "Drain a node, or those that a label selector matches."),
+        ("--drain", "drains", "SELECTOR", "Drain nodes, by their names or a label selector."),
     ):
         option = click.option(
             flag, name, metavar=metavar, multiple=True, help=f"{text} Repeatable."
@@ -63,6 +64,8 @@ def _scaling(text: str) -> "Scaling":
     if match is None:
         form = "KIND/NAME=N or KIND/NAMESPACE/NAME=N, such as deployment/shop/web=10"
         raise click.BadParameter(f"{text!r} is not {form}", param_hint="--scale")
+    if int(match[4]) > _MOST_PODS:
+        raise click.BadParameter(f"{text!r}: N is at most {_MOST_PODS:,}", param_hint="--scale")
     kind = _KINDS.get(match[1].lower().removesuffix(".apps").removesuffix(".batch"))
     if kind is None:
         kinds = ", ".join(dict.fromkeys(each.lower() for each in _KINDS.values()))

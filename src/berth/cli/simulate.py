@@ -13,7 +13,8 @@ from berth.cli.scenario_options import scenario_of, scenario_options
 @click.option(
     "--fail-on-pending",
     is_flag=True,
-    help="Exit 1 if a pod, a Workload or a Shoot stays pending, or a budget blocks the drain.",
+    help="Exit 1 if a pod, a Workload or a Shoot stays pending, or a drain is blocked or"
+    " loses a pod.",
 )
 @cluster_options
 @config_option

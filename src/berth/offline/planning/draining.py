@@ -67,6 +67,21 @@ def evict(inputs: Inputs, nodes: list[Node]) -> Eviction:
     return Eviction(sorted(names), replaced, settled)
 
 
+def with_newcomers(eviction: Eviction, before: Simulation, after: Simulation) -> Eviction:
+    """Adds the replicas that only the simulation put on the drained nodes.
+
+    Without them, a cluster that is written as manifests would have nothing to evict.
+    """
+    drained, kept = set(eviction.nodes), {each.pod.uid for each in after.outcomes}
+    newcomers = [
+        replace(each.pod, node_name=each.node)
+        for each in before.outcomes
+        if each.node and each.node in drained and each.pod.uid in kept
+        if each.pod.owner and each.pod.owner.kind not in _STAYS
+    ]
+    return eviction._replace(replaced=eviction.replaced + newcomers)
+
+
 def fates(eviction: Eviction, inputs: Inputs, after: Simulation) -> Iterator[DrainedPod]:
     outcomes, nodes = {each.pod.uid: each for each in after.outcomes}, after.engine.state.nodes
     drained = set(eviction.nodes)

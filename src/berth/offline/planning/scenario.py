@@ -9,7 +9,7 @@ from berth.api.node import Node
 from berth.api.pod import Pod
 from berth.offline.loading import Inputs
 from berth.offline.planning.disruption import BudgetFinding, judge_budgets
-from berth.offline.planning.draining import DrainedPod, evict, fates
+from berth.offline.planning.draining import DrainedPod, evict, fates, with_newcomers
 from berth.offline.planning.edits import editable, nodes_of
 from berth.offline.planning.new_nodes import NodeCopier, add_node
 from berth.offline.planning.node_selection import select_nodes
@@ -42,6 +42,10 @@ class Drain:
     def is_blocked(self) -> bool:
         return any(each.blocks for each in self.budgets)
 
+    @property
+    def lost(self) -> int:
+        return sum(each.fate == "lost" for each in self.pods)
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -72,16 +76,15 @@ def compare(given: Inputs, scenario: Scenario, now: float, seed: int = 0) -> Com
     for text in scenario.drains:
         chosen = {node.name: node for node in select_nodes(nodes, text, f"--drain {text}")}
         drained |= chosen
-        size = len(chosen)
-        changes.append(
-            f"drain {next(iter(chosen)) if size == 1 else f'{size:,} nodes with {text}'}"
-        )
+        is_named = len(chosen) == 1 or next(iter(chosen)) in text.replace("/", ",").split(",")
+        which = ", ".join(chosen) if is_named else f"{len(chosen):,} nodes with {text}"
+        changes.append(f"drain {which}")
     eviction = evict(inputs, list(drained.values())) if drained else None
 
     before, after = simulate(editable(given), now, seed), simulate(editable(inputs), now, seed)
     drain = None
     if eviction is not None:
-        pods = list(fates(eviction, inputs, after))
+        pods = list(fates(with_newcomers(eviction, before, after), inputs, after))
         drain = Drain(eviction.nodes, pods, judge_budgets(given, pods, after))
         if BUDGET in given.unread:
             after.notes.append("budgets could not be read, so one may block the drain unseen")
