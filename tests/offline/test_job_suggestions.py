@@ -171,6 +171,7 @@ def test_a_workload_that_stands_alone_and_a_pod_group():
     smaller = "request 1500m cpu or less"
 
     assert explain("workload/pair", *members) == [MORE.format(1), smaller]
+    assert explain("pod/a", *members) == [MORE.format(1), smaller]
     assert explain("workload/alone", alone) == [MORE.format(1), "run 1 pod at a time", smaller]
     assert explain("workload/idle", idle) == ["set spec.active to true on its Workload"]
 

@@ -363,7 +363,6 @@ def test_fail_on_pending(objects, code):
 MISTAKES = {
     "--drain=worker-11": 'did you mean "worker-1"?',
     "--drain=kubernetes.io/hostname=x": "the values of kubernetes.io/hostname are worker-1",
-    "--scale=deploy/web=999999999": "at most 1,000,000",
     "--drain=": "neither a node's name nor a label selector",
     "--drain=a in (b": "neither a node's name nor a label selector",
     "--drain=a>b": "needs an integer",

@@ -86,7 +86,10 @@ def test_a_what_if_shows_both_sides(opened):
 
     page = opened("simulate", "-", *changes, objects=[*CLUSTER, guarded, budget])
 
-    assert "A budget blocks the drain. Nothing pending, against 2 pods" in text(page.locator("h1"))
+    assert (
+        "A budget blocks the drain. 2 pods would be lost. Nothing pending, against 2 pods"
+        in text(page.locator("h1"))
+    )
     assert "Pending pods 2 0" in text(page.locator(".comparison"))
     assert "Budget default/db blocks it" in text(page.locator(".drain"))
     marked = [page.locator(f".nodes {each}:visible") for each in ("i", ".added", ".cordoned")]

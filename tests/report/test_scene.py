@@ -5,7 +5,7 @@ import pytest
 from berth.offline.report.simulated import scene_of
 from berth.offline.simulation import simulate
 from testbed.objects import GPU, HOSTNAME, apart, app, container, node, pod, taint, term
-from testbed.queues import flavor, group, job, queue, workload
+from testbed.queues import GATE, flavor, group, job, marks, queue, queued_pod, topology, workload
 from tests.helpers import load
 
 
@@ -104,6 +104,13 @@ CAUSES = {
         *queue("q", 9),
         job("j", "q", 3, count=2),
     ],
+    "No topology domain has room for the whole job": [
+        *(node(name, 1, labels={"rack": name, "pool": "a"}) for name in ("n1", "n2")),
+        topology("racks", "rack", HOSTNAME),
+        flavor(nodeLabels={"pool": "a"}, topologyName="racks"),
+        *queue("q", 9),
+        job("j", "q", count=2, pod_notes=marks(podset_required_topology="rack")),
+    ],
     "Waiting behind the head of its queue": [
         *QUEUE[:2],
         *queue("q", 4, queueingStrategy="StrictFIFO"),
@@ -117,6 +124,12 @@ CAUSES = {
 @pytest.mark.parametrize(("cause", "objects"), CAUSES.items(), ids=CAUSES)
 def test_causes(cause, objects):
     assert scene(*objects).backlog.causes[0].title == cause
+
+
+def test_a_queued_pod_shares_its_workloads_cause():
+    (cause,) = scene(*QUEUE, queued_pod("p", "q", 5, schedulingGates=GATE)).backlog.causes
+
+    assert cause.counts == {"pod": 1, "Workload": 1}
 
 
 def test_a_long_backlog_is_cut_short_and_still_counted():
@@ -147,6 +160,12 @@ def test_a_fix_for_too_many_pods_says_that_it_is_for_one():
     (found,) = diagnoses(node("n1"), app("Job", "j", pod("", 3), parallelism=400))
 
     assert found.covers == 1 and "add one more node like n1" in found.fixes
+
+
+def test_a_search_that_runs_out_of_trials_says_so():
+    (found,) = diagnoses(node("n1"), flavor(), *queue("q", 10**6), job("j", "q", 4, count=30_000))
+
+    assert found.is_cut_short
 
 
 def test_a_workload_is_told_how_much_quota_it_lacks():

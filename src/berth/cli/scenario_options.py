@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from berth.offline.planning.scenario import Addition, Scenario
 
 _MOST_NODES = 20_000
-_MOST_PODS = 1_000_000
 _KINDS = {
     name: kind
     for kind, short in (
@@ -64,8 +63,6 @@ def _scaling(text: str) -> "Scaling":
     if match is None:
         form = "KIND/NAME=N or KIND/NAMESPACE/NAME=N, such as deployment/shop/web=10"
         raise click.BadParameter(f"{text!r} is not {form}", param_hint="--scale")
-    if int(match[4]) > _MOST_PODS:
-        raise click.BadParameter(f"{text!r}: N is at most {_MOST_PODS:,}", param_hint="--scale")
     kind = _KINDS.get(match[1].lower().removesuffix(".apps").removesuffix(".batch"))
     if kind is None:
         kinds = ", ".join(dict.fromkeys(each.lower() for each in _KINDS.values()))

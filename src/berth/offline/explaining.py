@@ -3,12 +3,14 @@
 from dataclasses import replace
 
 from berth.api.errors import InputError, Problem, did_you_mean
+from berth.api.kueue.workload import Workload
+from berth.api.pod import Pod
 from berth.cluster.explanation import Explanation, explain_pod
 from berth.cluster.load_report import load_reports
 from berth.offline.loading import Inputs
 from berth.offline.planning.suggestions.change import Advice
 from berth.offline.planning.suggestions.for_pods import suggest_for_pods
-from berth.offline.simulation import prepare
+from berth.offline.simulation import Prepared, prepare
 
 
 def explain_from_files(
@@ -21,6 +23,11 @@ def explain_from_files(
     if uid in pods:
         load = load_reports(engine, inputs.config, pods[uid])
         explanation = replace(explain_pod(engine, pods[uid]), load=load)
+        if workload := _awaited(prepared, pods[uid]):
+            # Only an input with queues pays for importing admission.
+            from berth.offline.planning.suggestions.for_workloads import suggest_for_workload
+
+            return explanation, suggest_for_workload(inputs, workload, now, run=prepared)
         return explanation, suggest_for_pods(inputs, engine, [pods[uid]])
     if uid in inputs.finished:
         raise InputError(Problem(f"pod {uid}", "has finished, so the scheduler no longer sees it"))
@@ -39,3 +46,14 @@ def explain_from_files(
     hint = elsewhere[0] if elsewhere else did_you_mean(name, waiting[:5000])
     message = "is not on the cluster, or has finished" if is_live else "is not in the input"
     raise InputError(Problem(f"pod {uid}", message, hint))
+
+
+def _awaited(prepared: Prepared, pod: Pod) -> Workload | None:
+    """The Workload that must get quota before the pod can start."""
+    if prepared.admitting is None or pod.node_name:
+        return None
+    desk = prepared.admitting.store.desk
+    workload = desk.workload_of(key) if (key := desk.key_for(pod)) else None
+    if workload is None or desk.engine.entries[workload.metadata.uid].charge is not None:
+        return None
+    return workload

@@ -18,6 +18,7 @@ from berth.offline.shoots import ShootSimulation, simulate_shoots
 from berth.pods.engine import Bind, PodEngine, Wait
 
 if TYPE_CHECKING:
+    from berth.admission.engine import AdmissionEngine
     from berth.offline.admitting import Admitting, WorkloadOutcome
 
 _STOPPED = "deleted, since its Workload was evicted"
@@ -51,6 +52,7 @@ class Simulation:
     notes: list[str]
     shoots: ShootSimulation
     workloads: "list[WorkloadOutcome]"
+    queues: "AdmissionEngine | None"  # Only where the input has to do with queues.
 
     def allocation(self) -> dict[str, tuple[int, int]]:
         """How much is requested and how much is allocatable, of each resource that nodes offer."""
@@ -140,7 +142,8 @@ def simulate(inputs: Inputs, now: float, seed: int = 0) -> Simulation:
     shoots = simulate_shoots(inputs.garden, now)
     seconds = time.perf_counter() - started
     outcomes = [_outcome(pod, engine, record) for pod in pending]
-    return Simulation(engine, outcomes, seconds, prepared.notes, shoots, workloads)
+    queues = admitting.engine if admitting else None
+    return Simulation(engine, outcomes, seconds, prepared.notes, shoots, workloads, queues)
 
 
 def _outcome(pod: Pod, engine: PodEngine, record: Record) -> Outcome:

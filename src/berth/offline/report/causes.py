@@ -1,12 +1,13 @@
-"""Names what keeps work waiting, from the scheduler's and the queues' messages."""
+"""Names what keeps work waiting, free of counts and amounts, so that like shares a cause."""
 
 import re
 from functools import lru_cache
 
+from berth.admission.engine import AdmissionEngine
+from berth.admission.entry import Entry
+
 _VERDICT = re.compile(r"0/(\d+) nodes are available: (.*?)\.(?: |$)")
 _COUNTED = re.compile(r"(?:^|, )(\d+) ")
-_QUOTA = re.compile(r"insufficient (unused )?quota for (\S+) in flavor")
-_NO_ROOM = re.compile(r" have (room for \d+ of \d+ pods|no room for the pod) \(")
 _INSUFFICIENT = "Insufficient "
 # These only say which nodes a pod may use. The cause is what stops it on the others.
 _NARROWING = {
@@ -19,21 +20,36 @@ _NARROWING = {
 }
 _BY_OPENING = {
     "Preempted by pod ": "Preempted by a pod of higher priority",
-    "waiting behind ": "Waiting behind the head of its queue",
     "skip schedule deleting pod": "Being deleted",
 }
 
 
+def cause_in_queue(queues: AdmissionEngine, entry: Entry) -> str | None:
+    """None where quota and nodes are not the matter, and its message says all."""
+    queue, verdict = entry.waits_in, queues.verdict(entry)
+    if queue is None or queues.refusal(entry, queue) or (verdict and verdict.reason == "Suspended"):
+        return None
+    if verdict is None and queue.line.head() not in (None, entry):
+        return "Waiting behind the head of its queue"
+    offer = queues.assess(entry, queue)
+    if offer.misfits:
+        return "Quota is free, but the nodes have no room for the whole job"
+    if offer.is_viable:
+        return None
+    if offer.reason == "TopologyPlacementFailed":
+        return "No topology domain has room for the whole job"
+    attempts = [each for part in offer.parts if part.messages for each in part.attempts]
+    # A flavor that could ever hold the job makes it a matter of waiting.
+    possible = [e for e in attempts if all(lack.needed <= lack.most for lack in e.shortfalls)]
+    if busy := {lack.resource for each in possible for lack in each.shortfalls}:
+        return f"Quota for {_listed(busy)} is used up"
+    small = {e.resource for each in attempts for e in each.shortfalls if e.needed > e.most}
+    return f"Quota for {_listed(small)} is too small ever to fit" if small else None
+
+
 @lru_cache(maxsize=1 << 12)
 def cause_of(message: str) -> str:
-    """Free of counts and amounts, so that messages which differ only in those share a cause."""
-    if _NO_ROOM.search(message):
-        return "Quota is free, but the nodes have no room for the whole job"
-    if shortfalls := _QUOTA.findall(message):
-        # A flavor that could ever hold the job makes it a matter of waiting.
-        unused = {resource for is_unused, resource in shortfalls if is_unused}
-        resources = _listed(unused or {resource for _, resource in shortfalls})
-        return f"Quota for {resources} is {'used up' if unused else 'too small ever to fit'}"
+    """A pod's decision keeps only upstream's message, and judging each pod again is too slow."""
     if verdict := _VERDICT.search(message):
         return _cause_on_nodes(int(verdict[1]), verdict[2])
     for opening, cause in _BY_OPENING.items():

@@ -7,13 +7,10 @@ import numpy as np
 
 from berth.admission.engine import AdmissionEngine
 from berth.api.constraints import NodeChoice
-from berth.api.kueue.workload import Workload
 from berth.api.pod import Pod
-from berth.api.policies import PriorityClass
 from berth.api.requests import Amounts
 from berth.api.taints import BLOCKING, Taint, Toleration, untolerated
 from berth.offline.loading import Inputs
-from berth.offline.queue_store import QueueStore
 from berth.offline.quota_tree import quota_lines
 from berth.offline.report.fixes import Fixer
 from berth.offline.report.pools import sort_into_pools
@@ -37,33 +34,21 @@ def scene_of(
     name: str = "",
     added: Container[str] = (),
 ) -> Scene:
-    table, queues = result.engine.state.nodes, _queues_after(result, inputs, now)
+    table, queues = result.engine.state.nodes, result.queues
     nodes = [_use_of(row, row.node.name in added) for row in table]
     pending = [outcome.pod for outcome in result.outcomes if outcome.node is None]
-    wanting = [*map(_need_of, pending), *_needs_in_line(queues)]
+    wanting = [*map(_need_of, pending), *(_needs_in_line(queues) if queues else ())]
     running = (_need_of(pod) for row in table for pod in row.pods.values())
-    flavors = {name: each.spec.node_labels for name, each in queues.hierarchy.flavors.items()}
+    flavors = queues.hierarchy.flavors if queues else {}
     return Scene(
         name,
-        sort_into_pools(nodes, flavors),
+        sort_into_pools(nodes, {key: each.spec.node_labels for key, each in flavors.items()}),
         Room(nodes).stranded(_gpu_asks(table, wanting), _gpu_asks(table, running)),
         placed=len(result.outcomes) - len(pending),
-        backlog=backlog_of(result, queues, Fixer(result, inputs, now, seed)),
+        backlog=backlog_of(result, Fixer(result, inputs, now, seed)),
         preempted=sum(len(outcome.preempted) for outcome in result.outcomes),
-        quotas=list(quota_lines(queues)),
+        quotas=list(quota_lines(queues)) if queues else [],
     )
-
-
-def _queues_after(result: Simulation, inputs: Inputs, now: float) -> AdmissionEngine:
-    """Rebuilt from the Workloads as they ended, as a new leader would rebuild them."""
-    engine = QueueStore(inputs.queues, now).engine
-    for known in (*inputs.policies.values(), *inputs.queues.objects.values()):
-        if not isinstance(known, Workload | PriorityClass):
-            engine.update(known)
-    for outcome in result.workloads:
-        engine.update(outcome.workload)
-    engine.refresh(now)
-    return engine
 
 
 def _needs_in_line(queues: AdmissionEngine) -> Iterator[_Need]:

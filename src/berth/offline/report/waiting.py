@@ -8,35 +8,35 @@ from berth.admission.entry import Entry
 from berth.api.pod import Pod
 from berth.offline.admitting import WorkloadOutcome
 from berth.offline.report.backlog import Backlog, Batch, by_cause
-from berth.offline.report.causes import cause_of
+from berth.offline.report.causes import cause_in_queue, cause_of
 from berth.offline.report.fixes import Fixer
 from berth.offline.simulation import Outcome, Simulation
 
 _NO_SEED = "No seed can host the Shoot"
 
 
-def backlog_of(result: Simulation, queues: AdmissionEngine, fixer: Fixer) -> Backlog:
-    pods: dict[Hashable, list[Outcome]] = {}
+def backlog_of(result: Simulation, fixer: Fixer) -> Backlog:
+    workloads = _alike_workloads(result.queues, result.workloads) if result.queues else {}
+    causes = {each.message: cause for (cause, _), alike in workloads.items() for each in alike}
+    pods: dict[tuple[str, bool, Hashable], list[Outcome]] = {}
     for outcome in result.outcomes:
         if outcome.node is None:
-            pod = outcome.pod
-            likeness = cause_of(outcome.message), pod.namespace, pod.owner, pod.shape.source
-            pods.setdefault(likeness, []).append(outcome)
-    workloads: dict[tuple[str, str], list[WorkloadOutcome]] = {}
-    waiting = {
-        each.workload.metadata.uid: each for each in result.workloads if each.state != "admitted"
-    }
-    for entry in sorted(map(queues.entries.__getitem__, waiting), key=_place_in_line):
-        title = f"ClusterQueue {entry.waits_in.name}" if entry.waits_in else ""
-        each = waiting[entry.uid]
-        workloads.setdefault((cause_of(each.message), title), []).append(each)
+            # The doorman quotes the message of the pod's Workload, whose cause it then shares.
+            pod, doorman = outcome.pod, result.engine.doorman
+            queued = causes.get(doorman(pod).partition(": ")[2]) if doorman and causes else None
+            likeness = pod.namespace, pod.owner, pod.shape.source
+            key = queued or cause_of(outcome.message), bool(queued), likeness
+            pods.setdefault(key, []).append(outcome)
     shoots: dict[str, list[str]] = {}
     for shoot in result.shoots.outcomes:
         if shoot.seed is None:
             shoots.setdefault(shoot.message, []).append(str(shoot.shoot))
     return by_cause(
         [
-            *(_pod_batch(alike, fixer) for alike in pods.values()),
+            *(
+                _pod_batch(cause, alike, None if is_queued else fixer)
+                for (cause, is_queued, _), alike in pods.items()
+            ),
             *(_workload_batch(*key, alike, fixer) for key, alike in workloads.items()),
             *(
                 Batch(_NO_SEED, "", "Shoot", len(names), (), names, why)
@@ -46,17 +46,34 @@ def backlog_of(result: Simulation, queues: AdmissionEngine, fixer: Fixer) -> Bac
     )
 
 
-def _pod_batch(alike: list[Outcome], fixer: Fixer) -> Batch:
-    pods, message = [outcome.pod for outcome in alike], alike[0].message
+def _alike_workloads(
+    queues: AdmissionEngine, outcomes: list[WorkloadOutcome]
+) -> dict[tuple[str, str], list[WorkloadOutcome]]:
+    """By cause and title, each group in the order of its line."""
+    waiting = {each.workload.metadata.uid: each for each in outcomes if each.state != "admitted"}
+    causes: dict[tuple[str, str], str] = {}
+    groups: dict[tuple[str, str], list[WorkloadOutcome]] = {}
+    for entry in sorted(map(queues.entries.__getitem__, waiting), key=_place_in_line):
+        title = f"ClusterQueue {entry.waits_in.name}" if entry.waits_in else ""
+        each = waiting[entry.uid]
+        if (key := (each.message, title)) not in causes:
+            causes[key] = cause_in_queue(queues, entry) or each.message
+        groups.setdefault((causes[key], title), []).append(each)
+    return groups
+
+
+def _pod_batch(cause: str, alike: list[Outcome], fixer: Fixer | None) -> Batch:
+    """Without a fixer for pods whose fix is their Workload's."""
+    pods = [outcome.pod for outcome in alike]
     return Batch(
-        cause_of(message),
+        cause,
         _owner_of(pods[0]),
         "pod",
         len(pods),
         pods[0].shape.requests.plain,
         list(map(str, pods)),
-        message,
-        partial(fixer.for_pods, pods),
+        alike[0].message,
+        partial(fixer.for_pods, pods) if fixer else None,
     )
 
 
