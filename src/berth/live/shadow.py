@@ -14,6 +14,8 @@ from berth.kube.client import Client
 from berth.live.feed import Feed
 from berth.live.load_watch import LoadWatch
 from berth.live.mirror import Mirror
+from berth.live.stirring import Stirred
+from berth.live.tasks import run_until
 from berth.pods.engine import PodEngine
 
 log = logging.getLogger(__name__)
@@ -30,7 +32,7 @@ class Shadow:
 
     def __init__(self, engine: PodEngine, client: Client, registry: CollectorRegistry) -> None:
         self._engine = engine
-        self._changed, self._stopped = asyncio.Event(), asyncio.Event()
+        self._changed, self._stopped = Stirred(), asyncio.Event()
         self._mirror = Mirror(
             client, {kind: Feed(kind, self, self._changed.set) for kind in engine.kinds}
         )
@@ -53,11 +55,7 @@ class Shadow:
 
     async def run(self) -> None:
         try:
-            async with asyncio.TaskGroup() as tasks:
-                work = tasks.create_task(self._mirror.run()), tasks.create_task(self._announce())
-                await self._stopped.wait()
-                for task in work:
-                    task.cancel()
+            await run_until(self._stopped, self._mirror.run(), self._announce())
         finally:
             self._summarise()
 
@@ -81,8 +79,7 @@ class Shadow:
 
     async def _announce(self) -> None:
         while not self.synced:
-            self._changed.clear()
-            await self._changed.wait()
+            await self._changed.next()
         log.info("shadowing, with %d nodes: nothing is written", len(self._engine.state.nodes))
         await self._load_watch.run()
 

@@ -12,6 +12,10 @@ class Stirred(asyncio.Event):
     async def next(self, deadline: float = math.inf) -> None:
         """Until it is set anew, or the monotonic clock reaches the deadline."""
         self.clear()
+        await self.until(deadline)
+
+    async def until(self, deadline: float) -> None:
+        """As `next`, for a caller that cleared it before work which may itself set it."""
         if deadline == math.inf:
             await self.wait()
             return

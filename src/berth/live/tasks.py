@@ -1,4 +1,4 @@
-"""A set of background tasks, none of which fails unnoticed."""
+"""Background tasks, none of which fails unnoticed."""
 
 import asyncio
 import logging
@@ -6,6 +6,15 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 log = logging.getLogger(__name__)
+
+
+async def run_until(stopped: asyncio.Event, *parts: Coroutine[Any, Any, None]) -> None:
+    """Cancels the parts once `stopped` is set. One that fails ends them all, and raises."""
+    async with asyncio.TaskGroup() as tasks:
+        running = [tasks.create_task(each) for each in parts]
+        await stopped.wait()
+        for task in running:
+            task.cancel()
 
 
 class Tasks:

@@ -5,8 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Container
-from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from prometheus_client import CollectorRegistry
 
@@ -33,6 +32,7 @@ from berth.live.event_queue import EventQueue
 from berth.live.handshake import Handshake
 from berth.live.mirror import Mirror
 from berth.live.outbox import Outbox
+from berth.live.stirring import Stirred
 from berth.pods.engine import PodEngine
 
 log = logging.getLogger(__name__)
@@ -76,7 +76,7 @@ class AdmissionController:
     ) -> None:
         self._engine, self._pod_engine = AdmissionEngine(config), beside.engine if beside else None
         self._handshake = beside.handshake if beside else Handshake()
-        self._stirred = asyncio.Event()
+        self._stirred = Stirred()
         stir = self._stirred.set
         if beside is None:
             self._handshake.pods_are_listed.set()
@@ -116,7 +116,7 @@ class AdmissionController:
             reading = tasks.create_task(self._mirror.run())
             impatience = tasks.create_task(self._lose_patience())
             while not self.synced and not self._stopping:
-                await self._until_stirred()
+                await self._stirred.next()
             impatience.cancel()
             await self._handshake.pods_are_listed.wait()
             if not self._stopping:
@@ -191,16 +191,13 @@ class AdmissionController:
             elif has_more or engine.due:
                 await asyncio.sleep(0)
             else:
-                await self._until_stirred(wait)
+                await self._stirred.until(time.monotonic() + wait)
 
     def _are_pods_busy(self) -> bool:
         pods = self._pod_engine
-        is_placing = pods is not None and self._handshake.may_place.is_set()
-        return (
-            is_placing
-            and pods is not None
-            and (pods.assumed_count > 0 or pods.next_due() <= time.monotonic())
-        )
+        if pods is None or not self._handshake.may_place.is_set():
+            return False
+        return pods.assumed_count > 0 or pods.next_due() <= time.monotonic()
 
     def _decide_for_a_slice(self) -> bool:
         """Gives whether there is more to decide."""
@@ -280,19 +277,13 @@ class AdmissionController:
         return math.inf if is_lull else min(_TRICKLE, self._busy_until - now)
 
     async def _drain(self) -> None:
-        deadline = time.monotonic() + _DRAIN_SECONDS
-        outboxes = self._decisions, self._jobs, self._events
-        while any(outboxes) and (left := deadline - time.monotonic()) > 0:
-            self._stirred.clear()
+        outboxes: tuple[Outbox[Any], ...] = self._decisions, self._jobs, self._events
+
+        def pump() -> None:
             for outbox in outboxes:
                 outbox.pump(_IN_FLIGHT)
-            await self._until_stirred(left)
 
-    async def _until_stirred(self, seconds: float = math.inf) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(None if seconds == math.inf else seconds):
-                await self._stirred.wait()
-        self._stirred.clear()
+        await self._stirred.drain(lambda: sum(map(len, outboxes)), pump, _DRAIN_SECONDS, log)
 
 
 def _standing(workload: Workload) -> object:

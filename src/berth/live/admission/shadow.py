@@ -19,6 +19,7 @@ from berth.live.admission.controller import READS
 from berth.live.feed import Feed
 from berth.live.mirror import Mirror
 from berth.live.stirring import Stirred
+from berth.live.tasks import run_until
 from berth.pods.engine import PodEngine
 
 log = logging.getLogger(__name__)
@@ -67,12 +68,8 @@ class AdmissionShadow:
 
     async def run(self) -> None:
         try:
-            async with asyncio.TaskGroup() as tasks:
-                parts = self._keep_sweeping(), *(each.run() for each in self._mirrors)
-                work = [tasks.create_task(each) for each in parts]
-                await self._stopped.wait()
-                for task in work:
-                    task.cancel()
+            watches = (each.run() for each in self._mirrors)
+            await run_until(self._stopped, self._keep_sweeping(), *watches)
         finally:
             self._summarise()
 

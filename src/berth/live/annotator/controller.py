@@ -5,7 +5,6 @@ import logging
 import math
 import time
 from collections.abc import Collection
-from contextlib import suppress
 from datetime import tzinfo
 from urllib.parse import quote
 
@@ -22,6 +21,8 @@ from berth.live.annotator.timetable import Timetable
 from berth.live.feed import Feed
 from berth.live.node_warnings import NodeWarnings
 from berth.live.outbox import Outbox
+from berth.live.stirring import Stirred
+from berth.live.tasks import run_until
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ class Annotator:
     ) -> None:
         self._policy, self._zone, self._prometheus = policy, zone, prometheus
         self._writers, self._client = writers, client
-        self._stirred, self._stopped = asyncio.Event(), asyncio.Event()
+        self._stirred, self._stopped = Stirred(), asyncio.Event()
         self._targets: dict[str, Target] = {}
         self._feed = Feed(TARGET, self, self._stirred.set)
         self._bindings = bindings.Bindings(policy.hot_windows)
@@ -82,11 +83,7 @@ class Annotator:
         nodes = Reflector(self._client, TARGET.path, "", self._feed)
         events = Reflector(self._client, bindings.PATH, bindings.SELECTOR, self._bindings)
         try:
-            async with asyncio.TaskGroup() as tasks:
-                work = [tasks.create_task(each) for each in (nodes.run(), events.run(), self._go())]
-                await self._stopped.wait()
-                for task in work:
-                    task.cancel()
+            await run_until(self._stopped, nodes.run(), events.run(), self._go())
         finally:
             self._unwritten.clear()
             await self._prometheus.close()
@@ -100,10 +97,7 @@ class Annotator:
             if work := timetable.take(time.monotonic(), self._targets):
                 await self._round(work, timetable.lacking)
                 timetable.plan_retry(time.monotonic())
-            self._stirred.clear()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(timetable.next_due() - time.monotonic()):
-                    await self._stirred.wait()
+            await self._stirred.next(timetable.next_due())
 
     async def _round(self, work: dict[str, Collection[str]], lacking: dict[str, set[str]]) -> None:
         fresh: dict[str, dict[str, str]] = {name: {} for name in work.pop(HOT_VALUE, ())}
