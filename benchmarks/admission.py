@@ -18,7 +18,7 @@ import psutil
 import uvloop
 
 from benchmarks.offline import run_berth
-from berth.kube.client import Client
+from berth.kube.client import JSON, MERGE, Client
 from berth.kube.credentials import Credentials
 from berth.kube.reflector import Identity, Reflector
 from testbed import queues
@@ -28,7 +28,6 @@ from testbed.plane import control_plane
 
 _NOMINAL, _BORROWING_LIMIT = 20, 100
 _OFFLINE_TARGET, _LIVE_TARGET = 10, 1.3
-_MERGE = "application/merge-patch+json"
 # The first is Kueue's own. In the next two, half of the queues' small Workloads already run.
 _WAITING, _BUSY, _FAIR = "all waiting", "with quota to reclaim", "the same under fair sharing"
 _VARIED = "no two alike in size and priority"
@@ -210,15 +209,15 @@ class _Driver:
 
     async def _send(self, method: str, path: str, body: Manifest) -> int:
         async with self._turns:
-            content_type = _MERGE if method == "PATCH" else "application/json"
+            content_type = MERGE if method == "PATCH" else JSON
             return (await self.client.request(method, path, body, content_type, timeout=120)).status
 
 
-def _live(sizes: list[Size], is_floor: bool, crds: Path | None) -> tuple[float, _Driver, float]:
+def _live(sizes: list[Size], is_floor: bool) -> tuple[float, _Driver, float]:
     """The wall time, what the driver saw, and berth's CPU time."""
     names, objects = _setup(5, 6)
     with control_plane() as plane, ExitStack() as stack:
-        queues.install_crds(plane.api, crds)
+        queues.install_crds(plane.api)
         plane.api.create_all(manifest("v1", "Namespace", name) for name in names)
         for each in objects:
             plane.api.call("POST", queues.collection_of(each), each)
@@ -246,12 +245,11 @@ def report_offline(scale: float = 1.0) -> Iterator[tuple[str, str, str]]:
         yield _offline(shape, scale)
 
 
-def report_live(scale: float = 1.0, crds: Path | None = None) -> Iterator[tuple[str, str, str]]:
-    """`crds` is a folder with Kueue's own, to use in place of berth's."""
+def report_live(scale: float = 1.0) -> Iterator[tuple[str, str, str]]:
     sizes = [each._replace(count=max(1, int(each.count * scale))) for each in _BASELINE]
     by_quota = sum(each.cpu * each.count * each.seconds for each in sizes) / _NOMINAL
-    by_server, _, _ = _live(sizes, True, crds)
-    seconds, driver, cpu = _live(sizes, False, crds)
+    by_server, _, _ = _live(sizes, True)
+    seconds, driver, cpu = _live(sizes, False)
     ratio = seconds / max(by_quota, by_server)
     waits = ", ".join(
         f"{name} {statistics.mean(each.values()):.1f} s"
@@ -265,10 +263,3 @@ def report_live(scale: float = 1.0, crds: Path | None = None) -> Iterator[tuple[
     )
     yield "mean wait", waits, ""
     yield "evictions, and berth's CPU time", f"{driver.evictions:,}, {cpu:.0f} s", ""
-
-
-def report_admission(
-    scale: float = 1.0, crds: Path | None = None
-) -> Iterator[tuple[str, str, str]]:
-    yield from report_offline(scale)
-    yield from report_live(scale, crds)

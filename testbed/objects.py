@@ -22,6 +22,21 @@ def scheduler_config(**fields: Any) -> Manifest:
     return {"apiVersion": version, "kind": "KubeSchedulerConfiguration", **fields}
 
 
+def rule(group: str, resources: str, verbs: str) -> Manifest:
+    return {"apiGroups": [group], "resources": resources.split(), "verbs": verbs.split()}
+
+
+def scheduler_rights(name: str, rules: list[Manifest]) -> list[Manifest]:
+    """A ClusterRole, and its binding to system:kube-scheduler."""
+    group = "rbac.authorization.k8s.io"
+    role = {"apiGroup": group, "kind": "ClusterRole", "name": name}
+    subjects = [{"kind": "User", "name": "system:kube-scheduler"}]
+    return [
+        manifest(f"{group}/v1", "ClusterRole", name, rules=rules),
+        manifest(f"{group}/v1", "ClusterRoleBinding", name, subjects=subjects, roleRef=role),
+    ]
+
+
 def node(
     name: str,
     cpu: Any = "4",

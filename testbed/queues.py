@@ -1,5 +1,6 @@
 """Builders for Kueue's kinds and for queued jobs, and a way to install the CRDs."""
 
+import os
 import subprocess
 import sys
 from contextlib import suppress
@@ -190,11 +191,12 @@ def collection_of(obj: Manifest) -> str:
     return collection(obj) if is_scoped else collection(obj).replace("/namespaces/default", "")
 
 
-def install_crds(api: Api, folder: Path | None = None) -> list[Manifest]:
-    """berth's own, or those in a folder, such as Kueue's."""
+def install_crds(api: Api) -> list[Manifest]:
+    """berth's own, or those in the folder that KUEUE_CRDS names."""
+    folder = os.environ.get("KUEUE_CRDS")
     command = [sys.executable, "-m", "berth", "manifests", "--crds", "--controllers=admission"]
     texts = (
-        [each.read_bytes() for each in folder.glob("*.yaml")]
+        [each.read_bytes() for each in Path(folder).glob("*.yaml")]
         if folder
         else [subprocess.check_output(command)]
     )

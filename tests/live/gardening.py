@@ -10,21 +10,14 @@ import yaml
 
 from testbed.api import ApiError, eventually, path_of
 from testbed.garden import NAMESPACE, VERSION, gardener_config
-from testbed.objects import manifest
+from testbed.objects import manifest, rule, scheduler_rights
 from testbed.plane import BERTH, free_port, process
 from tests.helpers import run_cli
 from tests.live.proxy import Handler, proxy
 
 ROOT = f"/apis/{VERSION}"
-CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 EVENTS = f"/apis/events.k8s.io/v1/namespaces/{NAMESPACE}/events"
-RBAC = "rbac.authorization.k8s.io"
 GROUP = VERSION.partition("/")[0]
-
-
-def rule(group, resources, verbs):
-    return {"apiGroups": [group], "resources": resources.split(), "verbs": verbs.split()}
-
 
 # What docs/shoots.md lists for CRDs.
 RULES = [
@@ -48,12 +41,7 @@ class Garden:
     def grant(self):
         for name in "garden", NAMESPACE:
             self.api.create(manifest("v1", "Namespace", name))
-        self.api.create(manifest(f"{RBAC}/v1", "ClusterRole", "shoots", rules=RULES))
-        subjects = [{"kind": "User", "name": "system:kube-scheduler"}]
-        role = {"apiGroup": RBAC, "kind": "ClusterRole", "name": "shoots"}
-        self.api.create(
-            manifest(f"{RBAC}/v1", "ClusterRoleBinding", "shoots", subjects=subjects, roleRef=role)
-        )
+        self.api.create_all(scheduler_rights("shoots", RULES))
 
     def install(self, *plurals):
         for each in definitions():

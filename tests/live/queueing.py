@@ -1,17 +1,14 @@
 """Kueue's kinds on the real API server. Set KUEUE_CRDS to a folder to test on Kueue's own CRDs."""
 
 import json
-import os
 import threading
 from contextlib import closing, contextmanager, suppress
-from pathlib import Path
 
 from testbed.api import ApiError, eventually
-from testbed.objects import manifest
+from testbed.objects import rule, scheduler_rights
 from testbed.queues import CRDS, GROUP, ROOT, collection_of, install_crds, kueue_config
 from tests.live.watching import PODS, log_of
 
-RBAC = "rbac.authorization.k8s.io"
 JOBS = "/apis/batch/v1/namespaces/default/jobs"
 WORKLOADS = f"{ROOT}/namespaces/default/workloads"
 LOCAL_QUEUES = f"{ROOT}/namespaces/default/localqueues"
@@ -19,11 +16,6 @@ CLUSTER_WIDE = (
     "clusterqueues cohorts resourceflavors admissionchecks topologies workloadpriorityclasses"
 )
 NOW = "?gracePeriodSeconds=0&propagationPolicy=Background"
-
-
-def rule(group, resources, verbs):
-    return {"apiGroups": [group], "resources": resources.split(), "verbs": verbs.split()}
-
 
 # What docs/admission.md lists.
 RULES = [
@@ -42,15 +34,10 @@ RULES = [
 
 @contextmanager
 def installed(plane):
-    api, folder = plane.api, os.environ.get("KUEUE_CRDS")
-    role = {"apiGroup": RBAC, "kind": "ClusterRole", "name": "admission"}
-    subjects = [{"kind": "User", "name": "system:kube-scheduler"}]
-    rights = [
-        manifest(f"{RBAC}/v1", "ClusterRole", "admission", rules=RULES),
-        manifest(f"{RBAC}/v1", "ClusterRoleBinding", "admission", subjects=subjects, roleRef=role),
-    ]
+    api = plane.api
+    rights = scheduler_rights("admission", RULES)
     api.create_all(rights)
-    definitions = install_crds(api, folder and Path(folder))
+    definitions = install_crds(api)
     try:
         yield
     finally:

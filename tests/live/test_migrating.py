@@ -1,9 +1,7 @@
 """From Kueue to berth and back, by the commands of docs/migrating.md."""
 
 import json
-import os
 from contextlib import ExitStack
-from pathlib import Path
 
 from testbed.api import eventually
 from testbed.objects import app, manifest, node, owned_by, pod
@@ -209,7 +207,7 @@ def test_cut_over_rollback_and_removal(cluster, tmp_path):
         remove(cluster, tmp_path)
     finally:
         if all(each["spec"]["group"] != GROUP for each in api.list(CRDS)):
-            install_crds(api, Path(folder) if (folder := os.environ.get("KUEUE_CRDS")) else None)
+            install_crds(api)
 
 
 def cut_over(plane, folder):

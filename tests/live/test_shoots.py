@@ -12,8 +12,9 @@ from testbed.api import eventually
 from testbed.garden import NAMESPACE, gardener_config, profile, region_config, seed, shoot
 from testbed.objects import manifest
 from testbed.plane import control_plane
+from testbed.queues import CRDS
 from tests.helpers import run_cli
-from tests.live.gardening import CRDS, Garden, History, definitions, gardener_proxy
+from tests.live.gardening import Garden, History, definitions, gardener_proxy
 from tests.live.proxy import proxy
 
 FULL = "seed does not have available capacity for shoots"

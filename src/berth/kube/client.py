@@ -16,6 +16,7 @@ from berth.kube.rate_limit import RateLimit
 log = logging.getLogger(__name__)
 
 JSON = "application/json"
+MERGE = "application/merge-patch+json"
 STRATEGIC_MERGE = "application/strategic-merge-patch+json"
 
 _TIMEOUT = 20.0

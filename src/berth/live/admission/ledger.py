@@ -10,12 +10,11 @@ from msgspec import Raw, Struct
 from berth.admission.jobs.adapter import Change
 from berth.api.kinds import Kind
 from berth.api.kueue.common import FullMetadata
-from berth.kube.client import JSON, Client, Refused
+from berth.kube.client import JSON, MERGE, Client, Refused
 from berth.kube.reflector import Identity
 from berth.live.feed import Feed, Sink
 from berth.live.outbox import Outbox
 
-_MERGE = "application/merge-patch+json"
 _REMEMBERED = 10_000
 
 
@@ -77,7 +76,7 @@ class Ledger(Feed):
             method, target = "PATCH", path + ("/status" if change.verb == "patch status" else "")
             body = change.body | {"metadata": change.body.get("metadata", {}) | guard}
         reply = await self._client.request(
-            method, target, body, _MERGE if method == "PATCH" else JSON
+            method, target, body, MERGE if method == "PATCH" else JSON
         )
         if reply.ok:
             if change.verb == "delete":

@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from berth.api.load import HOT_VALUE, format_stamp
 from berth.config.load_policy import LoadPolicy
-from berth.kube.client import Client, Refused
+from berth.kube.client import MERGE, Client, Refused
 from berth.kube.reflector import Reflector
 from berth.live.annotator import bindings
 from berth.live.annotator.matching import TARGET, Target, match
@@ -26,7 +26,6 @@ from berth.live.tasks import run_until
 
 log = logging.getLogger(__name__)
 
-_MERGE = "application/merge-patch+json"
 _LIST_POLL = 0.05
 
 
@@ -148,7 +147,7 @@ class Annotator:
         if (annotations := self._unwritten.get(name)) is None:
             return
         path, patch = f"{TARGET.path}/{quote(name)}", {"metadata": {"annotations": annotations}}
-        response = await self._client.request("PATCH", path, patch, _MERGE)
+        response = await self._client.request("PATCH", path, patch, MERGE)
         if not response.ok and response.status != 404:
             raise Refused(response.status, response.message)
         self._patches.inc(response.ok)

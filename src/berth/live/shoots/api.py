@@ -9,9 +9,7 @@ from msgspec import Raw, Struct
 from berth.api.errors import FieldError
 from berth.api.gardener.kinds import API_VERSION
 from berth.api.gardener.shoot import Shoot, parse_shoot, salvage_shoot
-from berth.kube.client import Client, Refused
-
-_MERGE = "application/merge-patch+json"
+from berth.kube.client import JSON, MERGE, Client, Refused
 
 
 class _Resource(Struct):
@@ -69,7 +67,7 @@ class ShootApi:
         await self._send("PATCH", _path(shoot) + subresource, guard | patch)
 
     async def _send(self, method: str, path: str, body: object = None) -> bytes:
-        content_type = _MERGE if method == "PATCH" else "application/json"
+        content_type = MERGE if method == "PATCH" else JSON
         response = await self._client.request(method, path, body, content_type)
         if not response.ok:
             raise Refused(response.status, response.message)
