@@ -131,6 +131,8 @@ def test_preflight_checks_the_controllers_and_the_user_that_it_is_given(cluster)
     assert "--crds --controllers=shoots" in said["core.gardener.cloud/v1beta1 Shoot"]
     assert "--policies" in said["ValidatingAdmissionPolicyBinding berth-queued-pods-are-gated"]
     assert not any("leases" in name for name in said)
+    said = findings(plane, "--controllers=pods,shoots", "--runs-as=system:kube-scheduler")
+    assert "--replace kubeadm" in said["update shoots.core.gardener.cloud/binding"]
 
     mistyped = run_cli("preflight", "--controllers=admision")
     assert (mistyped.exit_code, 'did you mean "admission"?' in mistyped.stderr) == (2, True)

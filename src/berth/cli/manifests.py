@@ -91,7 +91,7 @@ def _matching(pattern: str, what: str) -> Any:
     help="Print only the namespaces and RBAC, or only the rest.",
 )
 @click.option(
-    "--read-only", is_flag=True, help="Print the role for explain, snapshot and --shadow."
+    "--read-only", is_flag=True, help="Print the role for commands that only read, and --shadow."
 )
 @click.option("--crds", is_flag=True, help="Print CustomResourceDefinitions.")
 @click.option(

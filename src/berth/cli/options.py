@@ -41,7 +41,8 @@ config_option = click.option(
     "config_paths",
     metavar="FILE",
     multiple=True,
-    help="kube-scheduler's or Gardener's configuration. Default: a snapshot's, or the defaults.",
+    help="kube-scheduler's, Kueue's or Gardener's configuration, or a load policy. May be"
+    " repeated. Default: a snapshot's, or the defaults.",
 )
 files_option = click.option(
     "-f",

@@ -24,8 +24,10 @@ from berth.live.install.deployment import LOCKED_DOWN
 from berth.live.install.needs import grants_for
 from berth.live.install.rbac import GROUP, SECURE_PORT, Manifest, namespaces, roles
 
+SCHEDULER_USER = "system:kube-scheduler"
+
 _ROLE = "berth-as-kube-scheduler"
-_SCHEDULER = {"apiGroup": GROUP, "kind": "User", "name": "system:kube-scheduler"}
+_SCHEDULER = {"apiGroup": GROUP, "kind": "User", "name": SCHEDULER_USER}
 _STOCK = {
     KUBEADM: {
         "apiVersion": "kubeadm.k8s.io/v1beta4",
@@ -34,6 +36,10 @@ _STOCK = {
     },
     ACS_ENGINE: {"apiVersion": "vlabs", "properties": {}},
 }
+
+
+def can_replace(controllers: Sequence[str]) -> bool:
+    return "pods" in controllers and "annotator" not in controllers
 
 
 def replacing(
@@ -48,7 +54,7 @@ def replacing(
     for source in sources:
         if source.installer not in ("", installer):
             raise InputError(Problem(source.file, f"is for {source.installer}, not {installer}"))
-    if "annotator" in controllers or "pods" not in controllers:
+    if not can_replace(controllers):
         message = "with --replace, it must hold pods, and the annotator has no policy file"
         hint = "install the others apart, without --replace"
         raise InputError(Problem("--controllers", message, hint))

@@ -14,6 +14,7 @@ from berth.live.admission.controller import READS
 from berth.live.annotator.matching import TARGET
 from berth.live.install.needs import Needs
 from berth.live.install.rbac import NAME, SECURE_PORT, Grant
+from berth.live.install.replacement import SCHEDULER_USER, can_replace
 from berth.live.preflight.findings import Finding, about
 from berth.live.runner import FOLLOWED, is_followed
 from berth.live.survey import Survey
@@ -100,9 +101,16 @@ def permissions(cluster: Survey, needs: Needs, user: str) -> Iterator[Finding]:
             "permissions",
             tuple(f"{'/'.join(verbs)} {target}" for target, verbs in denied.items()),
             f"is not allowed to {user or 'the caller'}",
-            f"berth manifests --only rbac --controllers={','.join(needs.controllers)} prints"
-            " the roles" + ("" if user else "; --runs-as checks another user"),
+            _how_to_grant(needs.controllers, user),
         )
+
+
+def _how_to_grant(controllers: list[str], user: str) -> str:
+    command = f"berth manifests --only rbac --controllers={','.join(controllers)}"
+    if user == SCHEDULER_USER and can_replace(controllers):
+        return f"{command} --replace kubeadm prints that user's roles, which suit any installer"
+    hint = f"{command} prints the roles, bound to the service account {NAME}"
+    return hint if user else f"{hint}; --runs-as checks another user"
 
 
 def _wish(grant: Grant) -> Tree:
