@@ -40,7 +40,7 @@ _UNEVALUATED = Verdict(
     "PendingEvaluation", "Workload is pending evaluation in the scheduling queue"
 )
 _HOLD_LIFETIME = 1800.0  # Where waitForPodsReady is off.
-_RETELL_AFTER = 60.0
+_RETELL_AFTER, _RETOLD_A_SECOND = 60.0, 2
 
 
 class AdmissionEngine:
@@ -233,7 +233,7 @@ class AdmissionEngine:
         for entry in map(self.entries.__getitem__, uids):
             if verdict.reason != NO_ROOM:
                 entry.told_at, self.due[entry.uid] = 0.0, None
-            elif now >= entry.told_at + _RETELL_AFTER:
+            elif now >= entry.told_at + max(_RETELL_AFTER, len(self.entries) / _RETOLD_A_SECOND):
                 entry.told_at, self.due[entry.uid] = now, None
 
     def _oust(self, entry: Entry, ouster: Ouster) -> None:

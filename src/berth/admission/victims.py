@@ -52,7 +52,8 @@ class Search:
             users = (
                 e for e in queue.holders.values() if e.charge and not key.isdisjoint(e.charge.usage)
             )
-            ranked = queue.rankings[key] = sorted(users, key=lambda each: eviction_order(each, 0))
+            stoppable = (each for each in users if not each.is_unattended)
+            ranked = queue.rankings[key] = sorted(stoppable, key=lambda e: eviction_order(e, 0))
         if self.gone:
             ranked = [each for each in ranked if each.uid not in self.gone]
         if policy == "Any":

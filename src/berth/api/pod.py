@@ -16,6 +16,8 @@ from berth.api.selectors import Labels, share_labels
 from berth.api.shape import Shape, shape_of
 from berth.api.wire import Condition, Named, Owner, Timestamp, Wire
 
+JOB_INDEX = "batch.kubernetes.io/job-completion-index"
+
 
 class PodStatus(Wire):
     phase: str = ""

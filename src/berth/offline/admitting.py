@@ -156,7 +156,9 @@ class Admitting:
         if job.spec.suspend or not is_started or self._desk.has_workload(key):
             self._desk.update(job)
         elif queue_named_by(job.metadata):
-            self._left_alone.append(str(key))
+            owner = job.metadata.controller
+            if owner is None or owner.kind == "CronJob":  # Any other has a Workload of its own.
+                self._left_alone.append(str(key))
 
     def _add_pods(self) -> None:
         desk, written = self._desk, self.inputs.queues.pods

@@ -13,7 +13,7 @@ from berth.api.constraints import PodMatcher
 from berth.api.defaulting import NODE_TROUBLE
 from berth.api.errors import InputError, Problem
 from berth.api.groupings import PodSet
-from berth.api.pod import Pod
+from berth.api.pod import JOB_INDEX, Pod
 from berth.api.pod_spec import ClaimSource, Volume
 from berth.api.selectors import (
     Expression,
@@ -37,7 +37,6 @@ MAX_NEW_PODS = 1_000_000
 _Key = tuple[str, str, str]  # A controller's namespace, kind and name.
 _HASH = "pod-template-hash"
 _JOB_ENDS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
-_JOB_INDEX = "batch.kubernetes.io/job-completion-index"
 _DAEMON_TOLERATES = ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")
 
 
@@ -165,10 +164,10 @@ class Expansion:
             for prefix in ("", "batch.kubernetes.io/")
             for key, value in (("job-name", name), ("controller-uid", uid))
         } | app.template.labels
-        running = {pod.labels.get(_JOB_INDEX) for pod in owned}
+        running = {pod.labels.get(JOB_INDEX) for pod in owned}
         indexes = (str(i) for i in _indexes_left(status.completed_indexes) if str(i) not in running)
         for pod_name in islice(self._names(app), missing):
-            index = {_JOB_INDEX: next(indexes)} if spec.completion_mode == "Indexed" else {}
+            index = {JOB_INDEX: next(indexes)} if spec.completion_mode == "Indexed" else {}
             yield self._pod(app, pod_name, app.identity, labels | index)
 
     def _daemons(self, app: App, owned: list[Pod]) -> Iterator[Pod]:

@@ -36,9 +36,8 @@ def explain_job(
     uid = find(admitting, namespace, name, source).metadata.uid
     about = explain_workload(engine, engine.entries[uid])
     order = list(store.admitted)
-    earlier = (
-        engine.entries.get(each) for each in order[: order.index(uid) if uid in order else None]
-    )
+    place = order.index(uid) if uid in order else 0 if about.entry.charge else None
+    earlier = map(engine.entries.get, order[:place])
     overtakers = [e.workload for e in earlier if e and e.charge and e.charge.queue is about.queue]
     advice = suggest_for_workload(inputs, about.entry.workload, now, run=run)
     return JobExplanation(

@@ -9,14 +9,14 @@ import msgspec
 from berth.admission.entry import Report
 from berth.admission.jobs import adapter
 from berth.admission.jobs.adapter import Change, Notice, Subject
-from berth.admission.jobs.injection import JOB_INDEX, Injection, seats, ungate
+from berth.admission.jobs.injection import Injection, seats, ungate
 from berth.admission.jobs.objects import JOB, MEMBER, JobObject, Member, tree_of
 from berth.api.decoding import decode, without_nulls
 from berth.api.errors import FieldError
 from berth.api.kueue import names
 from berth.api.kueue.workload import ReclaimablePods, TopologyAssignment, Workload, template_shape
 from berth.api.merging import Tree, difference
-from berth.api.pod import Pod
+from berth.api.pod import JOB_INDEX, Pod
 from berth.api.shape import DEFAULT_SCHEDULER
 
 _MAIN = "main"

@@ -8,10 +8,8 @@ from berth.admission.hierarchy import Hierarchy
 from berth.api.kueue import names
 from berth.api.kueue.workload import PodSetAssignment, TopologyAssignment, Workload
 from berth.api.merging import Tree, as_tree
-from berth.api.pod import Pod
+from berth.api.pod import JOB_INDEX, Pod
 from berth.api.taints import Toleration
-
-JOB_INDEX = "batch.kubernetes.io/job-completion-index"
 
 _DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _MARKS = (names.POD_SET, names.LOCAL_QUEUE, names.CLUSTER_QUEUE, names.WORKLOAD)

@@ -53,7 +53,8 @@ _FIRST_PASS = 5.0
 # While pods are being placed, trials that fail are followed by a pause this many times as long.
 _GIVES_WAY, _GIVES_WAY_AT_MOST = 12, 0.5
 # Counts, reasons for waiting and events move no job, and cost the API server as much as a decision.
-# Each decision puts them off a little. While decisions keep coming, only a few go at each interval.
+# Each decision puts them off a little. While decisions or bindings keep coming, only a few go
+# at each interval.
 _PUT_OFF, _PUT_OFF_AT_MOST = 0.05, 1.0
 _TRICKLE = 0.5
 
@@ -268,13 +269,13 @@ class AdmissionController:
         now = time.monotonic()
         self._decisions.pump(_IN_FLIGHT)
         self._jobs.pump(_IN_FLIGHT)
-        is_lull = now >= self._busy_until
+        is_lull = now >= self._busy_until and not self._are_pods_busy()
         if is_lull or now >= self._trickled_at + _TRICKLE:
             self._trickled_at = now
             self._recount()
             for outbox, trickle in (self._setup, 2), (self._reasons, 1), (self._events, 1):
                 outbox.pump(4 if is_lull else trickle)
-        return math.inf if is_lull else min(_TRICKLE, self._busy_until - now)
+        return math.inf if is_lull else min(_TRICKLE, max(_PUT_OFF, self._busy_until - now))
 
     async def _drain(self) -> None:
         outboxes: tuple[Outbox[Any], ...] = self._decisions, self._jobs, self._events
