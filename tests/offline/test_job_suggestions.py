@@ -91,7 +91,7 @@ CASES = {
             *queue("team", 100),
             *(job(name, "team", 4) for name in ("a", "b", "c", "stuck")),
         ],
-        ["add 3 more nodes like n1", OFF.format("default"), "raise its priority to 1 or more"],
+        ["add 3 more nodes like n1", "raise its priority to 1 or more", OFF.format("default")],
     ),
     "the pool that it selects is scaled to zero": (
         [

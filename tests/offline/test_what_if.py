@@ -159,6 +159,32 @@ def test_a_cluster_of_manifests_has_pods_to_evict():
     assert data["whatIf"]["drain"]["blocked"]
 
 
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet", "Job"])
+@pytest.mark.parametrize("drained", ["n1", "n2"])
+def test_an_evicted_replica_does_not_take_the_room_of_one_that_stays(kind, drained):
+    size = {"parallelism" if kind == "Job" else "replicas": 2}
+
+    data = what_if(
+        [node("n1"), node("n2"), app(kind, "web", pod("", 4), **size)], f"--drain={drained}"
+    )
+
+    assert list(fates(data).values()) == [("pending", None)]
+    assert nodes_of(data).keys() == {"web-0", "web-1"}
+
+
+def test_a_job_that_is_admitted_in_the_run_is_stopped_unless_it_is_scaled():
+    cluster = [
+        node("n1"),
+        node("n2"),
+        queues.flavor(),
+        *queues.queue("q", 8),
+        queues.job("j", "q", 4, count=2),
+    ]
+
+    assert list(fates(what_if(cluster, "--drain=n1")).values()) == [("stopped", None)]
+    assert fates(what_if(cluster, "--drain=n1", "--scale=job/j=1")) == {}
+
+
 def test_a_drain_that_loses_a_pod_fails_ci():
     cluster = [node("n1"), node("n2"), pod("bare", 1, nodeName="n1")]
 

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
+from berth.api.kueue.names import POD_SET
 from berth.api.node import Node
 from berth.api.pod import Pod
 from berth.api.storage import VOLUME, PersistentVolume
@@ -40,11 +41,13 @@ class Eviction(NamedTuple):
     settled: list[DrainedPod]  # Those whose fate no scheduler has a say in.
 
 
-def evict(inputs: Inputs, nodes: list[Node]) -> Eviction:
+def evict(inputs: Inputs, nodes: list[Node], given: Inputs, before: Simulation) -> Eviction:
+    """`before` is the simulation of `given`, of which `inputs` is the changed copy."""
     for node in nodes:
         taints = tuple(dict.fromkeys((*node.taints, UNSCHEDULABLE)))
         set_node(inputs, replace(node, unschedulable=True, taints=taints))
     names = {node.name for node in nodes}
+    newcomers = _evict_newcomers(inputs, names, given, before)
     owners = ownership(inputs)
     controllers = {pod.uid: app for app in inputs.apps.values() for pod in owners.pods_of(app)}
     replaced, settled, deleted = [], [], []
@@ -64,22 +67,43 @@ def evict(inputs: Inputs, nodes: list[Node]) -> Eviction:
             replaced.append(pod)
     delete_pods(inputs, deleted)
     recreate_pods(inputs, replaced)
-    return Eviction(sorted(names), replaced, settled)
+    return Eviction(sorted(names), replaced + newcomers, settled)
 
 
-def with_newcomers(eviction: Eviction, before: Simulation, after: Simulation) -> Eviction:
-    """Adds the replicas that only the simulation put on the drained nodes.
+def _evict_newcomers(
+    inputs: Inputs, drained: set[str], given: Inputs, before: Simulation
+) -> list[Pod]:
+    """The replicas that only the simulation put on these nodes go to the back of the line.
 
     Without them, a cluster that is written as manifests would have nothing to evict.
     """
-    drained, kept = set(eviction.nodes), {each.pod.uid for each in after.outcomes}
-    newcomers = [
+    there = [
         replace(each.pod, node_name=each.node)
         for each in before.outcomes
-        if each.node and each.node in drained and each.pod.uid in kept
+        if each.node and each.node in drained
         if each.pod.owner and each.pod.owner.kind not in _STAYS
     ]
-    return eviction._replace(replaced=eviction.replaced + newcomers)
+    if not there:
+        return []
+    owners = ownership(inputs)
+    apps = (inputs.apps[key] for key in inputs.order if not isinstance(key, str))
+    unmade = {pod.uid: pod for app in apps for pod in owners.missing_pods(app)}
+    evicted = []
+    for pod in there:
+        assert pod.owner is not None
+        key = pod.owner.kind, pod.namespace, pod.owner.name
+        if POD_SET in pod.labels:  # Admission starts it, in its job's turn.
+            if inputs.apps.get(key) is given.apps.get(key):  # A job that is scaled queues afresh.
+                evicted.append(pod)
+        elif pod.uid in unmade:
+            inputs.pods[pod.uid] = inputs.drafts[pod.uid] = unmade[pod.uid]
+            inputs.order[pod.uid] = None
+            evicted.append(pod)
+        elif pod.uid in inputs.pods:  # Otherwise scaling down has done away with it.
+            inputs.order.pop(pod.uid, None)
+            recreate_pods(inputs, [inputs.pods[pod.uid]])
+            evicted.append(pod)
+    return evicted
 
 
 def fates(eviction: Eviction, inputs: Inputs, after: Simulation) -> Iterator[DrainedPod]:

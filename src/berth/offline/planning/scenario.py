@@ -9,7 +9,7 @@ from berth.api.node import Node
 from berth.api.pod import Pod
 from berth.offline.loading import Inputs
 from berth.offline.planning.disruption import BudgetFinding, judge_budgets
-from berth.offline.planning.draining import DrainedPod, evict, fates, with_newcomers
+from berth.offline.planning.draining import DrainedPod, evict, fates
 from berth.offline.planning.edits import editable, nodes_of
 from berth.offline.planning.new_nodes import NodeCopier, add_node
 from berth.offline.planning.node_selection import select_nodes
@@ -79,12 +79,13 @@ def compare(given: Inputs, scenario: Scenario, now: float, seed: int = 0) -> Com
         is_named = len(chosen) == 1 or next(iter(chosen)) in text.replace("/", ",").split(",")
         which = ", ".join(chosen) if is_named else f"{len(chosen):,} nodes with {text}"
         changes.append(f"drain {which}")
-    eviction = evict(inputs, list(drained.values())) if drained else None
 
-    before, after = simulate(editable(given), now, seed), simulate(editable(inputs), now, seed)
+    before = simulate(editable(given), now, seed)
+    eviction = evict(inputs, list(drained.values()), given, before) if drained else None
+    after = simulate(editable(inputs), now, seed)
     drain = None
     if eviction is not None:
-        pods = list(fates(with_newcomers(eviction, before, after), inputs, after))
+        pods = list(fates(eviction, inputs, after))
         drain = Drain(eviction.nodes, pods, judge_budgets(given, pods, after))
         if BUDGET in given.unread:
             after.notes.append("budgets could not be read, so one may block the drain unseen")

@@ -13,6 +13,7 @@ class Change:
     """`amount` is how far it goes, from 1 to `most`. More is taken never to help less."""
 
     type: ClassVar[str]
+    is_conditional: ClassVar[bool] = False  # It rests on something that no trial can see.
 
     amount: int = 1
     most: int = field(default=1, compare=False)
@@ -46,6 +47,11 @@ Changes: TypeAlias = tuple[Change, ...]
 class Suggestion:
     changes: Changes
     preempted: tuple[str, ...] = ()  # The pods or Workloads that would make way.
+
+    def rank(self) -> tuple[bool, int, bool]:
+        """The lower, the sooner it is listed."""
+        is_conditional = any(each.is_conditional for each in self.changes)
+        return bool(self.preempted), len(self.changes), is_conditional
 
     def __str__(self) -> str:
         *others, last = map(str, self.changes)

@@ -76,13 +76,13 @@ class JobLeads:
         quota = self._quota(offer.queue, attempt)
         if lack and lack.is_cut_short:
             self.is_cut_short = True
+        if lack and lack.growing_helps:  # It has no size to search for, so it goes first.
+            yield (*quota, edit.SkipNodeCheck(attempt.flavor))
         # Quota often mirrors the nodes, so the two run out together and are cured together.
         yield from ((*quota, *map(self._shared, e)) for e in lack.cures) if lack else [quota]
         fitting = [each.available * part.count // each.needed for each in short]
         if fitting := fitting + ([lack.fitting] if lack else []):
             yield self._fewer(min(fitting))
-        if lack and lack.growing_helps:
-            yield (*quota, edit.SkipNodeCheck(attempt.flavor))
         if quota and lack:  # It may have room by preempting, once it has the quota.
             yield quota
         room = dict(want.room)

@@ -81,6 +81,7 @@ class Resume(Change):
 @dataclass(frozen=True)
 class SkipNodeCheck(Change):
     type = "nodeCheckOff"
+    is_conditional = True
     flavor: str
 
     def edit_cluster(self, inputs: Inputs) -> None:

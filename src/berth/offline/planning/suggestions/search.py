@@ -44,7 +44,7 @@ def search(subject: Subject) -> Advice:
             _explore(subject, found)
     except OutOfTrials:
         is_cut_short = True
-    found.sort(key=lambda each: (bool(each.preempted), len(each.changes)))
+    found.sort(key=Suggestion.rank)
     return Advice(found[:_MOST_SUGGESTIONS], is_cut_short)
 
 
