@@ -40,7 +40,7 @@ def second_opinion(engine: PodEngine, pod: Pod, node: str) -> Opinion:
     words = f"feasible, ranked {rank} of {len(totals)} with a score of {total}"
     if rank == 1:
         return Opinion(Verdict.BEST, words, rank)
-    best = engine.state.nodes.row(standings.leaders().item(0)).node.name
+    best = engine.state.nodes.row(standings.leaders()[0]).node.name
     return Opinion(Verdict.FEASIBLE, f"{words}; {best} has {totals.max()}", rank)
 
 

@@ -38,7 +38,7 @@ class Arrivals:
 
     def bring(self, pods: Iterable[Pod]) -> None:
         told = self._told
-        news = [pod for pod in pods if told.get(pod.uid) != pod]
+        news = [pod for pod in pods if pod.uid not in told or told[pod.uid] != pod]
         # The queue sorts by priority, then by arrival. One with no creation time is yet to be made.
         news.sort(key=lambda pod: pod.created.timestamp() if pod.created else math.inf)
         for pod in news:

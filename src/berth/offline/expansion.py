@@ -4,7 +4,6 @@ import hashlib
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import count, islice
-from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -51,6 +50,7 @@ class Expansion:
             if (parent := self.parent(app.metadata.scope, app.identity)) is not None:
                 self._replica_sets.setdefault(parent, []).append(app)
         self._pods = self._sort_pods(pods.values()) if apps else {}
+        self._leaving = self._sort_pods(p for p in pods.values() if p.terminating) if apps else {}
         # The ReplicaSets that Deployments would create, which default spreading reads.
         self.pod_sets: list[PodSet] = []
 
@@ -66,7 +66,8 @@ class Expansion:
             return list(self._ordinals(app))
         if kind == "Job":
             return list(self._job_pods(app, owned))
-        missing = self._allowed(app, app.spec.replicas - _active(owned))
+        active = len(owned) - len(self._leaving.get(key, ()))
+        missing = self._allowed(app, app.spec.replicas - active)
         if missing <= 0 or (app.spec.paused and not owned and key not in self._replica_sets):
             return []
         owner, labels = self._revision(app) if kind == "Deployment" else (app.identity, {})
@@ -249,10 +250,6 @@ def _indexes_left(completed: str) -> Iterator[int]:
 
 def _key(namespace: str, owner: Owner) -> _Key:
     return namespace, owner.kind, owner.name
-
-
-def _active(pods: list[Pod]) -> int:
-    return len(pods) - sum(map(attrgetter("terminating"), pods))
 
 
 def _digest(template: Pod) -> str:

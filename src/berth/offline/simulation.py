@@ -70,8 +70,7 @@ def prepare(inputs: Inputs, seed: int = 0, now: float = 0, admits: bool = True) 
     engine = offline_engine(inputs.config, seed)
     for kind in inputs.unread:
         engine.set_served(kind, False)
-    for obj in inputs.objects.values():
-        engine.update(obj)
+    engine.start_on(inputs.objects.values())
 
     defaulter = Defaulter(inputs.policies.values())
     pods = inputs.pods | defaulter.admit_all(inputs.drafts.values())

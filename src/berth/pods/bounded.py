@@ -4,15 +4,25 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from msgspec import Struct
+
 K = TypeVar("K")
 V = TypeVar("V")
+
+
+class _Entry(Struct, Generic[K, V], eq=False):
+    key: K
+    value: V
+    cost: int
 
 
 class BoundedCache(Generic[K, V]):
     """Drops the entries used least recently once their costs add up to more than the budget."""
 
     def __init__(self, budget: int, on_drop: Callable[[K, V], None] | None = None) -> None:
-        self._entries: OrderedDict[K, tuple[V, int]] = OrderedDict()
+        self._entries: dict[K, _Entry[K, V]] = {}
+        # By identity, since keys may be deep, and are then slow to hash and compare.
+        self._by_use: OrderedDict[_Entry[K, V], None] = OrderedDict()
         self._room = budget
         self._on_drop = on_drop
 
@@ -20,23 +30,25 @@ class BoundedCache(Generic[K, V]):
         entry = self._entries.get(key)
         if entry is None:
             return None
-        self._entries.move_to_end(key)
-        return entry[0]
+        self._by_use.move_to_end(entry)
+        return entry.value
 
     def put(self, key: K, value: V, cost: int = 1) -> V:
         self.drop(key)
         while cost > self._room and self._entries:
-            self.drop(next(iter(self._entries)))
-        self._entries[key] = value, cost
+            self.drop(next(iter(self._by_use)).key)
+        entry = self._entries[key] = _Entry(key, value, cost)
+        self._by_use[entry] = None
         self._room -= cost
         return value
 
     def drop(self, key: K) -> None:
         if (entry := self._entries.pop(key, None)) is not None:
-            self._room += entry[1]
+            del self._by_use[entry]
+            self._room += entry.cost
             if self._on_drop is not None:
-                self._on_drop(key, entry[0])
+                self._on_drop(key, entry.value)
 
     def clear(self) -> None:
         while self._entries:
-            self.drop(next(iter(self._entries)))
+            self.drop(next(iter(self._by_use)).key)

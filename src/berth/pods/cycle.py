@@ -1,7 +1,7 @@
 """One attempt: judge a pod against the cluster as it is. Nothing is left changed."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
@@ -69,7 +69,7 @@ class Cycle:
         if standings is None:
             return self._failure(pod, plan)
         tied = standings.leaders()
-        return self._state.nodes.row(tied.item(0) if plan.profile.fixes_ties else self._draw(tied))
+        return self._state.nodes.row(tied[0] if plan.profile.fixes_ties else self._draw(tied))
 
     def choose_victims(self, pod: Pod, candidates: Candidates) -> Candidate:
         """A tie goes to the pod's nominated node, since each change wakes other pods."""
@@ -143,8 +143,8 @@ class Cycle:
         may_abort = any(rule.plugin.may_abort(rule.need) for rule in plan.filters)
         return may_abort and any(each.reason.aborts for each in self._diagnose(pod, plan))
 
-    def _draw(self, tied: Indexes) -> int:
-        return int(tied.item(int(self.random.random() * len(tied))))
+    def _draw(self, tied: Sequence[int] | Indexes) -> int:
+        return int(tied[int(self.random.random() * len(tied))])
 
     def _what_if(self, plan: Plan, rows: Indexes) -> WhatIf:
         return WhatIf(plan, self.board, self._state, rows)

@@ -1,6 +1,6 @@
 """The pod engine: objects and a time in, decisions out as data."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from berth.api import kinds
@@ -74,6 +74,13 @@ class PodEngine:
         self._intake.update(obj)
         if self._usher is not None and isinstance(obj, Pod):
             self._usher.notice(obj)
+
+    def start_on(self, objects: Collection[Object]) -> None:
+        """A quicker `update` for a cluster's objects but its pods, before the engine has any."""
+        self.state.set_first_nodes({o.name: o for o in objects if isinstance(o, Node)}.values())
+        for obj in objects:
+            if not isinstance(obj, Node):
+                self._intake.update(obj)
 
     def start_with(self, bound: Iterable[Pod]) -> None:
         """A quicker `update` for many bound pods, before the engine has seen any pod."""

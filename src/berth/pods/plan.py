@@ -1,7 +1,6 @@
 """A profile's plugins, and the plan that they make for all the pods that look alike."""
 
 from collections.abc import Callable, Hashable, Mapping
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -65,17 +64,13 @@ class _Narrowing(Plugin):
         return f"asks by name for {', '.join(sorted(need))}"
 
 
-class _Step(NamedTuple):
+class _Step(Struct):
     """One of a plugin's `pre_` methods, and where the rule that it gives belongs."""
 
     ask: Callable[[Pod], Hashable]
     plugin: Plugin
     weight: int  # 0 for a filter.
     slot: int  # Into: the filters of each tier, the scores of each tier, the relative scores.
-
-    def rule(self, pod: Pod) -> Rule | None:
-        need = self.ask(pod)
-        return None if need is None else Rule(self.plugin, need, self.weight)
 
 
 def _step(ask: Callable[[Pod], Hashable], plugin: Plugin, weight: int = 0) -> _Step:
@@ -142,7 +137,7 @@ class Planner:
         slots: list[tuple[Rule, ...]] = [()] * 7
         for step, rule in zip(self._steps, self._rules(pod), strict=True):
             if rule is not None:
-                if rule.plugin.reads and (lack := self._lacks(rule.plugin)):
+                if self._state.unserved and (lack := self._lacks(rule.plugin)):
                     return self._refused(rule.plugin.name, lack)
                 if type(rule.need) is Refusal:
                     return self._refused(rule.plugin.name, rule.need.text, rule)
@@ -162,12 +157,12 @@ class Planner:
         )
 
     def _rules(self, pod: Pod) -> list[Rule | None]:
-        rules = self._rules_by_shape.get(pod.shape)
-        if rules is None:
-            return self._rules_by_shape.put(pod.shape, [step.rule(pod) for step in self._steps])
-        for index, step in self._whole_pod_steps:
-            rules[index] = step.rule(pod)
-        return rules
+        known = self._rules_by_shape.get(pod.shape)
+        rules: list[Rule | None] = known or [None] * len(self._steps)
+        for index, step in self._whole_pod_steps if known else enumerate(self._steps):
+            need = step.ask(pod)
+            rules[index] = None if need is None else Rule(step.plugin, need, step.weight)
+        return known or self._rules_by_shape.put(pod.shape, rules)
 
     def _refused(self, plugin: str, why: str, rule: Rule | None = None) -> Plan:
         empty = Tier((), ())

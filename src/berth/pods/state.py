@@ -127,6 +127,15 @@ class ClusterState:
             for pod in self.nodeless.pop(node.name).values():
                 self.place(pod)
 
+    def set_first_nodes(self, nodes: Iterable[Node]) -> None:
+        """`set_node` for a whole cluster's nodes, before any other node or pod."""
+        assert not self.placed
+        self.nodes.fill(nodes)
+        self.version += 1
+        for tracker in self._trackers:
+            if type(tracker).add_node is not Tracker.add_node:
+                deque(map(tracker.add_node, self.nodes), maxlen=0)
+
     def set_load(self, node: Node) -> list[Change]:
         """`set_node` where only `load` differs, which leaves every cache as it is."""
         row = self.nodes.by_name[node.name]

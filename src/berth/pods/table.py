@@ -49,9 +49,7 @@ class NodeTable(ArrayFunctions):
         self.by_name: dict[str, Row] = {}
         self.rows: list[Row | None] = []
         self.allocatable = Columns(lambda name: self.column(lambda row: row.allocatable[name]))
-        self.requested = Columns(
-            lambda name: self.column(lambda row: min(row.requested[name], _MAX_TOTAL))
-        )
+        self.requested = Columns(self._requested)
         self._labels = Columns(lambda key: Interned(self, lambda n: n.labels.get(key), None))
         self._traits = Columns(lambda name: Interned(self, lambda n: getattr(n, name), ()))
         self._divisors = Columns(lambda name: np.maximum(self.allocatable[name], 1))
@@ -61,6 +59,7 @@ class NodeTable(ArrayFunctions):
         self._memo: BoundedCache[Hashable, tuple[Any]] = BoundedCache(_MEMO_BYTES)
         self._journal: list[int] = []
         self._journal_start = 0
+        self.edition = 0  # Rises when a node object changes.
 
     def __len__(self) -> int:
         return len(self.by_name)
@@ -108,6 +107,10 @@ class NodeTable(ArrayFunctions):
     def divisor(self, resource: str) -> Values:
         return self._divisors[resource]
 
+    def _requested(self, resource: str) -> Integers:
+        totals = [0 if row is None else row.requested.get(resource, 0) for row in self.rows]
+        return np.array([each if each < _MAX_TOTAL else _MAX_TOTAL for each in totals], np.int64)
+
     def _offered(self, resource: str) -> Values:
         offered = self.allocatable[resource] > 0
         return True if np.count_nonzero(offered) == len(self) else offered
@@ -134,6 +137,14 @@ class NodeTable(ArrayFunctions):
         self._rewrite(row.index, node)
         return row
 
+    def fill(self, nodes: Iterable[Node]) -> None:
+        """A quicker `add` for a table that has no rows yet. No two may share a name."""
+        assert not self.rows
+        self.by_name |= {node.name: Row(index, node) for index, node in enumerate(nodes)}
+        self.rows += self.by_name.values()
+        self._forget_columns()
+        self._forget_results()
+
     def replace(self, row: Row, node: Node) -> None:
         row.node, row.allocatable = node, node.allocatable
         self._rewrite(row.index, node)
@@ -151,14 +162,21 @@ class NodeTable(ArrayFunctions):
         spare = 1 if self._alive is None else 1 + start // 16
         self.rows += [None] * spare
         self._free += range(start, start + spare)
+        self._forget_columns()
+
+    def _forget_columns(self) -> None:
         self._alive = None
         for columns in self.allocatable, self.requested, self._labels, self._traits:
             columns.clear()
 
-    def _rewrite(self, index: int, node: Node | None) -> None:
+    def _forget_results(self) -> None:
+        self.edition += 1
         self._memo.clear()
         self._divisors.clear()
         self._offers.clear()
+
+    def _rewrite(self, index: int, node: Node | None) -> None:
+        self._forget_results()
         if self._alive is not None:
             self._alive[index] = node is not None
         for resource, column in self.allocatable.items():
@@ -172,14 +190,14 @@ class NodeTable(ArrayFunctions):
 
     def charge(self, row: Row, amounts: Amounts, sign: int) -> None:
         """Adds amounts to the row's `requested`, or takes them off, and marks the row changed."""
-        requested, columns = row.requested, self.requested
+        requested, columns, index = row.requested, self.requested, row.index
         for name, amount in amounts:
             total = requested[name] = requested.get(name, 0) + sign * amount
             if not total:
                 del requested[name]
-            if name in columns:
-                columns[name][row.index] = total if total < _MAX_TOTAL else _MAX_TOTAL
-        self.mark_changed(row.index)
+            if (column := columns.get(name)) is not None:
+                column[index] = total if total < _MAX_TOTAL else _MAX_TOTAL
+        self.mark_changed(index)
 
     def assign(self, row: Row, name: str, value: int) -> None:
         """Sets a plugin's own entry in `requested`. The caller sees that the row is marked."""

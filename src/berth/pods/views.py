@@ -6,7 +6,6 @@ single changed node is judged again without NumPy's cost per call.
 
 import math
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -132,33 +131,49 @@ class SomeRows(ArrayFunctions):
 class Feasible:
     """The nodes that passed every filter. Nothing is worked out until it is asked for."""
 
+    __slots__ = ("_count", "_find", "_mask", "_node_count", "_rows")
+
     def __init__(self, find: Callable[[], Mask], node_count: int) -> None:
         self._find, self._node_count = find, node_count
+        self._mask: Mask | None = None
+        self._count: int | None = None
+        self._rows: tuple[Indexes | None] | None = None
 
-    @cached_property
+    @property
     def mask(self) -> Mask:
-        return self._find()
+        if self._mask is None:
+            self._mask = self._find()
+        return self._mask
 
-    @cached_property
+    @property
     def count(self) -> int:
-        return int(np.count_nonzero(self.mask))
+        if self._count is None:
+            self._count = int(np.count_nonzero(self.mask))
+        return self._count
 
     @property
     def is_everything(self) -> bool:
         return self.count == self._node_count
 
-    @cached_property
+    @property
     def rows(self) -> Indexes | None:
         """None stands for the first `count` rows, which need no gathering."""
-        is_prefix = np.count_nonzero(self.mask[: self.count]) == self.count
-        return None if is_prefix else self.mask.nonzero()[0]
+        if self._rows is None:
+            mask, count = self.mask, self.count
+            is_prefix = count == len(mask) or np.count_nonzero(mask[:count]) == count
+            self._rows = (None if is_prefix else mask.nonzero()[0],)
+        return self._rows[0]
+
+    def contradicts(self, index: int, passes: bool) -> bool:
+        """Whether what has been worked out says otherwise of the row."""
+        return self._mask is not None and self._mask.item(index) != passes
 
     def without(self, nodes: Mask) -> "Feasible":
-        return Feasible(lambda: self.mask & ~nodes, self._node_count)
+        return Feasible(lambda: self.mask > nodes, self._node_count)
 
     def pick(self, column: Values) -> Values:
         """The column's elements for these nodes. The result must not be changed in place."""
-        return column[: self.count] if self.rows is None else column.take(self.rows)
+        return column[: self._count] if (rows := self.rows) is None else column.take(rows)
 
 
 def is_uniform(values: Values) -> bool:

@@ -1,4 +1,5 @@
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 from msgspec.structs import astuple, replace
@@ -112,9 +113,9 @@ class InterPodAffinity(Plugin):
         if unserved and NAMESPACE in unserved and self._selects_namespaces(pod):
             return Refusal(lack_of(NAMESPACE))
         terms = pod.shape.pod_terms
-        if terms is not NO_POD_TERMS:
-            terms = PodTerms(*(tuple(map(_as_incoming, each)) for each in astuple(terms)))
-        return _Need(pod.namespace, pod.labels, terms)
+        return _Need(
+            pod.namespace, pod.labels, terms if terms is NO_POD_TERMS else _incoming(terms)
+        )
 
     def _selects_namespaces(self, pod: Pod) -> bool:
         own, placed = pod.shape.pod_terms, self._placed.repelling.counters
@@ -237,7 +238,7 @@ class InterPodAffinity(Plugin):
         for term, domains, tally in pulls:
             weight = term.weight or self.args.hard_affinity_weight
             if weight and tally.total:
-                part = tally.by_domain * weight
+                part = tally.by_domain if weight == 1 else tally.by_domain * weight
                 sums[domains] = sums[domains] + part if domains in sums else part
         if not sums:
             return None
@@ -247,7 +248,15 @@ class InterPodAffinity(Plugin):
         if least == most:
             return 0
         # Upstream divides first, in floats, so 29 of 100 scores 28.
-        return ((raw - least) / (most - least) * MAX_SCORE).astype(np.int64)
+        shares = (raw - least if least else raw).astype(float)
+        shares /= most - least
+        shares *= MAX_SCORE
+        return shares.astype(np.int32)
+
+
+@lru_cache(maxsize=1024)
+def _incoming(terms: PodTerms) -> PodTerms:
+    return PodTerms(*(tuple(map(_as_incoming, each)) for each in astuple(terms)))
 
 
 def _as_incoming(term: PodTerm) -> PodTerm:
