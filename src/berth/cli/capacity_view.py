@@ -2,11 +2,8 @@
 
 from typing import Any
 
-import click
-import msgspec
-
 from berth.cli.page import Page
-from berth.cli.text import plural
+from berth.cli.text import echo_json, plural
 from berth.offline.planning.capacity import Capacity
 from berth.offline.planning.quota_room import QuotaRoom
 
@@ -15,7 +12,7 @@ _MOST_ROWS = 10
 
 def show(title: str, found: Capacity, quota: QuotaRoom | None, output: str) -> None:
     if output == "json":
-        click.echo(msgspec.json.format(msgspec.json.encode(_as_data(found, quota))))
+        echo_json(_as_data(found, quota))
         return
     page = Page()
     if found.size:

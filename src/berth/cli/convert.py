@@ -10,9 +10,9 @@ def convert(paths: tuple[str, ...], output: str) -> None:
 
     PATH is a file, a folder or - for standard input. Comments are not kept.
     """
-    import msgspec
 
     from berth.cli.problems import bad_input_exits, report
+    from berth.cli.text import echo_json
     from berth.config.yaml_text import to_yaml_stream
     from berth.offline.converting import convert_files
 
@@ -21,6 +21,6 @@ def convert(paths: tuple[str, ...], output: str) -> None:
     report("warning", warnings)
     if output == "json":
         listed = {"apiVersion": "v1", "kind": "List", "items": trees}
-        click.echo(msgspec.json.format(msgspec.json.encode(listed)))
+        echo_json(listed)
     else:
         click.echo(to_yaml_stream(trees), nl=False)

@@ -3,12 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-import click
-import msgspec
-
 from berth.cli import load_view, suggestion_view
 from berth.cli.page import Page
-from berth.cli.text import plural, some
+from berth.cli.text import echo_json, plural, some
 from berth.cluster.explanation import Explanation, victim_name
 from berth.offline.planning.suggestions.change import Advice
 
@@ -24,7 +21,7 @@ def show(
     """`unread` names the kinds that could not be read from the cluster."""
     if output == "json":
         data = _as_data(explanation) | {"unread": unread} | suggestion_view.as_data(advice)
-        click.echo(msgspec.json.format(msgspec.json.encode(data)))
+        echo_json(data)
         return
     page = Page()
     _show_verdict(page, explanation)

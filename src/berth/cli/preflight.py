@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 import click
 
 from berth.cli.options import cluster_options
+from berth.cli.text import echo_json
 
 if TYPE_CHECKING:
     from berth.live.preflight.findings import Finding
@@ -49,8 +50,6 @@ def preflight(
     Exit 1 on findings. Each FLAG is one that `berth run` is to be given."""
     import logging
 
-    import msgspec
-
     from berth.cli.capture import connected
     from berth.cli.problems import bad_input_exits
     from berth.live.install.needs import needs_of
@@ -65,7 +64,7 @@ def preflight(
         findings = checks.preflight(cluster, needs, runs_as)
     if output == "json":
         listed = {"findings": [each._asdict() for each in findings]}
-        click.echo(msgspec.json.format(msgspec.json.encode(listed)))
+        echo_json(listed)
     else:
         _show(findings)
     sys.exit(1 if findings else 0)

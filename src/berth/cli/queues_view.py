@@ -3,9 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-import click
-import msgspec
-
 from berth.admission.engine import AdmissionEngine
 from berth.admission.entry import Entry
 from berth.admission.explanation import message_of, state_of
@@ -14,7 +11,7 @@ from berth.admission.statuses import users_of
 from berth.api.kueue.common import canonical
 from berth.api.quantity import format_amount
 from berth.cli.page import Page
-from berth.cli.text import plural
+from berth.cli.text import echo_json, plural
 from berth.offline.quota_tree import QuotaLine, quota_lines
 
 _MOST_WAITING = 10  # For each queue.
@@ -22,7 +19,7 @@ _MOST_WAITING = 10  # For each queue.
 
 def show(engine: AdmissionEngine, output: str) -> None:
     if output == "json":
-        click.echo(msgspec.json.format(msgspec.json.encode(_as_data(engine))))
+        echo_json(_as_data(engine))
         return
     page, hierarchy = Page(), engine.hierarchy
     lines = list(quota_lines(engine))

@@ -3,10 +3,9 @@
 from typing import Any
 
 import click
-import msgspec
 
 from berth.cli.page import Page
-from berth.cli.text import plural, printable, some
+from berth.cli.text import echo_json, plural, printable, some
 from berth.offline.replay.run import PolicyResult, Replay
 from berth.offline.replay.trace import Trace
 from berth.pods.plugins.gpus.shares import WHOLE
@@ -23,7 +22,7 @@ def show(trace: Trace, result: Replay, output: str) -> None:
     if output == "json":
         policies = {name: _as_data(each) for name, each in result.policies.items()}
         data = {"load": result.load, "seed": result.seed, "gpus": gpus, "policies": policies}
-        click.echo(msgspec.json.format(msgspec.json.encode(data)))
+        echo_json(data)
         return
     page = Page()
     pods = plural(len(next(iter(result.policies.values())).placements), "pod")

@@ -3,13 +3,10 @@
 from collections import Counter
 from typing import Any
 
-import click
-import msgspec
-
 from berth.api.gardener.seed import Seed
 from berth.cli.page import Page
 from berth.cli.pending_view import show_pending
-from berth.cli.text import plural
+from berth.cli.text import echo_json, plural
 from berth.offline.shoots import ShootSimulation
 from berth.shoots.explanation import ShootExplanation, Verdict
 
@@ -58,7 +55,7 @@ def show_simulation(page: Page, result: ShootSimulation) -> None:
 
 def show_explanation(explanation: ShootExplanation, output: str) -> None:
     if output == "json":
-        click.echo(msgspec.json.format(msgspec.json.encode(_explanation_as_data(explanation))))
+        echo_json(_explanation_as_data(explanation))
         return
     page, shoot, best = Page(), explanation.shoot, explanation.best
     if shoot.seed_name:

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import click
+
 
 def printable(text: str) -> str:
     if text.isprintable():
@@ -16,3 +18,9 @@ def plural(count: int, noun: str) -> str:
 def some(names: Sequence[str], most: int = 3) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
+
+
+def echo_json(data: object) -> None:
+    import msgspec  # Not for --help.
+
+    click.echo(msgspec.json.format(msgspec.json.encode(data)))

@@ -4,9 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-import click
-import msgspec
-
 from berth.admission.explanation import PROSPECTS, state_of
 from berth.admission.offer import Attempt, Offer
 from berth.api.kueue.common import canonical
@@ -14,7 +11,7 @@ from berth.api.kueue.workload import Workload
 from berth.api.quantity import format_amount
 from berth.cli import suggestion_view
 from berth.cli.page import Page
-from berth.cli.text import plural, some
+from berth.cli.text import echo_json, plural, some
 from berth.offline.admitting import WorkloadOutcome
 from berth.offline.queue_reports import JobExplanation
 
@@ -95,7 +92,7 @@ def _holding(workload: Workload) -> tuple[str, int, str]:
 
 def show_explanation(explanation: JobExplanation, output: str) -> None:
     if output == "json":
-        click.echo(msgspec.json.format(msgspec.json.encode(_as_data(explanation))))
+        echo_json(_as_data(explanation))
         return
     page, about = Page(), explanation.about
     page.line(_headline(explanation), "bold green" if about.entry.charge else "bold red")
