@@ -72,6 +72,8 @@ BAD = {
     "1001 is more than 1000": {"pods": HEADER + "a,1,1,1,1001,,"},
     "takes them whole": {"pods": HEADER + "a,1,1,2,500,,"},
     "is 0, but num_gpu is 1": {"pods": HEADER + "a,1,1,1,0,,"},
+    "is 0, but gpu_milli is 500": {"pods": HEADER + "a,1,1,0,500,,"},
+    "line 2\n  is not CSV": {"pods": HEADER + 'a,1,1,1,1000,,"LS\nb,1,1,1,1000,,LS\n'},
     "has 8 cells, but the header has 7": {"pods": HEADER + "a,1,000,1,1,1000,,LS"},
     "no pod asks for a GPU": {"pods": HEADER + "a,1,1,0,0,,"},
     "has no row below its header": {"pods": HEADER},

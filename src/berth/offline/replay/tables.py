@@ -49,7 +49,8 @@ def read_table(
     _check_header(f"{name}: line {header_line}", header, required, optional)
     parsed: list[T] = []
     problems: list[Problem] = []
-    for line, cells in _rows(name, text, delimiter):
+    # Unless strict, a quote left open would swallow the rows below it without a word.
+    for line, cells in _rows(name, text, delimiter, strict=True):
         if line <= header_line:
             continue
         if len(problems) >= MAX_PROBLEMS:
@@ -79,15 +80,21 @@ def _text(name: str, content: bytes) -> str:
         raise InputError(problem) from None
 
 
-def _rows(name: str, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not blank, with its line."""
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+def _rows(
+    name: str, text: str, delimiter: str, *, strict: bool = False
+) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not blank, with the line on which it starts."""
+    lines = io.StringIO(text, newline="")
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    line = 1
     try:
         for row in reader:
             if any(cells := [cell.strip() for cell in row]):
-                yield reader.line_num, cells
+                yield line, cells
+            line = reader.line_num + 1
     except csv.Error as error:
-        raise InputError(Problem(f"{name}: line {reader.line_num}", str(error))) from None
+        hint = "a cell that opens with a quote must end with one"
+        raise InputError(Problem(f"{name}: line {line}", f"is not CSV: {error}", hint)) from None
 
 
 def _find_header(name: str, text: str, required: Sequence[str]) -> tuple[str, int, list[str]]:

@@ -88,14 +88,17 @@ def _read_machines(path: str) -> list[Machine]:
 def _pod(record: Record) -> tuple[str, Task]:
     cpu, memory = _cpu_and_memory(record)
     gpus = record.number("num_gpu", _MOST_GPUS)
-    milli = record.number("gpu_milli", WHOLE) if gpus else 0
+    milli = record.number("gpu_milli", WHOLE) if gpus or record.text("gpu_milli") else 0
+    if not gpus and 0 < milli < WHOLE:
+        raise FieldError("num_gpu", f"is 0, but gpu_milli is {milli}", "write 1 for a share")
     if gpus and not milli:
         raise FieldError("gpu_milli", f"is 0, but num_gpu is {gpus}", f"a whole GPU is {WHOLE}")
     if gpus > 1 and milli < WHOLE:
         message = f"is {milli}, but a pod with {gpus} GPUs takes them whole"
         raise FieldError("gpu_milli", message, f"write {WHOLE}")
     models = {model.strip() for model in record.text("gpu_spec").split("|")} - {""}
-    return record.text("name"), Task(cpu, memory, gpus, milli, tuple(sorted(models)))
+    task = Task(cpu, memory, gpus, milli if gpus else 0, tuple(sorted(models)))
+    return record.text("name"), task
 
 
 def _cpu_and_memory(record: Record) -> tuple[int, int]:
