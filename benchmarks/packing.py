@@ -33,6 +33,7 @@ _VARIANTS = (
     *("gpuspec10", "gpuspec25", "multigpu20", "multigpu50"),
 )
 _BUSY = 0.9  # Up to this load, a dropped pod is the scheduler's doing.
+_ON_THE_WAY = 0.6, 0.7, 0.8, 0.9, 1.0
 
 Cells = tuple[str, ...]
 Table = tuple[Cells, Iterable[Cells]]
@@ -50,6 +51,8 @@ def tables(openb: Path) -> Iterator[Table]:
     )
     yield (*titles, "CPU s"), _trace_rows(openb)
     yield ("mix", "tuned on", *_POLICIES, "unallocated, against FGD"), _mix_rows(openb)
+    titles_by_load = (f"at {load:.0%}" for load in (*_ON_THE_WAY, LOAD))
+    yield ("policy", *titles_by_load, "multi-GPU pods dropped"), _short_of_cpu_rows(openb)
     titles = "pods", "profile", "at 100%", "at 130%", "multi-GPU pods placed up to 90%"
     yield titles, _whole_gpu_rows(openb)
 
@@ -71,8 +74,8 @@ def _mean(results: list[PolicyResult]) -> float:
     return fmean(each.gpu_allocated for each in results)
 
 
-def _at_full_load(results: list[PolicyResult]) -> str:
-    return _percent(fmean(dict(each.curve)[1.0] for each in results))
+def _at(load: float, results: list[PolicyResult]) -> str:
+    return _percent(fmean(dict(each.curve)[load] for each in results))
 
 
 def _percent(fraction: float) -> str:
@@ -93,7 +96,7 @@ def _trace_rows(openb: Path) -> Iterator[Cells]:
             if paper and abs(_mean(runs) - published[policy]) > 0.005:
                 paper += " **missed**"
             yield (
-                *(name, policy, _at_full_load(runs), _percent(_mean(runs))),
+                *(name, policy, _at(1.0, runs), _percent(_mean(runs))),
                 f"{_percent(figures[0])} to {_percent(figures[-1])}",
                 paper,
                 "" if policy == "fgd" else _against_fgd(results, policy),
@@ -115,6 +118,16 @@ def _mix_rows(openb: Path) -> Iterator[Cells]:
         results = _replays(trace, _FEW_SEEDS)
         figures = (_percent(_mean(runs)) for runs in results.values())
         yield name, tuned, *figures, _against_fgd(results, "berth")
+
+
+def _short_of_cpu_rows(openb: Path) -> Iterator[Cells]:
+    trace = with_mix(_read(openb, "default"), HELD_OUT["no-GPU x4"])
+    large = sum(task.gpus > 1 for seed in _FEW_SEEDS for task in arrange(trace, LOAD, seed).tasks)
+    for policy in "default", "berth":
+        runs = [replay(trace, [policy], LOAD, seed).policies[policy] for seed in _FEW_SEEDS]
+        dropped = sum(n for run in runs for task, n in run.failed.items() if task.gpus > 1)
+        figures = (_at(load, runs) for load in _ON_THE_WAY)
+        yield policy, *figures, _percent(_mean(runs)), f"{dropped} of {large}"
 
 
 def _profiles() -> dict[str, Manifest]:
@@ -151,5 +164,5 @@ def _whole_gpu_rows(openb: Path) -> Iterator[Cells]:
                     if task.gpus > 1 and total <= _BUSY * trace.capacity
                 )
         for profile, runs in results.items():
-            figures = _at_full_load(runs), _percent(_mean(runs)), _percent(fmean(large[profile]))
+            figures = _at(1.0, runs), _percent(_mean(runs)), _percent(fmean(large[profile]))
             yield name, profile, *figures
