@@ -95,6 +95,41 @@ def test_a_waiting_pod_sleeps_through_changes_that_cannot_help():
     assert decisions(engine, now=330) == [("p", None)]
 
 
+def test_a_pod_short_of_room_sleeps_until_one_node_has_enough():
+    first, second, third = (pod(name, cpu=1, nodeName="n") for name in "abc")
+    engine = engine_with(node("n"), first, second, third, pod("p", cpu=3), pod("q", cpu=4))
+    decisions(engine)
+
+    engine.remove(parse(first))
+    assert decisions(engine) == []
+
+    engine.remove(parse(second))
+    assert decisions(engine) == [("p", "n")]
+
+
+def test_a_pod_short_of_room_wakes_when_it_could_preempt_for_the_rest():
+    high, higher = (pod(name, cpu=2, priority=9, nodeName="n") for name in "ab")
+    engine = engine_with(node("n"), high, higher, pod("p", cpu=4, priority=5))
+    decisions(engine)
+
+    engine.remove(parse(high))
+    engine.update(parse(pod("low", cpu=1, nodeName="n")))
+    engine.remove(parse(higher))
+
+    assert [victim.name for victim in engine.decide(0).victims] == ["low"]
+
+
+def test_a_pod_short_of_room_on_one_node_wakes_when_a_rival_leaves_its_zone():
+    nodes = node("small", cpu=1, zone="a"), node("big", zone="a")
+    rival = pod("db", labels={"app": "db"}, nodeName="small")
+    engine = engine_with(*nodes, rival, pod("p", cpu=2, affinity=apart(term(ZONE, app="db"))))
+    decisions(engine)
+
+    engine.remove(parse(rival))
+
+    assert decisions(engine) == [("p", "big")]
+
+
 def test_gated_foreign_and_terminating_pods_stay_out_of_the_queue():
     deleted = {"deletionTimestamp": "2026-01-01T00:00:00Z"}
     gated = pod("gated", schedulingGates=[{"name": "wait"}])
@@ -223,7 +258,8 @@ def test_a_fault_in_a_plugin_delays_only_its_pod():
 
 def test_a_hopeless_pod_is_not_retried_for_every_deletion():
     others = [pod(f"other-{i}", nodeName="n") for i in range(20)]
-    engine = engine_with(node("n"), HOG, *others, pod("p", cpu=4))
+    shy = pod("p", affinity=apart(term(HOSTNAME, app="db")))
+    engine = engine_with(node("n"), DB, *others, shy)
     tries = decisions(engine)
     for other in others:
         engine.remove(parse(other))

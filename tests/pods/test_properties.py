@@ -168,6 +168,23 @@ def test_incremental_engine_answers_as_a_fresh_one(seed, caches):
             assert rejected == set(ours.nodes) - ours.scores.keys()
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_the_leaders_of_a_run_of_like_pods_are_the_best_feasible_nodes(seed):
+    history = History(seed, node_count=(6, 40)[seed % 2])
+    for probe in history.probes:
+        for number in range(30):
+            if history.make.chance(0.2):
+                history.make.choice([history.remove_pod, history.change_node])()
+            ours, fresh = history.engine.standings(probe), history.from_scratch().assess(probe)
+            top = max((each.total for each in fresh.scores.values()), default=0)
+            best = [name for name, each in fresh.scores.items() if each.total == top]
+            rows = list(ours.leaders()) if ours else []
+            assert rows == sorted(history.engine.state.nodes.by_name[name].index for name in best)
+            if best:
+                uid = f"{probe.uid}-{number}"
+                history.put(replace(probe, uid=uid, node_name=history.make.choice(best)))
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_no_pod_that_fits_is_left_asleep(seed):
     history = History(seed, node_count=6)

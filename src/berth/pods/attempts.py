@@ -149,7 +149,9 @@ class Attempts:
             self._intake.nominate(entry, "")
         entry.failures += 1
         if not self._intake.evictions.begin(entry, victims):
-            self._queue.park(entry, outcome.awaited, self._state.now)
+            # A nominated pod also waits to learn that its nomination is void.
+            shortage = None if entry.pod.uid in self._state.nominations.pods else outcome.shortage
+            self._queue.park(entry, outcome.awaited, self._state.now, shortage)
         for hold in holds:
             assert self.usher is not None
             self.usher.displace(hold, entry.pod)

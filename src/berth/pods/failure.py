@@ -14,6 +14,7 @@ from berth.pods.plugin import Errand, Plugin, Remedy
 from berth.pods.plugins.default_preemption import DefaultPreemption
 from berth.pods.preemption.candidates import Candidates
 from berth.pods.queue import Awaited
+from berth.pods.shortages import Shortage
 from berth.pods.state import ClusterState
 from berth.pods.views import Indexes, Mask
 from berth.pods.what_if import WhatIf
@@ -29,6 +30,7 @@ class Failure(NamedTuple):
     candidates: Candidates | None = None
     considered_preemption: bool = False
     is_error: bool = False
+    shortage: Shortage | None = None  # If a pod's leaving can help only by the room that it frees.
 
     @property
     def message(self) -> str:
@@ -61,7 +63,10 @@ def conclude(
         counts[reason.text] += size
     verdict = no_fit_message(len(nodes), refusal.text if refusal else counts)
     curable = evictable(rejections, nodes.alive)
-    failure = Failure(verdict, _awaited(plan, rejections, curable), keeps_nomination=True)
+    awaited = _awaited(plan, rejections, curable)
+    is_short = Change.POD_LEFT in awaited.changes and not (refusal or pod.shape.has_claims)
+    shortage = _shortage(rejections) if is_short else None
+    failure = Failure(verdict, awaited, keeps_nomination=True, shortage=shortage)
     for plugin in plan.profile.at["postFilter"]:
         if isinstance(plugin, DefaultPreemption):
             failure = failure._replace(considered_preemption=True)
@@ -87,6 +92,16 @@ def _awaited(plan: Plan, rejections: list[Rejection], curable: Mask) -> Awaited:
     if all(each.reason.eviction_helps for each in minding) and not curable.any():
         return replace(awaited, changes=awaited.changes - {Change.POD_LEFT})
     return awaited
+
+
+def _shortage(rejections: list[Rejection]) -> Shortage | None:
+    """Any would do, and the one on the most nodes wakes the pod least often."""
+    found = {
+        rule.plugin.shortage(rule.need, reason): size
+        for rule, reason, _, size in rejections
+        if Change.POD_LEFT in rule.plugin.retry_on
+    }
+    return None if None in found else max(found, key=found.__getitem__, default=None)
 
 
 def _remedy(

@@ -10,6 +10,7 @@ from berth.api.node import Node
 from berth.api.pod import Pod
 from berth.pods.change import Change
 from berth.pods.evictions import Evictions
+from berth.pods.preemption.lineup import Lineups
 from berth.pods.queue import Entry, PodQueue
 from berth.pods.state import ClusterState
 
@@ -35,6 +36,7 @@ class Intake:
         self.gated: dict[str, Pod] = {}
         self.assumed: dict[str, Entry] = {}
         self.evictions = Evictions(queue)
+        self._lineups: Lineups | None = None
 
     def update(self, obj: Object) -> None:
         if isinstance(obj, Pod):
@@ -181,10 +183,16 @@ class Intake:
         self._queue.remove(uid)
         self.gated.pop(uid, None)
         self.assumed.pop(uid, None)
-        frees_room = self._state.nominate(uid, None)
-        if uid in self._state.placed:
-            self._state.unplace(uid)
-            frees_room = True
-        if frees_room:
+        if self._state.nominate(uid, None):
             self._queue.wake_on(Change.POD_LEFT)
+        if uid in self._state.placed:
+            row = self._state.nodes.by_name.get(self._state.unplace(uid).node_name)
+            if row is None:
+                self._queue.wake_on(Change.POD_LEFT)
+            else:
+                self._queue.wake_on_departure(row, self._lowest_placed)
         self.evictions.succeed(uid)
+
+    def _lowest_placed(self) -> float:
+        self._lineups = self._lineups or self._state.tracker(Lineups)
+        return self._lineups.lowest_priority()

@@ -10,6 +10,7 @@ from berth.api.pod import Pod
 from berth.api.selectors import Selector
 from berth.pods.change import Change
 from berth.pods.shifts import Shift
+from berth.pods.shortages import Shortage
 from berth.pods.state import ClusterState
 from berth.pods.views import Feasible, Indexes, Mask, Nodes, Row, Values
 
@@ -125,6 +126,10 @@ class Plugin:
     def beyond_eviction(self, need: Any) -> Values:
         """Nodes that would fail even when empty, although their reason says that eviction helps."""
         return False
+
+    def shortage(self, need: Any, reason: Reason) -> Shortage | None:
+        """What a node must have free to pass, if that is all there is to the reason."""
+        return None
 
     def awaits(self, need: Any) -> tuple[PodMatcher, ...]:
         """Pods whose arrival on a node may help a pod that this plugin rejected."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from itertools import count
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from berth.api.constraints import PodMatcher, Value
 from berth.api.pod import Pod
@@ -15,6 +16,8 @@ from berth.pods.change import Change
 from berth.pods.plan import Rule
 from berth.pods.plugin import Refusal
 from berth.pods.selector_index import SelectorIndex
+from berth.pods.shortages import Shortage, Shortages
+from berth.pods.views import Row
 
 _MOST_DEAD = 1000
 _SWEEP_EVERY = 30.0
@@ -77,6 +80,7 @@ class PodQueue:
         self._resting: list[tuple[float, int, Entry]] = []
         self._parked: dict[Awaited, dict[str, Entry]] = {}
         self._by_awaited_pod: SelectorIndex[tuple[Awaited, PodMatcher]] = SelectorIndex()
+        self._shortages = Shortages()
         self._next_sweep = 0.0
 
     def add(self, pod: Pod) -> Entry:
@@ -122,7 +126,13 @@ class PodQueue:
         sweep = self._next_sweep if self._parked else math.inf
         return min([sweep, *(heap[0][0] for heap in (self._errored, self._resting) if heap)])
 
-    def park(self, entry: Entry, awaited: Awaited, now: float) -> None:
+    def park(
+        self, entry: Entry, awaited: Awaited, now: float, shortage: Shortage | None = None
+    ) -> None:
+        # Where no time passes there is no sweep, so only a retry can bring the message up to date.
+        if shortage is not None and self._backoff is not None:
+            self._shortages.add(entry.pod.uid, shortage, entry.pod.shape.priority)
+            awaited = replace(awaited, changes=awaited.changes - {Change.POD_LEFT})
         entry.rejections += 1
         entry.errors, entry.failed_at, entry.awaited = 0, now, awaited
         self.entries[entry.pod.uid] = entry
@@ -168,12 +178,15 @@ class PodQueue:
             self._back_off(entry, entry.rejections, self._woken)
 
     def wake_on(self, change: Change) -> None:
-        self.stirrings += 1
-        if self.on_change is not None:
-            self.on_change(change)
-        if self._parked:
-            for awaited in [each for each in self._parked if change in each.changes]:
-                self._wake_all(awaited, change.value)
+        self._announce(change)
+        if change is Change.POD_LEFT:
+            self._wake_short(list(self._shortages.by_uid))
+
+    def wake_on_departure(self, row: Row, lowest_placed: Callable[[], float]) -> None:
+        """POD_LEFT, where the node is known. `lowest_placed` gives a priority."""
+        self._announce(Change.POD_LEFT)
+        if self._shortages.by_uid:
+            self._wake_short(self._shortages.eased(row, lowest_placed()))
 
     def wake_on_arrival(self, pod: Pod) -> None:
         """The pod is now on a node."""
@@ -183,6 +196,18 @@ class PodQueue:
             for awaited, matcher in self._by_awaited_pod.candidates(pod.namespace, pod.labels):
                 if self._catalog.matches(matcher, pod.namespace, pod.labels):
                     self._wake_all(awaited, "AssignedPodAdd")
+
+    def _announce(self, change: Change) -> None:
+        self.stirrings += 1
+        if self.on_change is not None:
+            self.on_change(change)
+        if self._parked:
+            for awaited in [each for each in self._parked if change in each.changes]:
+                self._wake_all(awaited, change.value)
+
+    def _wake_short(self, uids: list[str]) -> None:
+        for uid in uids:
+            self.wake(self.entries[uid], Change.POD_LEFT.value)
 
     def _wake_all(self, awaited: Awaited, event: str) -> None:
         for entry in tuple(self._parked.get(awaited, {}).values()):
@@ -212,6 +237,7 @@ class PodQueue:
         awaited, entry.awaited = entry.awaited, None
         if awaited is None:
             return
+        self._shortages.discard(entry.pod.uid)
         del self._parked[awaited][entry.pod.uid]
         if not self._parked[awaited]:
             del self._parked[awaited]

@@ -10,6 +10,7 @@ from berth.config.plugin_args import FitArgs
 from berth.pods.change import Change
 from berth.pods.plugin import MAX_SCORE, Depends, Plugin, Reason, Rejections, ShiftedFilter
 from berth.pods.shifts import ShiftedRows
+from berth.pods.shortages import Shortage
 from berth.pods.state import ClusterState
 from berth.pods.views import Indexes, Integers, Mask, Nodes, Values
 
@@ -67,8 +68,11 @@ class NodeResourcesFit(Plugin):
             too_small = too_small | (self.state.nodes.allocatable[name] < amount)
         return too_small
 
+    def shortage(self, need: Needs, reason: Reason) -> Shortage:
+        return next(Shortage(name, amount) for name, amount, each in need if each == reason)
+
     def describe(self, need: Needs, reason: Reason, rejected: Mask) -> str:
-        name, amount = next((name, amount) for name, amount, each in need if each == reason)
+        name, amount = self.shortage(need, reason)
         nodes = self.state.nodes
         sizes = nodes.allocatable[name][rejected]
         largest = int(sizes.max())

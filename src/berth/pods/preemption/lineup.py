@@ -1,7 +1,7 @@
 """Each node's pods below some priority, as matrices: a column a node, in order of reprieve."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -129,8 +129,11 @@ class Lineups(Tracker):
 
     def __init__(self, state: ClusterState) -> None:
         super().__init__(state)
-        self._priorities: Counter[int] = Counter()
+        self._priorities: defaultdict[int, int] = defaultdict(int)
         self._kept: dict[tuple[int, Prey], Lineup] = {}
+
+    def lowest_priority(self) -> float:
+        return min(self._priorities) if self._priorities else math.inf
 
     def priorities_below(self, priority: int) -> list[int]:
         return [each for each in self._priorities if each < priority]
