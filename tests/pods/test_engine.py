@@ -191,7 +191,7 @@ def test_a_nominated_node_is_taken_without_scoring_and_kept_from_lower_pods():
     assert decisions(engine) == [("vip", "small")]
 
 
-def test_an_undone_trial_wakes_nothing_and_a_kept_one_does():
+def test_a_trial_wakes_nothing():
     engine = engine_with(node("n"), HOG, pod("p", cpu=1))
     decisions(engine)
 
@@ -201,20 +201,12 @@ def test_an_undone_trial_wakes_nothing_and_a_kept_one_does():
         assert isinstance(trial.place(parse(pod("u", cpu=1))), Failure)
     assert decisions(engine) == []
 
-    with engine.trial() as outer:
-        with engine.trial() as inner:
-            inner.add_node(parse(node("new")))
-            inner.keep()
-        outer.keep()
-    assert decisions(engine) == [("p", "new")]
-
 
 def test_a_trial_that_raises_is_undone():
     engine = engine_with(node("n"))
 
     with pytest.raises(KeyError), engine.trial() as trial:
         trial.place(parse(pod("t", cpu=4)))
-        trial.keep()
         trial.remove("no such pod")
 
     assert engine.state.placed == {}

@@ -112,8 +112,6 @@ class History:
                 else:
                     self.made += 1
                     trial.place(replace(self.make.choice(self.probes), uid=f"trial-{self.made}"))
-            if depth and self.make.chance(0.5):
-                trial.keep()
 
     def step(self):
         self.make.choice(

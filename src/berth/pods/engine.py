@@ -61,7 +61,6 @@ class PodEngine:
         self._intake = Intake(self.state, self.queue, self.profile_of, self.obstacle)
         self._cycle = Cycle(self.state, seed)
         self._attempts = Attempts(self.state, self.queue, self._intake, self._cycle, self._planner)
-        self._trials: list[Trial] = []
         self.placer = Placer(self.state, self._cycle, self._plan)
         self.holds = Holds(self.state, self.queue, self._cycle, self._plan)
         self._usher: Usher | None = None
@@ -215,21 +214,11 @@ class PodEngine:
         """Trials nest. Only the innermost may be used, and the engine may not until all end."""
         trial = Trial(self.state, lambda pod: self._cycle.choose(pod, self._plan(pod)))
         generator = self._cycle.random.getstate()
-        self._trials.append(trial)
         try:
             yield trial
-        except BaseException:
-            trial.kept = False
-            raise
         finally:
-            self._trials.pop()
-            if not trial.kept:
-                trial.undo()
-                self._cycle.random.setstate(generator)
-            elif self._trials:
-                self._trials[-1].steps += trial.steps
-            else:
-                self._settle(trial)
+            trial.undo()
+            self._cycle.random.setstate(generator)
 
     def _planner(self, pod: Pod) -> Planner:
         planner = self._planners.get(pod.shape.scheduler_name, self._fallback)
@@ -238,17 +227,3 @@ class PodEngine:
 
     def _plan(self, pod: Pod) -> Plan:
         return self._planner(pod).plan(pod)
-
-    def _settle(self, trial: Trial) -> None:
-        for before, after in trial.steps:
-            if isinstance(after, Node):
-                assert not isinstance(before, Pod)
-                self._intake.wake_for_node(before, after)
-            elif isinstance(before, Pod):
-                self._intake.assumed.pop(before.uid, None)
-                self.queue.wake_on(Change.POD_LEFT)
-            elif after is not None and after.uid in self.state.placed:
-                if (entry := self.queue.remove(after.uid)) is not None:
-                    self._intake.assume(entry)
-                else:
-                    self.queue.wake_on_arrival(after)

@@ -81,7 +81,7 @@ class Intake:
             if change is Change.DEVICES:
                 self.reconsider([pod for pod in self.gated.values() if pod.shape.device_claims])
 
-    def wake_for_node(self, old: Node | None, new: Node) -> None:
+    def _wake_for_node(self, old: Node | None, new: Node) -> None:
         if old is None:
             self._queue.wake_on(Change.NODE_ADDED)
             return
@@ -128,7 +128,7 @@ class Intake:
         if row is None or replace(row.node, load=node.load) != node:
             old = row.node if row else None
             self._state.set_node(node)
-            self.wake_for_node(old, node)
+            self._wake_for_node(old, node)
         elif row.node.load != node.load:
             self.wake(self._state.set_load(node))
 

@@ -1,4 +1,4 @@
-"""Changes that are undone unless they are kept."""
+"""Changes that are tried, and then undone."""
 
 from collections.abc import Callable
 
@@ -12,13 +12,12 @@ from berth.pods.views import Row
 
 
 class Trial:
-    """Comes from `PodEngine.trial`. It wakes no pod until the outermost trial is kept."""
+    """Comes from `PodEngine.trial`. It wakes no pod."""
 
     def __init__(self, state: ClusterState, choose: Callable[[Pod], Row | Failure]) -> None:
         self._state, self._choose = state, choose
-        self.kept = False
         # Each step's object before and after it.
-        self.steps: list[tuple[Pod | None, Pod | None] | tuple[Node | None, Node]] = []
+        self._steps: list[tuple[Pod | None, Pod | None] | tuple[Node | None, Node]] = []
 
     def place(self, pod: Pod) -> str | Failure:
         """Schedules a pod that is not placed, and gives its node's name."""
@@ -29,23 +28,20 @@ class Trial:
             return chosen
         placed = replace(pod, node_name=chosen.node.name)
         self._state.place(placed)
-        self.steps.append((None, placed))
+        self._steps.append((None, placed))
         return placed.node_name
 
     def remove(self, uid: str) -> None:
-        self.steps.append((self._state.unplace(uid), None))
+        self._steps.append((self._state.unplace(uid), None))
 
     def add_node(self, node: Node) -> None:
         row = self._state.nodes.by_name.get(node.name)
-        self.steps.append((row.node if row else None, node))
+        self._steps.append((row.node if row else None, node))
         self._state.set_node(node)
 
-    def keep(self) -> None:
-        self.kept = True
-
     def undo(self) -> None:
-        while self.steps:
-            match self.steps.pop():
+        while self._steps:
+            match self._steps.pop():
                 case Pod() as removed, None:
                     self._state.place(removed)
                 case None, Pod() as placed:
