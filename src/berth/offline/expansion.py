@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import count, islice
 
@@ -91,9 +92,9 @@ class Expansion:
         return key if key[1] == "Deployment" and key in self._apps else None
 
     def _sort_pods(self, pods: Iterable[Pod]) -> dict[_Key, list[Pod]]:
-        by_owner: dict[tuple[str, Owner | None], list[Pod]] = {}
+        by_owner: dict[tuple[str, Owner | None], list[Pod]] = defaultdict(list)
         for pod in pods:
-            by_owner.setdefault((pod.namespace, pod.owner), []).append(pod)
+            by_owner[pod.namespace, pod.owner].append(pod)
         by_app: dict[_Key, list[Pod]] = {}
         orphans = []
         for (namespace, owner), owned in by_owner.items():

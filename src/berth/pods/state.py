@@ -174,13 +174,13 @@ class ClusterState:
 
         Each loop touches one structure, which keeps it in the processor's cache.
         """
-        by_name, housed = self.nodes.by_name, []
+        by_name, housed, rows = self.nodes.by_name, [], []
         for pod in pods:
-            if pod.node_name in by_name:
+            if (row := by_name.get(pod.node_name)) is not None:
                 housed.append(pod)
+                rows.append(row)
             else:
                 self.place(pod)
-        rows = [by_name[pod.node_name] for pod in housed]
         self.placed |= {pod.uid: pod for pod in housed}
         for pod, row in zip(housed, rows, strict=True):
             row.pods[pod.uid] = pod
