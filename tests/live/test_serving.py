@@ -164,7 +164,7 @@ def test_a_server_of_another_version_earns_a_warning(shared_plane, monkeypatch, 
         credentials = Credentials(shared_plane.kubeconfig())
         await runner.log_version(Client(credentials, await credentials.load()))
 
-    monkeypatch.setattr(runner, "_FOLLOWED", "1.3")
+    monkeypatch.setattr(runner, "FOLLOWED", "1.3")
     uvloop.run(main())
 
     assert "as kube-scheduler 1.3 does; the server is v1.34.3" in caplog.text
