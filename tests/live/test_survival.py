@@ -35,7 +35,9 @@ def survivor(plane, **config):
         child.terminate()
         assert child.wait(30) == 0
     cluster = Judge(plane)
-    assert cluster.broken() == {} and cluster.skew() <= 1
+    assert cluster.broken() == {}
+    # A server that is starting refuses bindings, which others that did land may have counted on.
+    assert cluster.skew() <= 1 + log_of(plane).count('-even" is forbidden')
 
 
 class MidBurst:
