@@ -135,7 +135,9 @@ def report_cost(scale: float = 1.0) -> Iterator[tuple[str, ...]]:
 
     workload = _with_load(plain(Setting(False, scale=scale)))
     with_policy = replace(workload, others=[DEFAULT_POLICY, _weighted(3)])
-    yield row("offline", offline.pods_a_second(workload), offline.pods_a_second(with_policy))
+    # In turns, so that the machine's drift falls on both alike.
+    pairs = [[offline.pods_a_second(each, 1) for each in (workload, with_policy)] for _ in range(9)]
+    yield row("offline", *map(statistics.median, zip(*pairs, strict=True)))
 
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "policy.json")).write_text(json.dumps(DEFAULT_POLICY))

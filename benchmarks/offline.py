@@ -40,11 +40,11 @@ def write_input(workload: Workload, path: Path) -> None:
     path.write_bytes(msgspec.json.encode({"apiVersion": "v1", "kind": "List", "items": items}))
 
 
-def pods_a_second(workload: Workload) -> float:
+def pods_a_second(workload: Workload, how_often: int = RUNS) -> float:
     """The median of several runs, from decideSeconds."""
     with tempfile.TemporaryDirectory() as folder:
         write_input(workload, path := Path(folder) / "input.json")
-        runs = [run_berth("simulate", str(path), "-o", "json")[0] for _ in range(RUNS)]
+        runs = [run_berth("simulate", str(path), "-o", "json")[0] for _ in range(how_often)]
     results = [msgspec.json.decode(run) for run in runs]
     assert len(results[0]["pods"]) == len(workload.pending)
     pods = results[0]["pods"]
