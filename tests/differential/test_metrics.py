@@ -10,6 +10,7 @@ from tests.live.probing import Port, delegating
 from tests.live.watching import condition, wait_bound
 
 PROFILE = "default-scheduler"
+VICTIMS = ("scheduler_preemption_victims_sum",)
 VALUES = {
     ("scheduler_pending_pods", "gated"): 1,
     ("scheduler_pending_pods", "unschedulable"): 1,
@@ -21,7 +22,7 @@ VALUES = {
     ("scheduler_pod_scheduling_sli_duration_seconds_count", "1"): 1,
     ("scheduler_framework_extension_point_duration_seconds_count", "Bind", PROFILE, "Success"): 2,
     ("scheduler_queue_incoming_pods_total", "UnschedulablePodAdd", "active"): 3,
-    ("scheduler_preemption_victims_sum",): 2,
+    VICTIMS: 2,
 }
 
 
@@ -51,7 +52,9 @@ def scrape(plane, scheduler):
     def has_settled():
         samples = port.samples("/metrics", **admin)
         seen.update({key: samples.get(key) for key in VALUES})
-        return seen == VALUES
+        # Upstream may try the preemptor again between its victims' exits, and count one twice.
+        has_recounted = scheduler == "kube-scheduler" and seen[VICTIMS] == 3
+        return seen == (VALUES | {VICTIMS: 3} if has_recounted else VALUES)
 
     with plane.scheduler(scheduler, plane.config_file(), *port.flags, *delegating(plane)):
         wait_bound(plane, "fits", "urgent")
