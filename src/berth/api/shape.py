@@ -57,6 +57,10 @@ class Shape(Value, frozen=True):
         """Whether other objects, which change, say where such a pod may go."""
         return self.volumes is not None or bool(self.device_claims)
 
+    @property
+    def node_selector(self) -> dict[str, str]:
+        return {each.key: each.values[0] for each in self.node_choice.selector.requirements}
+
     def spec(self) -> PodSpec:
         """A fresh copy of the spec, without nodeName, that the caller may edit."""
         spec = _decode(self.source)

@@ -114,7 +114,7 @@ class Casting:
         if (domains := role.injection.domains) is None:
             return name, ()
         row = self._engine.state.nodes.by_name.get(pod.node_name)
-        labels = row.node.labels if row else _selector_of(pod)
+        labels = row.node.labels if row else pod.shape.node_selector
         return name, tuple(labels.get(level, "") for level in domains.levels)
 
     def meet(self, entry: Entry, name: str, role: Role, pod: Pod) -> None:
@@ -123,7 +123,7 @@ class Casting:
         levels = injection.domains.levels if injection.domains else ()
         for key in (*injection.node_selector, *levels):
             spec.node_selector.pop(key, None)
-        spec.node_selector |= _selector_of(role.model)
+        spec.node_selector |= model.node_selector
         added = set(injection.tolerations) - set(model.tolerations)
         spec.tolerations = tuple(each for each in spec.tolerations if each not in added)
         shape = shape_of(spec, pod.namespace)
@@ -223,7 +223,3 @@ def _with(
     spec.node_selector |= selector
     spec.tolerations = tuple(dict.fromkeys(spec.tolerations + tolerations))
     return shape_of(spec, namespace)
-
-
-def _selector_of(pod: Pod) -> dict[str, str]:
-    return {each.key: each.values[0] for each in pod.shape.node_choice.selector.requirements}

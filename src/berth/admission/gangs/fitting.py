@@ -12,7 +12,6 @@ from berth.admission.offer import Misfit, Mode, Offer, Victim
 from berth.admission.room import Room
 from berth.admission.victims import shift
 from berth.pods.gangs.batches import Batch, NoRoom, Placement
-from berth.pods.gangs.holds import Lift
 from berth.pods.gangs.placer import Hints
 
 # Finds victims, by the ClusterQueue's rules, with which both quota and the given test are met.
@@ -30,7 +29,7 @@ class Fitting:
         self._stage, self._room, self._offer, self._gang_of = stage, room, offer, gang_of
         self._has_topology = bool(room.concerns(offer))
         self._batches = self._cast()
-        self._lift = Lift(stage.pods.state)
+        self._lift = stage.pods.holds.lift()
         self._off: dict[Entry, list[str]] = {}
 
     def judge(self, search: VictimSearch) -> Misfit | None:

@@ -34,7 +34,7 @@ class Stage:
         able = (each.pod.shape.priority for each in batches if each.pod.shape.may_preempt)
         priority = max(able, default=None)
         lineups = self.pods.state.tracker(Lineups)
-        return priority is not None and bool(lineups.priorities_below(priority))
+        return priority is not None and lineups.lowest_priority() < priority
 
     def settle(self, gang: Gang, placement: Placement) -> bool:
         """Makes a trial's outcome real. Gives whether that changed anything."""

@@ -265,7 +265,7 @@ def predates_start(pod: Pod, job: JobObject) -> bool:
     template = job.spec.template
     if names.POD_SET not in template.metadata.labels:
         return False
-    chosen = {(each.key, *each.values) for each in pod.shape.node_choice.selector.requirements}
+    chosen = pod.shape.node_selector.items()
     is_marked = names.POD_SET in pod.labels
     return not pod.fault and not (is_marked and template.spec.node_selector.items() <= chosen)
 

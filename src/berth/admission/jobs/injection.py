@@ -99,7 +99,7 @@ def seats(
     free = dict(domains.domains())
     by_rank = [values for values, count in free.items() for _ in range(count)]
     for pod in seated:
-        chosen = {each.key: each.values[0] for each in pod.shape.node_choice.selector.requirements}
+        chosen = pod.shape.node_selector
         if (values := tuple(chosen.get(level, "") for level in domains.levels)) in free:
             free[values] -= 1
     others = iter(by_rank)

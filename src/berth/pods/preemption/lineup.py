@@ -135,12 +135,9 @@ class Lineups(Tracker):
     def lowest_priority(self) -> float:
         return min(self._priorities) if self._priorities else math.inf
 
-    def priorities_below(self, priority: int) -> list[int]:
-        return [each for each in self._priorities if each < priority]
-
     def below(self, priority: int, budgets: Budgets) -> Lineup | None:
         """None if no placed pod has a lower priority."""
-        if not (lower := self.priorities_below(priority)):
+        if not (lower := [each for each in self._priorities if each < priority]):
             return None
         bound = max(lower) + 1  # Priorities with the same pods below them share a lineup.
         lineup = self._kept.pop(key := (bound, self.state.prey), None)
