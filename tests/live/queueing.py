@@ -9,6 +9,7 @@ from testbed.objects import rule, scheduler_rights
 from testbed.queues import CRDS, GROUP, ROOT, collection_of, install_crds, kueue_config
 from tests.live.watching import PODS, log_of
 
+APPS = [f"/apis/apps/v1/namespaces/default/{plural}" for plural in ("deployments", "replicasets")]
 JOBS = "/apis/batch/v1/namespaces/default/jobs"
 WORKLOADS = f"{ROOT}/namespaces/default/workloads"
 LOCAL_QUEUES = f"{ROOT}/namespaces/default/localqueues"
@@ -157,19 +158,19 @@ class Cluster:
         assert "Traceback" not in log_of(self.plane)
 
     def empty(self):
+        """Sweeps all kinds until none is left: a controller that lags makes its objects again."""
         others = (f"{ROOT}/{plural}" for plural in CLUSTER_WIDE.split())
-        for path in JOBS, PODS, WORKLOADS, LOCAL_QUEUES, *others:
-            self.api.raw("DELETE", path + NOW)
-            eventually(lambda path=path: not self._release(path), f"{path} to be empty")
+        paths = *APPS, JOBS, PODS, WORKLOADS, LOCAL_QUEUES, *others
+        eventually(lambda: not [path for path in paths if self._sweep(path)], "an empty cluster")
 
-    def _release(self, path):
-        left = self.all(path)
-        for name, each in left.items():
-            each["metadata"]["finalizers"] = []
-            with suppress(ApiError):
-                self.api.call("PUT", f"{path}/{name}", each)
-                self.api.raw("DELETE", f"{path}/{name}{NOW}")
-        return left
+    def _sweep(self, path):
+        if found := self.all(path):
+            self.api.raw("DELETE", path + NOW)
+            for name, each in self.all(path).items():
+                each["metadata"]["finalizers"] = []
+                with suppress(ApiError):
+                    self.api.call("PUT", f"{path}/{name}", each)
+        return found
 
 
 @contextmanager

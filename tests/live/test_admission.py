@@ -59,8 +59,6 @@ def kueue(shared_plane):
 @pytest.fixture
 def cluster(kueue, plane):
     yield (found := Cluster(plane))
-    plane.api.raw("DELETE", "/apis/apps/v1/namespaces/default/deployments")
-    plane.api.raw("DELETE", "/apis/apps/v1/namespaces/default/replicasets")
     found.empty()
 
 
