@@ -6,6 +6,7 @@ import pytest
 
 from testbed import devices, queues, storage
 from testbed.objects import (
+    GPU,
     HOSTNAME,
     ZONE,
     apart,
@@ -52,6 +53,8 @@ def holding(kind, version="batch/v1", **spec):
 
 
 JOB = app("Job", "web", web(2), suspend=True, completions=1)
+DELETED = app("Deployment", "web", web(2))
+DELETED["metadata"]["deletionTimestamp"] = queues.stamp(0)
 CLAIMS = {"volumeClaimTemplates": [storage.claim_template("data", "disk")]}
 DISKS = [storage.volume(f"v{n}", "disk", on=on) for n, on in enumerate(("n1", "n2", "n2", "n3"))]
 LIMITS = [storage.csi_node(name, {storage.DRIVER: 2}) for name in ("n1", "n2")]
@@ -70,6 +73,13 @@ CASES = {
         *([], 1, 1, "free ports"),
     ),
     "nodeName": (web(1, nodeName="n2"), [], 0, 4, "Insufficient cpu"),
+    "nodeName, which no NoSchedule taint stops": (
+        web(1, nodeName="n2"),
+        *([node("n2", taints=[taint("a:NoSchedule")], unschedulable=True)], 0, 4, "cpu"),
+    ),
+    "a class that does not exist": (web(1, priorityClassName="no"), [], 0, 0, "no PriorityClass"),
+    "one that is being deleted": (DELETED, [], 3, 2, ""),
+    "another's Workload": (manifest("example.com/v1", "Workload", "web", pod=web(2)), [], 3, 2, ""),
     "a running pod": (web(2, nodeName="n2", metadata={"uid": "1"}), [], 3, 2, ""),
     "it preempts nothing, and pending pods go first": (
         web(1, priority=1000),
@@ -105,6 +115,17 @@ def test_every_constraint_counts(capacity, file, beside, n1, n2, reason):
     assert (counts.get("n1", 0), counts.get("n2", 0), data["count"]) == (n1, n2, n1 + n2)
     assert data["exact"]
     assert reason in data["limits"][0]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "key"),
+    [("Deployment", "pod-template-hash"), ("StatefulSet", "controller-revision-hash")],
+)
+def test_copies_are_of_the_same_revision_as_the_replicas(capacity, kind, key):
+    alone = pod("", affinity=apart(term(HOSTNAME, app="api") | {"matchLabelKeys": [key]}))
+    one = app(kind, "api", alone, replicas=1)
+
+    assert as_json(capacity(one, "-o", "json", beside=[one]))["count"] == 1
 
 
 def test_the_table_says_how_many_where_and_what_runs_out(capacity):
@@ -151,6 +172,43 @@ def test_a_queued_pod_is_told_of_its_quota(capacity):
     ]
     assert "no quota limits it" in capacity(queues.job("web", "team", None), beside=beside).stdout
     assert "LocalQueue none doesn't exist" in lost.stdout
+
+
+def test_a_job_finds_its_queue_by_default_or_in_its_cron_job(capacity):
+    beside = [queues.flavor(), *queues.queue("default", 4), *queues.queue("team", 6)]
+    labelled = {"metadata": {"labels": {queues.QUEUE: "team"}}, "spec": JOB["spec"]}
+
+    job, cron, lone = (
+        as_json(capacity(each, "-o", "json", beside=beside))["quota"]
+        for each in (JOB, holding("CronJob", jobTemplate=labelled), web(2))
+    )
+
+    assert (job["localQueue"], cron["localQueue"], lone) == ("default", "team", None)
+
+
+CPUS = queues.group(default=9, spot=1)
+# The queue's resource groups, and the copies that each flavor allows or why none does.
+GROUPS = {
+    "it needs a flavor of each": (
+        [CPUS, queues.group(a100={GPU: 2})],
+        [("default", 2, GPU), ("spot", 1, "cpu"), ("a100", 2, GPU)],
+    ),
+    "none covers a resource": ([CPUS], f"resource {GPU} unavailable"),
+    "one has no flavor that suits": ([CPUS, queues.group(tainted={GPU: 2})], "untolerated taint"),
+}
+
+
+@pytest.mark.parametrize(("groups", "expected"), GROUPS.values(), ids=GROUPS)
+def test_every_resource_group_limits_the_quota(capacity, groups, expected):
+    flavors = [*map(queues.flavor, ("default", "spot", "a100"))]
+    flavors.append(queues.flavor("tainted", nodeTaints=[taint("a:NoSchedule")]))
+    file = queues.job("web", "team", pod_spec={"containers": [container(1, gpus=1)]})
+
+    beside = [*flavors, *queues.queue("team", groups)]
+    quota = as_json(capacity(file, "-o", "json", beside=beside))["quota"]
+
+    listed = [tuple(each.values()) for each in quota["flavors"]]
+    assert listed == expected or (not listed and expected in quota["message"])
 
 
 MISTAKES = {

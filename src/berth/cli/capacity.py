@@ -54,7 +54,5 @@ def capacity(
         inputs, _ = source.read()
         moment = time_to_decide_at(now, inputs.time)
         found = measure(inputs, specimen, moment, most)
-        quota = None
-        if specimen.queue:
-            quota = quota_room(with_companions(inputs, specimen), specimen, moment)
-    capacity_view.show(specimen.title, found, quota, output)
+        quota = quota_room(with_companions(inputs, specimen), specimen, moment)
+    capacity_view.show(str(specimen), found, quota, output)

@@ -33,6 +33,7 @@ from berth.pods.selector_index import SelectorIndex
 from berth.pods.table import NodeTable
 
 MAX_NEW_PODS = 1_000_000
+REVISION = "controller-revision-hash"
 
 _Key = tuple[str, str, str]  # A controller's namespace, kind and name.
 _HASH = "pod-template-hash"
@@ -144,7 +145,7 @@ class Expansion:
                 labels = {
                     "statefulset.kubernetes.io/pod-name": pod_name,
                     "apps.kubernetes.io/pod-index": str(ordinal),
-                    "controller-revision-hash": revision,
+                    REVISION: revision,
                 }
                 pod = self._pod(app, pod_name, app.identity, labels)
                 yield _with_claims(pod, app.claim_templates) if app.claim_templates else pod

@@ -1,18 +1,20 @@
 """How many more of a pod fit: copies of it are scheduled, until one is not."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from berth.api.defaulting import Defaulter
 from berth.api.kueue import names
 from berth.api.pod import Pod
 from berth.api.selectors import share_labels
 from berth.api.shape import shape_of
+from berth.api.taints import Toleration
 from berth.cluster.explanation import RejectedGroup, explain_pod
 from berth.offline.apps import App, AppSpec, AppStatus, Ordinals
-from berth.offline.expansion import Expansion, pinned
+from berth.offline.expansion import REVISION, Expansion, pinned
 from berth.offline.loading import Inputs
 from berth.offline.planning.caveats import caveats
 from berth.offline.planning.edits import editable
@@ -24,6 +26,7 @@ _FIRST_BATCH = 256
 _GROWTH = 16
 _LAST_IN_LINE = -(2**31)
 _FIRST_ORDINAL = 1_000_000  # Beyond any that a real StatefulSet has claims for.
+_KUBELET_IGNORES = Toleration("", "Exists", "", "NoSchedule")
 
 
 @dataclass(frozen=True)
@@ -91,32 +94,51 @@ def with_companions(given: Inputs, specimen: Specimen) -> Inputs:
 def _add_copies(inputs: Inputs, app: App, size: int) -> set[str]:
     # Under an owner of their own, no controller or queue in the cluster takes them for its pods.
     owner = replace(app.identity, name=f"{app.identity.name} (more)")
-    if app.claim_templates:
-        inputs.apps[owner.kind, app.metadata.scope, owner.name] = replace(app, identity=owner)
     copies: set[str] = set()
-    for pod in _copies(app, size):
+    for pod in _copies(inputs, app, size):
         name = f"{app.identity.name}-{_FIRST_ORDINAL + len(copies)}"
         copies.add(uid := f"{pod.namespace}/{name}")
         inputs.pods[uid] = inputs.drafts[uid] = replace(pod, uid=uid, name=name, owner=owner)
         inputs.order[uid] = None
+    if app.claim_templates:
+        inputs.apps[owner.kind, app.metadata.scope, owner.name] = replace(app, identity=owner)
     return copies
 
 
-def _copies(app: App, size: int) -> Iterator[Pod]:
+def _copies(inputs: Inputs, app: App, size: int) -> list[Pod]:
+    # A rule with matchLabelKeys tells revisions apart, so the copies are of the replicas' own.
+    labels = _replicas(app, 1, inputs.apps.values())[0].labels
     template, spec = app.template, app.template.shape.spec()
-    spec.priority, spec.preemption_policy, spec.scheduling_gates = _LAST_IN_LINE, "Never", ()
-    labels = {key: text for key, text in template.labels.items() if names.GROUP not in key}
+    spec.scheduling_gates = ()
+    if not Defaulter(inputs.policies.values()).admit(template).fault:  # Such as a missing class.
+        spec.priority, spec.preemption_policy = _LAST_IN_LINE, "Never"
     template = replace(
-        template, shape=shape_of(spec, template.namespace), labels=share_labels(labels)
+        template,
+        shape=shape_of(spec, template.namespace),
+        labels=share_labels({key: text for key, text in labels.items() if names.GROUP not in key}),
     )
     if template.node_name:
+        spec.tolerations += (_KUBELET_IGNORES,)
         template = replace(pinned(template, spec, template.node_name), node_name="")
+    kind = "StatefulSet" if app.identity.kind == "StatefulSet" else "ReplicaSet"
+    model = replace(
+        app,
+        identity=replace(app.identity, kind=kind),
+        template=template,
+        status=AppStatus(update_revision=labels.get(REVISION, "")),
+    )
+    return _replicas(model, size)
+
+
+def _replicas(app: App, size: int, others: Iterable[App] = ()) -> list[Pod]:
+    """As if it had none yet, and nothing held it back."""
     kind = "ReplicaSet" if app.identity.kind == "DaemonSet" else app.identity.kind
     fresh = replace(
         app,
         identity=replace(app.identity, kind=kind),
-        template=template,
+        metadata=replace(app.metadata, deletion_timestamp=None),
         spec=AppSpec(replicas=size, parallelism=size, ordinals=Ordinals(_FIRST_ORDINAL)),
-        status=AppStatus(),
+        status=AppStatus(update_revision=app.status.update_revision),
     )
-    yield from Expansion([fresh], {}, NodeTable()).missing_pods(fresh)
+    revisions = (each for each in others if each.identity.kind == "ReplicaSet")
+    return Expansion([*revisions, fresh], {}, NodeTable()).missing_pods(fresh)

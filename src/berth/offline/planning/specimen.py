@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import msgspec
-from msgspec.structs import replace
 
 from berth.api.decoding import decode, without_nulls
 from berth.api.documents import Document, read_documents
@@ -17,13 +16,20 @@ from berth.offline.known_fields import unknown_fields
 from berth.offline.loading import Inputs, Loader
 
 _DEEPEST = 12
+_QUEUE_FIELDS = {
+    "Workload": ("spec", "queueName"),
+    "CronJob": ("spec", "jobTemplate", "metadata", "labels", names.QUEUE),
+}
 
 
 class Specimen(NamedTuple):
-    title: str
+    kind: str
     app: App  # For a kind that berth does not expand, one that stands for it.
     queue: str  # The LocalQueue that it names.
     companions: Inputs  # The rest of the file, such as its claims.
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.app.metadata.scope}/{self.app.identity.name}"
 
 
 def read_specimen(path: str) -> Specimen:
@@ -54,12 +60,14 @@ def read_specimen(path: str) -> Specimen:
     except FieldError as error:
         raise InputError(document.problem(error)) from None
     companions.warnings += map(document.problem, warnings)
-    spec = tree["spec"] if document.kind == "Workload" else {}
+    return Specimen(document.kind, app, _queue_named(document.kind, tree, app), companions)
+
+
+def _queue_named(kind: str, tree: Any, app: App) -> str:
+    for key in _QUEUE_FIELDS.get(kind, ()):
+        tree = tree.get(key) if isinstance(tree, dict) else None
     marks = app.template.labels | app.metadata.labels
-    title = f"{document.kind} {app.metadata.scope}/{app.identity.name}"
-    return Specimen(
-        title, app, str(marks.get(names.QUEUE) or spec.get("queueName", "")), companions
-    )
+    return tree if isinstance(tree, str) else marks.get(names.QUEUE, "")
 
 
 def _templates(tree: Any, at: str, depth: int) -> Iterator[tuple[str, Tree]]:
@@ -92,4 +100,4 @@ def _app(document: Document, at: str, template: Tree) -> tuple[App, list[FieldEr
         field = error.field.removeprefix("spec.template.")
         raise FieldError(field, error.message, error.hint).under(at) from None
     warnings = (each.under(at) for each in unknown_fields("Pod", msgspec.json.encode(template)))
-    return replace(app, metadata=replace(app.metadata, deletion_timestamp=None)), list(warnings)
+    return app, list(warnings)
