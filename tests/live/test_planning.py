@@ -14,6 +14,14 @@ BUDGETS = {
     "strict": [({"matchLabels": {"app": "strict"}}, 0)],
     "blanket": [({}, 0)],
     "twice": [({"matchLabels": {"app": "twice"}}, 1), ({}, 1)],
+    "unready": [({"matchLabels": {"app": "unready"}}, 0)],
+    "lone": [({"matchLabels": {"app": "lone"}}, 1)],
+    "excused": [({"matchLabels": {"app": "excused"}}, 0)],
+    "unstarted": [({"matchLabels": {"app": "unstarted"}}, 0)],
+}
+UNREADY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "False"}]}
+STATUSES = dict.fromkeys(("unready", "lone", "excused"), UNREADY) | {
+    "unstarted": {"phase": "Pending"}
 }
 
 
@@ -29,34 +37,38 @@ def is_evicted(api, namespace):
 
 def test_planning_reads_the_cluster_and_agrees_with_its_eviction_api(plane, tmp_path):
     api = plane.api
-    api.create_all([node("n1"), node("n2", 5)])
+    api.create_all([node("n1", 8), node("n2", 8)])
     for name, budgets in BUDGETS.items():
         scope, labels = f"drain-{name}", {"app": name}
         api.create(manifest("v1", "Namespace", scope))
         owner = api.create(app("ReplicaSet", name, pod("", "1", namespace=scope, labels=labels)))
         api.create(pod("p", "1", None, 0, scope, labels, owned_by(owner), nodeName="n1"))
-        api.raw("PATCH", f"/api/v1/namespaces/{scope}/pods/p/status", {"status": READY})
+        state = STATUSES.get(name, READY)
+        api.raw("PATCH", f"/api/v1/namespaces/{scope}/pods/p/status", {"status": state})
         for number, (selector, allowed) in enumerate(budgets):
             spec = {"selector": selector, "maxUnavailable": allowed}
+            if name == "excused":
+                spec["unhealthyPodEvictionPolicy"] = "AlwaysAllow"
             api.create(manifest("policy/v1", "PodDisruptionBudget", f"b{number}", scope, spec=spec))
-            status = {"observedGeneration": 1, "disruptionsAllowed": allowed, "expectedPods": 1}
-            status |= {"currentHealthy": 1, "desiredHealthy": 1 - allowed}
+            ready = int(state is READY)
+            status = {"observedGeneration": 1, "disruptionsAllowed": allowed * ready}
+            status |= {"currentHealthy": ready, "desiredHealthy": 1 - allowed, "expectedPods": 1}
             path = f"/apis/policy/v1/namespaces/{scope}/poddisruptionbudgets/b{number}/status"
             api.raw("PATCH", path, {"status": status})
     (file := tmp_path / "pod.json").write_text(json.dumps(pod("web", "2")))
     stored = api.list("/api/v1/pods"), api.list("/api/v1/nodes")
 
     drain = as_json("simulate", "--drain=n1", admin(plane))["whatIf"]["drain"]
-    scaled = run_cli("simulate", "--scale=rs/free=7", "--fail-on-pending", admin(plane))
+    scaled = run_cli("simulate", "--scale=rs/free=10", "--fail-on-pending", admin(plane))
     room = as_json("capacity", file, admin(plane))
 
     assert (api.list("/api/v1/pods"), api.list("/api/v1/nodes")) == stored
-    assert [each["node"] for each in drain["pods"]] == ["n2"] * 4
+    assert [each["node"] for each in drain["pods"]] == ["n2"] * 8
     refused = {scope for name in BUDGETS if not is_evicted(api, scope := f"drain-{name}")}
     assert {each["namespace"] for each in drain["budgets"] if each["blocks"]} == refused
-    assert len(refused) == 3
+    assert len(refused) == 5
     assert (scaled.exit_code, scaled.stderr.splitlines()[-1]) == (
         1,
         "--fail-on-pending: 1 pod pending",
     )
-    assert room["nodes"] == [{"name": "n2", "count": 2}]
+    assert room["nodes"] == [{"name": "n2", "count": 4}]

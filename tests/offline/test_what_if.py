@@ -138,6 +138,27 @@ def test_a_budget_blocks_a_drain_slows_it_or_does_neither(budgets, room, blocks)
     assert drain["blocked"] == bool(blocks)
 
 
+NOT_READY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "False"}]}
+ALWAYS = {"unhealthyPodEvictionPolicy": "AlwaysAllow"}
+# The status of the one pod of three that is on the drained node. The budget allows no eviction.
+UNREADY = {
+    "the others are enough": (NOT_READY, {"minAvailable": 2}, False),
+    "the others are too few": (NOT_READY, {"minAvailable": 3}, True),
+    "the policy always allows it": (NOT_READY, {"minAvailable": 3} | ALWAYS, False),
+    "it has not started": ({"phase": "Pending"}, {"minAvailable": 3}, False),
+    "it is another that is not ready": ({"phase": "Running"}, {"minAvailable": 2} | ALWAYS, True),
+}
+
+
+@pytest.mark.parametrize(("status", "spec", "blocks"), UNREADY.values(), ids=UNREADY)
+def test_a_pod_that_is_not_ready_may_be_evicted_past_its_budget(status, spec, blocks):
+    pods = [replica("w0", "n1", status=status), replica("w1", "n2"), replica("w2", "n2")]
+
+    data = what_if([node("n1"), node("n2"), *pods, budget(allowed=0, **spec)], "--drain=n1")
+
+    assert data["whatIf"]["drain"]["blocked"] == blocks
+
+
 def test_scaling_up_and_adding_a_node_unblock_a_drain():
     web = app("Deployment", "web", pod("", 1, labels=WEB), replicas=1)
     cluster = [HEADER, node("n1"), web, replica("w0", "n1"), budget(minAvailable=1, allowed=0)]

@@ -1,4 +1,4 @@
-"""A PodDisruptionBudget, reduced to what preemption reads."""
+"""A PodDisruptionBudget, reduced to what preemption and a drain read."""
 
 import re
 
@@ -20,12 +20,14 @@ class Budget(Auxiliary, frozen=True):
     min_available: int | str | None
     max_unavailable: int | str | None
     covers_namespace: bool = False  # Its selector is empty, which only evictions read as all.
+    lets_unready_go: bool = False  # However few of its pods are ready.
 
 
 class _Spec(Wire):
     selector: LabelSelector | None = None
     min_available: int | str | None = None
     max_unavailable: int | str | None = None
+    unhealthy_pod_eviction_policy: str = ""
 
 
 class _Status(Wire):
@@ -56,6 +58,7 @@ def parse_budget(data: Json) -> Budget:
         min_available=spec.min_available,
         max_unavailable=spec.max_unavailable,
         covers_namespace=selector is not None and not selector.requirements,
+        lets_unready_go=spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
     )
 
 

@@ -28,6 +28,14 @@ class PodStatus(Wire):
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
 
+    @property
+    def is_unready(self) -> bool:
+        """A status that says nothing of readiness, as in a manifest, is given the benefit."""
+        for each in self.conditions:
+            if each.type == "Ready":
+                return each.status != "True"
+        return self.phase == "Pending"
+
 
 class WirePod(Named):
     spec: PodSpec = field(default_factory=PodSpec)

@@ -44,6 +44,8 @@ class Inputs:
     # Pods that have not finished, by namespace/name, which offline is also their uid.
     pods: dict[str, Pod] = field(default_factory=dict)
     finished: set[str] = field(default_factory=set)
+    # The phase of each bound pod whose status says that it is not ready.
+    unready: dict[str, str] = field(default_factory=dict)
     drafts: dict[str, Pod] = field(default_factory=dict)  # Those that no API server has admitted.
     # Apps and the pods that wait, in the input's order.
     order: dict[_Key | str, None] = field(default_factory=dict)
@@ -262,6 +264,8 @@ class Loader:
             # A kubelet makes its node the owner, which a pod written by hand may leave out.
             meta.owner_references = (Owner("v1", NODE.name, wire.spec.node_name, controller=True),)
         self._keep_pod(pod := build_pod(wire), is_draft)
+        if pod.node_name and wire.status.is_unready:
+            self.inputs.unready[pod.uid] = wire.status.phase
         self.inputs.queues.add_pod(pod.uid, meta.labels, document)
         return pod
 
@@ -271,6 +275,7 @@ class Loader:
             inputs.replaced += 1
             del inputs.pods[pod.uid]
             inputs.drafts.pop(pod.uid, None)
+            inputs.unready.pop(pod.uid, None)
             inputs.order.pop(pod.uid, None)
         if pod.finished:
             inputs.finished.add(pod.uid)

@@ -1,7 +1,7 @@
 """Which PodDisruptionBudgets would slow a drain, and which would never let it end."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from berth.api.budgets import Budget
@@ -51,9 +51,11 @@ def judge_budgets(
 ) -> list[BudgetFinding]:
     """Those that block come first."""
     evicted = {each.pod.uid: each for each in drained if each.fate != "stays"}
+    # The eviction API asks no budget about a pod that has not started.
+    started = (each.pod for uid, each in evicted.items() if given.unready.get(uid) != "Pending")
     coverage = _Coverage(each for each in given.objects.values() if isinstance(each, Budget))
     scopes = {each.pod.namespace for each in evicted.values()}
-    touched = coverage.sort((each.pod for each in evicted.values()), scopes)
+    touched = coverage.sort(started, scopes)
     if not touched:
         return []
     scopes = {each.namespace for each in touched}
@@ -63,13 +65,20 @@ def judge_budgets(
     as_given = _Coverage(touched).sort(given.pods.values(), scopes)
     findings = []
     for budget, pods in touched.items():
-        unready = _unready(budget, as_given[budget])
-        allowed = _headroom(budget, at_start[budget]) - unready
-        gone = sum(evicted[pod.uid].node is None for pod in pods)
-        if reason := next(_blockers(budget, pods, coverage, allowed, gone, unready), ""):
+        sick = {pod.uid for pod in at_start[budget] if pod.uid in given.unready}
+        unready = _unready(budget, as_given[budget], len(sick))
+        headroom = _headroom(budget, at_start[budget])
+        allowed = headroom - unready
+        # Evicting a pod that is not ready costs nothing, if some must be and enough others are.
+        is_met = must_stay(budget, len(at_start[budget])) > 0 and headroom >= len(sick)
+        is_free = is_met or budget.lets_unready_go
+        paid = [pod for pod in pods if not (is_free and pod.uid in sick)]
+        gone = sum(evicted[pod.uid].node is None for pod in paid)
+        reason = _overlap(budget, pods, coverage)
+        if reason := reason or _exhaustion(budget, len(paid), allowed, gone, unready):
             findings.append(BudgetFinding(budget.namespace, budget.name, True, reason, pods))
-        elif len(pods) > allowed:
-            pace = f"{len(pods):,} of its pods must go, {allowed:,} at a time"
+        elif len(paid) > allowed > 0:
+            pace = f"{len(paid):,} of its pods must go, {allowed:,} at a time"
             findings.append(BudgetFinding(budget.namespace, budget.name, False, pace, pods))
     return sorted(findings, key=lambda each: (not each.blocks, each.namespace, each.name))
 
@@ -78,30 +87,35 @@ def _headroom(budget: Budget, pods: list[Pod]) -> int:
     return sum(bool(pod.node_name) for pod in pods) - must_stay(budget, len(pods))
 
 
-def _unready(budget: Budget, pods: list[Pod]) -> int:
+def _unready(budget: Budget, pods: list[Pod], known: int) -> int:
     """How many fewer evictions its status allows than if every bound pod were ready."""
     if budget.allowed is None:
-        return 0
+        return known
     headroom = _headroom(budget, pods)
     return headroom - budget.allowed if budget.allowed else max(0, headroom)
 
 
-def _blockers(
-    budget: Budget, pods: list[Pod], coverage: _Coverage, allowed: int, gone: int, unready: int
-) -> Iterator[str]:
-    """`gone` of the `pods` get no replacement that runs, and so use up the budget for good."""
+def _overlap(budget: Budget, pods: list[Pod], coverage: _Coverage) -> str:
     for pod in pods:
         if other := next((each for each in coverage.of(pod) if each is not budget), None):
-            yield f"{other.name} also covers {pod.name}, and a pod with two cannot be evicted"
+            return f"{other.name} also covers {pod.name}, and a pod with two cannot be evicted"
+    return ""
+
+
+def _exhaustion(budget: Budget, evictions: int, allowed: int, gone: int, unready: int) -> str:
+    """`gone` of the evicted get no replacement that runs, and so use up the budget for good."""
+    if not evictions:
+        return ""
     if allowed <= 0 < allowed + unready:
-        yield "it allows no eviction until more of its pods are ready"
-    elif allowed <= 0:
+        return "it allows no eviction until more of its pods are ready"
+    if allowed <= 0:
         is_least = budget.max_unavailable is None
         limit = budget.min_available if is_least else budget.max_unavailable
-        yield f"{'minAvailable' if is_least else 'maxUnavailable'}: {limit} allows no eviction"
-    elif gone >= allowed and len(pods) > allowed:
+        return f"{'minAvailable' if is_least else 'maxUnavailable'}: {limit} allows no eviction"
+    if gone >= allowed and evictions > allowed:
         # kubectl evicts in no order, so those that never come back may go first.
-        yield (
-            f"{len(pods):,} of its pods must go, it allows {allowed:,} to be missing,"
+        return (
+            f"{evictions:,} of its pods must go, it allows {allowed:,} to be missing,"
             f" and {gone:,} would not come back"
         )
+    return ""
