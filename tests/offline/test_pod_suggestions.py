@@ -39,6 +39,7 @@ PORT = [container(ports=[{"containerPort": 80, "hostPort": 80}])]
 HIGH = manifest("scheduling.k8s.io/v1", "PriorityClass", "high", value=1000)
 SPREAD = {"labels": WEB, "topologySpreadConstraints": [spread(ZONE, app="web")]}
 LOGS = manifest("apps/v1", "DaemonSet", "logs")
+PAGES = "hugepages-1Gi"
 LEAST = {"limits": [{"type": "Container", "min": {"cpu": "2"}}]}
 
 
@@ -73,6 +74,21 @@ CASES = {
     "the last GPU is not given up": (
         [node("n0"), node("n1", allocatable={GPU: 1}), busy("old", gpus=1), stuck(gpus=1)],
         ["add one more node like n1"],
+    ),
+    "huge pages come whole": (
+        [
+            node("n1", allocatable={PAGES: "3584Mi"}),
+            stuck(containers=[container(resources={"limits": {"cpu": 1, PAGES: "4Gi"}})]),
+        ],
+        [f"request 3Gi {PAGES} or less"],
+    ),
+    "only a class can let it preempt": (
+        [node("n1"), pod("old", 4, nodeName="n1"), stuck(4, priority=1, preemptionPolicy="Never")],
+        [
+            "add one more node like n1",
+            "set preemptionPolicy to PreemptLowerPriority, by way of its PriorityClass"
+            " (it would preempt default/old)",
+        ],
     ),
     "a LimitRange forbids so small a request": (
         [node("n1"), manifest("v1", "LimitRange", "l", spec=LEAST), busy("old", 3), stuck(2)],
@@ -184,6 +200,21 @@ def test_a_replica_is_not_told_to_preempt_its_siblings():
     advice = suggest_for_pods(inputs, result.engine, [result.outcomes[1].pod])
 
     assert list(map(str, advice.suggestions)) == ["add one more node like n1"]
+
+
+@pytest.mark.parametrize("in_template", [False, True])
+def test_a_queued_deployments_pod_that_is_yet_to_be_made_is_changed_in_its_template(in_template):
+    web = app("Deployment", "web", pod("", 3))
+    (web["spec"]["template"] if in_template else web)["metadata"]["labels"] = WEB | {
+        queues.QUEUE: "small"
+    }
+    cluster = node("n1"), queues.flavor(), *queues.queue("small", 2), *queues.queue("big", 9), web
+
+    _, advice = explain_from_files(load(*cluster), "default", "web-0", 0)
+
+    assert {"request 2 cpu or less", "submit it to LocalQueue big"} <= {
+        *map(str, advice.suggestions)
+    }
 
 
 def test_a_hold_is_never_named_as_a_pod():

@@ -43,7 +43,7 @@ def suggest_for_workload(
             search(WaitingPods(inputs, run.engine, waiting, _is_to_nodes)) if waiting else Advice()
         )
     key = desk.key_of(uid)
-    pods = tuple(pod.uid for pod in desk.pods_of(key)) if key else ()
+    pods = tuple(desk.pods_of(key)) if key else ()
     found = search(job := _WaitingJob(inputs, QueuedJob(str(workload), key, pods), now, seed, run))
     return Advice(found.suggestions, found.is_cut_short or job.has_missed_leads)
 

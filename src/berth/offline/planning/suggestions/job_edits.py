@@ -9,12 +9,13 @@ from berth.admission.jobs.desk import Key
 from berth.api.decoding import Json, convert, decode
 from berth.api.kueue.workload import Workload
 from berth.api.merging import Tree, as_tree, merged
+from berth.api.pod import Pod
 from berth.api.pod_spec import PodSpec
 from berth.api.selectors import share_labels
 from berth.api.shape import shape_of
 from berth.offline.apps import parse_app
 from berth.offline.loading import Inputs
-from berth.offline.planning.edits import editable
+from berth.offline.planning.edits import editable, ownership
 from berth.offline.planning.scaling import resize
 from berth.offline.planning.suggestions.change import Changes, edited
 from berth.offline.planning.suggestions.queue_changes import FewerPods, JobChange
@@ -23,7 +24,7 @@ from berth.offline.planning.suggestions.queue_changes import FewerPods, JobChang
 class QueuedJob(NamedTuple):
     workload: str  # Its namespace/name.
     key: Key | None  # None for a Workload that stands alone.
-    pods: tuple[str, ...]
+    pods: tuple[Pod, ...]
 
 
 def with_changes(given: Inputs, job: QueuedJob, changes: Changes) -> Inputs:
@@ -34,9 +35,11 @@ def with_changes(given: Inputs, job: QueuedJob, changes: Changes) -> Inputs:
         each.edit_cluster(inputs)
     if job.key in inputs.queues.apps:
         _edit_job(inputs, job.key, changes, labels)
+    elif deployment := _deployment_to_make(inputs, job.pods):
+        _edit_job(inputs, deployment, changes, labels)
     else:
-        for uid in job.pods:
-            _edit_pod(inputs, uid, changes, labels)
+        for pod in job.pods:
+            _edit_pod(inputs, pod.uid, changes, labels)
     stored = inputs.queues.objects.get(key := (Workload.__name__, job.workload))
     if isinstance(stored, Workload):
         pod_sets = tuple(
@@ -48,6 +51,15 @@ def with_changes(given: Inputs, job: QueuedJob, changes: Changes) -> Inputs:
             spec = each.edit_workload(spec)
         inputs.queues.objects[key] = replace(stored, spec=spec)
     return inputs
+
+
+def _deployment_to_make(inputs: Inputs, pods: tuple[Pod, ...]) -> Key | None:
+    """That of a queued pod which is not in the input, and so is changed in its template."""
+    if len(pods) != 1 or (pod := pods[0]).uid in inputs.pods or pod.owner is None:
+        return None
+    parent = ownership(inputs).parent(pod.namespace, pod.owner)
+    key = Key("Deployment", pod.namespace, parent[2]) if parent else None
+    return key if key in inputs.queues.apps else None
 
 
 def _template(written: Json, changes: Changes) -> Tree:
@@ -64,6 +76,8 @@ def _template(written: Json, changes: Changes) -> Tree:
 def _edit_job(inputs: Inputs, key: Key, changes: Changes, labels: dict[str, str]) -> None:
     tree = merged(decode(inputs.queues.apps[key], Tree), {"metadata": {"labels": labels}})
     tree["spec"]["template"] = _template(msgspec.json.encode(tree["spec"]["template"]), changes)
+    own = tree["spec"]["template"].get("metadata", {}).get("labels", {})
+    own |= {name: labels[name] for name in labels.keys() & own.keys()}  # A pod's own label wins.
     data = inputs.queues.apps[key] = msgspec.json.encode(tree)
     inputs.apps[key] = parse_app(inputs.apps[key].file, key.kind, key.name, data)
     for each in changes:

@@ -1,9 +1,11 @@
 """Changes to a pod's spec."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from berth.api.errors import FieldError
 from berth.api.kueue.common import canonical
 from berth.api.merging import as_tree
 from berth.api.pod_spec import PodSpec, Resources
@@ -14,6 +16,7 @@ from berth.api.taints import Taint, Toleration
 from berth.offline.planning.suggestions.change import Change
 
 _MOST_PRIORITY = 1_000_000_000  # Anything higher is the system's.
+_PAGES = "hugepages-"
 
 
 @dataclass(frozen=True)
@@ -81,8 +84,11 @@ class Request(Change):
 
 
 def _unit(resource: str) -> int:
-    is_size = resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")
-    return 2**20 if is_size else 1
+    if resource.startswith(_PAGES):  # The API server refuses a part of a page.
+        with suppress(FieldError):
+            nanos = parse_quantities({resource: resource.removeprefix(_PAGES)}, "")[resource]
+            return max(1, to_amount(resource, nanos))
+    return 2**20 if resource in ("memory", "ephemeral-storage") else 1
 
 
 @dataclass(frozen=True)
@@ -216,7 +222,8 @@ class AllowPreemption(Change):
         spec.preemption_policy = "PreemptLowerPriority"
 
     def __str__(self) -> str:
-        return "set preemptionPolicy to PreemptLowerPriority"
+        # The API server refuses a pod whose policy is not its class's.
+        return "set preemptionPolicy to PreemptLowerPriority, by way of its PriorityClass"
 
 
 @dataclass(frozen=True)
