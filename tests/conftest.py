@@ -3,7 +3,14 @@ import pytest
 from testbed.plane import control_plane
 
 COLLECTIONS = {
-    "/api/v1": ("pods", "events", "limitranges", "services", "replicationcontrollers"),
+    "/api/v1": (
+        "pods",
+        "events",
+        "limitranges",
+        "resourcequotas",
+        "services",
+        "replicationcontrollers",
+    ),
     "/apis/apps/v1": ("deployments", "replicasets", "statefulsets", "daemonsets"),
     "/apis/batch/v1": ("jobs",),
     "/apis/policy/v1": ("poddisruptionbudgets",),

@@ -2,8 +2,10 @@
 
 import json
 
+import pytest
+
 from testbed.api import ApiError
-from testbed.objects import app, manifest, node, owned_by, pod
+from testbed.objects import app, container, manifest, node, owned_by, pod
 from tests.helpers import run_cli
 from tests.live.test_snapshot import admin, as_json
 
@@ -72,3 +74,26 @@ def test_planning_reads_the_cluster_and_agrees_with_its_eviction_api(plane, tmp_
         "--fail-on-pending: 1 pod pending",
     )
     assert room["nodes"] == [{"name": "n2", "count": 4}]
+
+
+def test_capacity_counts_as_many_pods_as_a_resource_quota_lets_in(plane, tmp_path):
+    api = plane.api
+    hard = {"pods": "9", "requests.cpu": "9", "limits.memory": "7Gi"}
+    api.create(manifest("v1", "ResourceQuota", "q", "default", spec={"hard": hard}))
+    status = {"hard": hard, "used": dict.fromkeys(hard, "0")}  # As its controller would set it.
+    api.raw("PATCH", "/api/v1/namespaces/default/resourcequotas/q/status", {"status": status})
+    asks = {"requests": {"cpu": "1", "memory": "1Mi"}, "limits": {"memory": "1Gi"}}
+    helper = container(name="helper", restartPolicy="Always", resources=asks)
+    spec = {"containers": [container(resources=asks)], "initContainers": [helper]}
+    api.create_all([node("n1", 99), pod("old", **spec)])
+    (file := tmp_path / "pod.json").write_text(json.dumps(pod("web", **spec)))
+
+    room = as_json("capacity", file, admin(plane))
+
+    assert room["resourceQuotas"] == [
+        {"name": "default/q", "count": 2, "limitedBy": "limits.memory"}
+    ]
+    for number in range(room["count"]):
+        api.create(pod(f"web-{number}", **spec))
+    with pytest.raises(ApiError, match="exceeded quota"):
+        api.create(pod("one-more", **spec))

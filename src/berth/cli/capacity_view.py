@@ -4,7 +4,8 @@ from typing import Any
 
 from berth.cli.page import Page
 from berth.cli.text import echo_json, plural
-from berth.offline.planning.capacity import Capacity
+from berth.cluster.explanation import RejectedGroup
+from berth.offline.planning.capacity import Capacity, Limit
 from berth.offline.planning.quota_room import QuotaRoom
 
 _MOST_ROWS = 10
@@ -21,7 +22,11 @@ def show(title: str, found: Capacity, quota: QuotaRoom | None, output: str) -> N
         page.line(f"There is room for {more} like {title}, on {where}.", "bold green")
     else:
         page.line(f"There is no room for a pod like {title}.", "bold red")
-    if not found.is_exact:
+    if refusal := found.refusal:
+        page.line(f"What stops it first: {refusal.reason} ({refusal.detail})")
+        alone = f"{'' if found.is_full else 'at least '}{len(found.places):,}"
+        page.line(f"The nodes alone have room for {alone}.")
+    elif not found.is_exact:
         page.line("Counting stopped at --max.")
     elif found.size and found.limits:
         page.line(f"What stops it first: {found.limits[0].group.reason}")
@@ -58,10 +63,17 @@ def _fullest_first(found: Capacity) -> list[tuple[str, int]]:
 
 
 def _as_data(found: Capacity, quota: QuotaRoom | None) -> dict[str, Any]:
+    refusal = found.refusal
+    limits = (
+        [Limit(RejectedGroup("ResourceQuota", refusal.reason, refusal.detail, []), 0)]
+        if refusal
+        else []
+    )
     return {
         "count": found.size,
+        "countOnNodes": len(found.places),
         "exact": found.is_exact,
-        "message": found.message,
+        "message": f"{refusal.reason} ({refusal.detail})" if refusal else found.message,
         "limits": [
             {
                 "plugin": each.group.plugin,
@@ -70,7 +82,11 @@ def _as_data(found: Capacity, quota: QuotaRoom | None) -> dict[str, Any]:
                 "nodes": len(each.group.nodes),
                 "filled": each.filled,
             }
-            for each in found.limits
+            for each in limits + found.limits
+        ],
+        "resourceQuotas": [
+            {"name": each.quota, "count": each.size, "limitedBy": each.resource}
+            for each in found.allowances
         ],
         "nodes": [{"name": name, "count": count} for name, count in _fullest_first(found)],
         "quota": quota

@@ -45,6 +45,7 @@ def simulate(
     from berth.cli.problems import bad_input_exits
     from berth.cli.reading import Source
     from berth.offline import simulation
+    from berth.offline.planning.namespace_quotas import Ledger
     from berth.offline.planning.scenario import compare
 
     scenario = scenario_of(drains, additions, scalings)
@@ -53,6 +54,7 @@ def simulate(
         moment = time_to_decide_at(now, inputs.time)
         comparison = compare(inputs, scenario, moment, seed) if scenario else None
         result = comparison.after if comparison else simulation.simulate(inputs, moment, seed)
+    result.notes.extend(Ledger(comparison.inputs if comparison else inputs, result).breaches())
     if comparison:
         comparison_view.show(comparison, output)
     else:

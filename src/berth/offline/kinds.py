@@ -7,6 +7,7 @@ from berth.api.decoding import Json
 from berth.api.kinds import Kind
 from berth.api.kueue import kinds as kueue
 from berth.api.policies import Policy
+from berth.api.resource_quotas import RESOURCE_QUOTA
 from berth.offline import device_claims
 from berth.offline.apps import APP_KINDS
 from berth.pods import engine
@@ -31,6 +32,7 @@ KINDS = {
         _kind("node.k8s.io/v1", "RuntimeClass", namespaced=False),
         _kind("v1", "LimitRange"),
         *(_kind(version, name) for name, version in APP_KINDS.items()),
+        RESOURCE_QUOTA,
         *device_claims.KINDS,
         *kueue.KINDS.values(),
         *engine.KINDS,

@@ -12,6 +12,7 @@ from berth.api.decoding import decode, without_nulls
 from berth.api.documents import Document, read_documents
 from berth.api.errors import FieldError, InputError, Problem
 from berth.api.kinds import CONTROLLERS, SERVICE
+from berth.api.resource_quotas import RESOURCE_QUOTA
 from berth.api.wire import Timestamp, Wire
 from berth.offline.kinds import POLICIES
 from berth.pods import engine
@@ -24,6 +25,7 @@ _EFFECTS = {
     **{kind.name: "a pod that may need them stays pending" for kind in engine.KINDS},
     **{kind.name: "default topology spreading leaves them out" for kind in (SERVICE, *CONTROLLERS)},
     **dict.fromkeys(POLICIES, "pods from manifests are defaulted without them"),
+    RESOURCE_QUOTA.name: "no count is held against them",
     BUDGET.name: "no pod is preempted",
 }
 

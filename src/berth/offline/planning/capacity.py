@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -18,6 +19,7 @@ from berth.offline.expansion import REVISION, Expansion, pinned
 from berth.offline.loading import Inputs
 from berth.offline.planning.caveats import caveats
 from berth.offline.planning.edits import editable
+from berth.offline.planning.namespace_quotas import Allowance, Ledger
 from berth.offline.planning.specimen import Specimen
 from berth.offline.simulation import simulate
 from berth.pods.table import NodeTable
@@ -39,15 +41,29 @@ class Limit:
 
 @dataclass(frozen=True)
 class Capacity:
-    by_node: Counter[str]
-    is_exact: bool  # False: counting stopped while there was still room.
-    message: str  # Why the next copy stays pending.
+    places: list[str]  # The node of each copy in turn, as if there were no ResourceQuota.
+    is_full: bool  # False: counting stopped while the nodes still had room.
+    message: str  # Why the nodes take no more.
     limits: list[Limit]  # What ran out comes first.
+    allowances: list[Allowance]  # The least comes first.
     notes: list[str]
 
     @property
+    def refusal(self) -> Allowance | None:
+        """The API server has its say before any node does."""
+        return next((each for each in self.allowances if each.size <= len(self.places)), None)
+
+    @property
     def size(self) -> int:
-        return self.by_node.total()
+        return self.refusal.size if self.refusal else len(self.places)
+
+    @property
+    def is_exact(self) -> bool:
+        return self.is_full or self.refusal is not None
+
+    @cached_property
+    def by_node(self) -> Counter[str]:
+        return Counter(self.places[: self.size])
 
 
 def measure(given: Inputs, specimen: Specimen, now: float, most: int) -> Capacity:
@@ -65,21 +81,27 @@ def measure(given: Inputs, specimen: Specimen, now: float, most: int) -> Capacit
         room = result.engine.placer.ceiling(outcomes[0].pod).total
         size = min(size * _GROWTH, size + room + 1, most + 1)
 
-    by_node = Counter([each.node for each in outcomes if each.node][:most])
-    pod = outcomes[0].pod
-    notes = [*result.notes, *caveats(inputs, specimen.app, pod, result.engine)]
+    places = [each.node for each in outcomes if each.node][:most]
+    pod, ledger = outcomes[0].pod, Ledger(inputs, result, leaving_out=copies)
+    allowances = [] if pod.fault else ledger.allowances(specimen.app, pod)
+    notes = [
+        *result.notes,
+        *caveats(inputs, specimen.app, pod, result.engine),
+        *ledger.unjudged(pod),
+    ]
     if waiting := sum(
         each.node is not None and each.pod.uid not in copies for each in result.outcomes
     ):
         notes.append(f"{waiting:,} pod(s) that were pending are placed first")
     if stuck is None:
-        return Capacity(by_node, False, "", [], notes)
+        return Capacity(places, False, "", [], allowances, notes)
     explanation = explain_pod(result.engine, stuck.pod)
-    limits = [Limit(each, len(by_node.keys() & each.nodes)) for each in explanation.rejected]
+    filled = set(places)
+    limits = [Limit(each, len(filled.intersection(each.nodes))) for each in explanation.rejected]
     limits.sort(key=lambda each: (-each.filled, -len(each.group.nodes)))
     # What it says of preemption is about the copies alone.
     message = explanation.message.partition(" no new claims")[0].partition(" preemption:")[0]
-    return Capacity(by_node, True, message, limits, notes)
+    return Capacity(places, True, message, limits, allowances, notes)
 
 
 def with_companions(given: Inputs, specimen: Specimen) -> Inputs:

@@ -7,7 +7,7 @@ from berth.api.pod import Pod
 from berth.api.storage import StorageClass
 from berth.offline.apps import App
 from berth.offline.loading import Inputs
-from berth.offline.planning.edits import volume_claims_of
+from berth.offline.planning.edits import own_claims, volume_claims_of
 from berth.pods.engine import PodEngine
 
 
@@ -17,14 +17,10 @@ def caveats(inputs: Inputs, app: App, pod: Pod, engine: PodEngine) -> Iterator[s
         yield f"it is counted as if its scheduling gates were gone: {', '.join(gates)}"
     if engine.profile_of(pod) and engine.is_unverified(pod):
         yield "not counted: an extender has a say in this pod, and was not asked"
-    if inputs.skipped["ResourceQuota"]:
-        yield "not counted: ResourceQuotas"
     for claim, is_ephemeral in volume_claims_of(inputs, pod):
         if not is_ephemeral and claim.demand.access.modes == {"ReadWriteOnce"}:
             yield f"not counted: all share the claim {claim.key.name}, which one node can mount"
-    uses = pod.shape.volumes.claims if pod.shape.volumes else ()
-    own = (*app.claim_templates.values(), *(each.template for each in uses if each.template))
-    wanted = {demand.storage_class for demand in own}
+    wanted = {demand.storage_class for demand in own_claims(app, pod)}
     for each in inputs.objects.values() if wanted else ():
         if isinstance(each, StorageClass) and each.provisions and _is_among(each, wanted):
             driver = inputs.objects.get((CSI_DRIVER.name, "", each.provisioner))

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 import msgspec
 from msgspec.structs import replace
 
+from berth.api.claim_spec import Demand
 from berth.api.decoding import decode
 from berth.api.device_claims import RESOURCE_CLAIM, ResourceClaim
 from berth.api.kinds import NODE
@@ -14,6 +15,7 @@ from berth.api.merging import Tree, merged
 from berth.api.node import Node
 from berth.api.pod import Pod
 from berth.api.storage import CLAIM, VOLUME, Claim
+from berth.offline.apps import App
 from berth.offline.expansion import Expansion
 from berth.offline.loading import Inputs
 from berth.pods.table import NodeTable
@@ -102,6 +104,12 @@ def volume_claims_of(inputs: Inputs, pod: Pod) -> Iterator[tuple[Claim, bool]]:
         claim = inputs.objects.get((CLAIM.name, pod.namespace, use.claim_name(pod.name)))
         if isinstance(claim, Claim):
             yield claim, use.is_ephemeral
+
+
+def own_claims(app: App, pod: Pod) -> list[Demand]:
+    """Those that are made anew for each of the app's pods."""
+    uses = pod.shape.volumes.claims if pod.shape.volumes else ()
+    return [*app.claim_templates.values(), *(each.template for each in uses if each.template)]
 
 
 def _release_claims(inputs: Inputs, pods: Collection[Pod]) -> None:
