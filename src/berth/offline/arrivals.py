@@ -17,7 +17,7 @@ class Arrivals:
         self._engine, self._inputs = engine, inputs
         self._told: dict[str, Pod] = {}
         self._provided: set[str] | None = None
-        self._made: list[Object] = []
+        self._made: set[Object] = set()
 
     def provide_for(self, pods: list[Pod]) -> list[Pod]:
         """Gives the pods as they are once they have their claims."""
@@ -29,11 +29,9 @@ class Arrivals:
         devices: list[Object] = []
         if self._provided is None:  # No job that asks for devices is ever admitted.
             devices, pods = device_claims.settle(objects, pods)
-        known = set(map(repr, self._made))
-        for obj in (*volumes, *devices):
-            if not known or repr(obj) not in known:
-                self._engine.update(obj)
-        self._made, self._provided = volumes, claimants
+        for obj in (*(each for each in volumes if each not in self._made), *devices):
+            self._engine.update(obj)
+        self._made, self._provided = set(volumes), claimants
         return pods
 
     def bring(self, pods: Iterable[Pod]) -> None:

@@ -13,7 +13,7 @@ from berth.api.constraints import PodMatcher
 from berth.api.defaulting import NODE_TROUBLE
 from berth.api.errors import InputError, Problem
 from berth.api.groupings import PodSet
-from berth.api.pod import JOB_INDEX, Pod
+from berth.api.pod import JOB_INDEX, Pod, job_labels
 from berth.api.pod_spec import ClaimSource, Volume
 from berth.api.selectors import (
     Expression,
@@ -162,11 +162,7 @@ class Expansion:
             owned = [pod for pod in owned if not pod.terminating]
         missing = max(0, self._allowed(app, wanted - len(owned)))
         uid = app.metadata.uid or f"{_digest(app.template)}-{name}"[:63].rstrip("-.")
-        labels = {
-            f"{prefix}{key}": value
-            for prefix in ("", "batch.kubernetes.io/")
-            for key, value in (("job-name", name), ("controller-uid", uid))
-        } | app.template.labels
+        labels = job_labels(name, uid) | app.template.labels
         running = {pod.labels.get(JOB_INDEX) for pod in owned}
         indexes = (str(i) for i in _indexes_left(status.completed_indexes) if str(i) not in running)
         for pod_name in islice(self._names(app), missing):

@@ -17,7 +17,7 @@ from berth.api.defaulting import Defaulter
 from berth.api.errors import FieldError
 from berth.api.kueue import names
 from berth.api.kueue.workload import NO_DOMAIN, Admission, PodSet, Workload, template_shape
-from berth.api.pod import Pod
+from berth.api.pod import Pod, job_labels
 from berth.api.policies import Policy
 from berth.api.requests import containers_of
 from berth.api.selectors import share_labels
@@ -182,11 +182,7 @@ def _from_template(workload: Workload, pod_set: PodSet) -> Pod | None:
     owner = None
     if (job := meta.controller) is not None and job.kind == "Job":
         owner = Owner(job.api_version, job.kind, job.name, controller=True)
-        identity = {
-            "job-name": job.name,
-            "controller-uid": meta.labels.get(names.JOB_UID, meta.uid),
-        }
-        labels = labels | identity | {f"batch.kubernetes.io/{k}": v for k, v in identity.items()}
+        labels = labels | job_labels(job.name, meta.labels.get(names.JOB_UID, meta.uid))
     usage, name = shape.requests.usage, pod_set.name
     pod = Pod(f"{meta.uid}/{name}", meta.scope, name, share_labels(labels), shape, usage, "", owner)
     return None if is_pinned else pod

@@ -1,9 +1,8 @@
 """Suggestions for pods, by trials in an engine that is left as it was found."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
 from msgspec.structs import replace
@@ -24,6 +23,7 @@ from berth.pods.engine import PodEngine
 from berth.pods.gangs.batches import Batch, NoRoom, Placement
 from berth.pods.gangs.scratch_claims import with_claims
 from berth.pods.plugin import PluginError
+from berth.pods.preemption.lineup import Lineups
 from berth.pods.trial import Trial
 from berth.pods.views import Indexes
 
@@ -139,7 +139,8 @@ class WaitingPods:
         """As admission tries a job, which also counts the volumes and devices that each takes."""
         placer, batches = self._engine.placer, [Batch(pod, 1, None) for pod in pods]
         found = placer.too_many(batches) or self._charged(placer.place(batches, {}))
-        if isinstance(found, NoRoom) and pods[0].shape.priority > self._lowest_priority:
+        lineups = self._engine.state.tracker(Lineups)
+        if isinstance(found, NoRoom) and pods[0].shape.priority > lineups.lowest_priority():
             found = self._charged(placer.place(batches, {}, preempts=True))
         if isinstance(found, NoRoom):
             return [], []
@@ -152,10 +153,6 @@ class WaitingPods:
         else:
             self._effort -= len(found.holds) + _COST_OF_A_TRIAL * len(found.victims)
         return found
-
-    @cached_property
-    def _lowest_priority(self) -> float:
-        return min((e.shape.priority for e in self._engine.state.placed.values()), default=math.inf)
 
     @contextmanager
     def _cluster(self, changes: Changes) -> Iterator[tuple[Trial, Indexes]]:
