@@ -6,6 +6,7 @@ from berth.offline.report.simulated import scene_of
 from berth.offline.simulation import simulate
 from testbed.objects import GPU, HOSTNAME, apart, app, container, node, pod, taint, term
 from testbed.queues import GATE, flavor, group, job, marks, queue, queued_pod, topology, workload
+from testbed.storage import using
 from tests.helpers import load
 
 
@@ -116,6 +117,10 @@ CAUSES = {
         *queue("q", 4, queueingStrategy="StrictFIFO"),
         workload("head", "q", 5, at=1),
         *(workload(f"w{n}", "q", at=9) for n in range(2)),
+    ],
+    "persistentvolumeclaim not found": [
+        node("n1"),
+        *(pod(f"p{n}", volumes=using(f"data-{n}")) for n in range(2)),
     ],
     "no nodes available to schedule pods": [pod("p")],
 }

@@ -1,4 +1,4 @@
-"""Names what keeps work waiting, free of counts and amounts, so that like shares a cause."""
+"""Names what keeps work waiting, free of counts and names, so that like shares a cause."""
 
 import re
 from functools import lru_cache
@@ -8,6 +8,7 @@ from berth.admission.entry import Entry
 
 _VERDICT = re.compile(r"0/(\d+) nodes are available: (.*?)\.(?: |$)")
 _COUNTED = re.compile(r"(?:^|, )(\d+) ")
+_NAME = re.compile(r' "[^"]*"')  # Such as a claim's, which each of a StatefulSet's pods has.
 _INSUFFICIENT = "Insufficient "
 # These only say which nodes a pod may use. The cause is what stops it on the others.
 _NARROWING = {
@@ -61,7 +62,7 @@ def cause_of(message: str) -> str:
 def _cause_on_nodes(nodes: int, why: str) -> str:
     refusal, *counted = _COUNTED.split(why)
     if refusal:
-        return why
+        return _NAME.sub("", why)
     counts = dict(zip(counted[1::2], map(int, counted[::2]), strict=True))
     deciding = counts.keys() - _NARROWING.keys()
     if not deciding:
