@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+from berth.admission.demand import Want
 from berth.admission.engine import AdmissionEngine
 from berth.admission.entry import Entry
 from berth.admission.explanation import explain_workload
@@ -42,7 +43,7 @@ class JobLeads:
             if about.ahead and about.queue.spec.queueing_strategy == "StrictFIFO":
                 first = explain_workload(self._engine, about.ahead[0]).offer
                 yield from (self._quota(about.queue, each) for _, each in _attempts(first))
-            yield self._priority(about.queue)
+            yield self._priority()
         namespace, own = self._entry.local_queue
         others = self._engine.hierarchy.local_queues.values()
         names = [e.name for e in others if e.metadata.scope == namespace and e.name != own]
@@ -105,13 +106,15 @@ class JobLeads:
         changes = []
         for resource, needed, available, _ in attempt.shortfalls:
             demands = [
-                dict(want.each).get(resource, 1 if resource == "pods" else 0) * count
+                _per_pod(want, resource) * count
                 for entry in self._rivals(queue)
                 for want in entry.demand.wants
                 for count in {want.count, 1 if want.min_count < want.count else want.count}
             ]
             nominal = queue.quotas[attempt.flavor, resource].nominal
-            step = math.gcd(needed - available, nominal, *demands)
+            # Another change may leave it fewer pods.
+            own = (_per_pod(want, resource) for want in self._entry.demand.wants)
+            step = math.gcd(needed - available, nominal, *demands, *own)
             amount, most = (needed - available) // step, max(needed, sum(demands)) // step
             where = queue.name, attempt.flavor, resource
             changes.append(edit.MoreQuota(*where, nominal, step, amount=amount, most=most))
@@ -123,9 +126,11 @@ class JobLeads:
             return ()
         return (edit.FewerPods(was, amount=max(1, was - max(1, fitting)), most=was - 1),)
 
-    def _priority(self, queue: Queue) -> Changes:
+    def _priority(self) -> Changes:
+        """Those in other cohorts count too, since another change may move it there."""
         classes = self._engine.hierarchy.all(WorkloadPriorityClass).values()
-        rivals = (each.priority for each in self._rivals(queue) if each is not self._entry)
+        others = (each for each in self._engine.entries.values() if each is not self._entry)
+        rivals = (each.priority for each in others if each.charge or each.waits_in)
         named = ((each.value, each.name) for each in classes)
         higher = edit.RaiseJobPriority.above(self._entry.priority, rivals, named)
         return (higher,) if higher else ()
@@ -133,6 +138,10 @@ class JobLeads:
     def _rivals(self, queue: Queue) -> Iterator[Entry]:
         for each in queue.tree.queues:
             yield from (*each.holders.values(), *each.line.in_order())
+
+
+def _per_pod(want: Want, resource: str) -> int:
+    return dict(want.each).get(resource, 1 if resource == "pods" else 0)
 
 
 def _attempts(offer: Offer | None) -> list[tuple[Part, Attempt]]:
