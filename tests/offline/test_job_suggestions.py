@@ -240,7 +240,12 @@ def is_admitted(cluster, probe, changes):
 
 def test_each_suggestion_is_enough_and_none_could_be_smaller():
     seen = Counter()
-    for seed in (*range(25), 237, 262):  # In the last two, one change alters what another needs.
+    for seed in (
+        *range(25),
+        237,
+        262,
+        427,
+    ):  # In the last three, one change alters what another needs.
         draw = random.Random(seed)
         cluster, probe = (
             random_queues(draw),

@@ -111,9 +111,13 @@ def _pared(subject: Subject, changes: Changes, likely: Changes) -> Suggestion:
             return attempt((*kept[:at], kept[at].by(amount), *kept[at + 1 :]))
 
         kept[at] = change.by(_least(with_amount, change.amount, likely[at].amount))
-    start = attempt(kept)
+    needed = tuple(each for each in kept if each.amount)
+    if len(needed) < len(kept) and any(each.amount > 1 for each in needed):
+        # What was left out may have let a rival in, so the rest may now do with less.
+        return _pared(subject, needed, needed)
+    start = attempt(needed)
     assert start is not None
-    return Suggestion(tuple(each for each in kept if each.amount), start.preempted)
+    return Suggestion(needed, start.preempted)
 
 
 def _share(changes: Changes, fractions: int) -> Changes:
