@@ -12,7 +12,6 @@ from berth.api.kueue.workload import NO_DOMAIN, PodSet, Workload, template_shape
 from berth.api.policies import LimitRange, RuntimeClass
 from berth.api.quantity import NANO, to_amount
 from berth.api.requests import Amounts, containers_of, pod_requests
-from berth.api.shape import Shape
 from berth.api.taints import Toleration
 from berth.config.admission import AdmissionConfig
 
@@ -47,7 +46,7 @@ class Appraiser:
         self._config = config
         self._runtimes: dict[str, RuntimeClass] = {}
         self._ranges: dict[str, dict[str, LimitRange]] = {}
-        self._of_shape = lru_cache(maxsize=1 << 12)(self._appraise)
+        self._of_template = lru_cache(maxsize=1 << 14)(self._appraise)
 
     def learn(self, policy: RuntimeClass | LimitRange, exists: bool) -> None:
         name = policy.metadata.name
@@ -60,16 +59,17 @@ class Appraiser:
             ranges[name] = policy
             if not exists:
                 del ranges[name]
-        self._of_shape.cache_clear()
+        self._of_template.cache_clear()
 
     def demand(self, workload: Workload) -> Demand:
         scope, fault = workload.metadata.scope, _fault(workload)
         reclaimable = {each.name: each.count for each in workload.status.reclaimable_pods}
         wants = []
+        # Without a LimitRange, a template is worth the same in every namespace.
+        ranged = scope if self._ranges.get(scope) else ""
         for index, pod_set in enumerate(workload.spec.pod_sets):
             try:
-                shape = template_shape(bytes(pod_set.template), scope)
-                want, breach, refusal = self._of_shape(shape, scope)
+                want, breach, refusal = self._of_template(bytes(pod_set.template), ranged)
             except FieldError as error:
                 return Demand(scope, fault=str(error.under(f"spec.podSets[{index}].template")))
             if breach:
@@ -91,7 +91,8 @@ class Appraiser:
             )
         return Demand(scope, tuple(wants), fault)
 
-    def _appraise(self, shape: Shape, namespace: str) -> tuple[Want, Breach | None, str]:
+    def _appraise(self, template: bytes, namespace: str) -> tuple[Want, Breach | None, str]:
+        shape = template_shape(template, "")
         spec = shape.spec()
         runtime = None if spec.overhead else self._runtimes.get(spec.runtime_class_name)
         if runtime is not None:

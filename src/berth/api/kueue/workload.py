@@ -255,6 +255,6 @@ def _qualified(amounts: dict[str, Quantity]) -> dict[str, Quantity]:
 def check_templates(workload: Workload) -> None:
     for index, pod_set in enumerate(workload.spec.pod_sets):
         try:
-            template_shape(bytes(pod_set.template), workload.metadata.scope)
+            template_shape(bytes(pod_set.template), "")
         except FieldError as error:
             raise error.under(f"spec.podSets[{index}].template") from None
