@@ -60,10 +60,11 @@ class Agenda:
             tree.is_woken, tree.has_rested, tree.woken_at = False, False, now
             tree.tried.clear()
             for queue in tree.queues:
-                queue.line.wake(None if tree.is_new else Prospects(queue).are_hopeless)
+                queue.line.wake(None if tree.is_new else Prospects(queue))
             tree.is_new = False
-        heads = [(head, queue) for queue in tree.queues if (head := self._head_of(queue))]
-        state = tuple((head.uid, head.memory) for head, _ in heads)
+        awake = [queue for queue in tree.queues if queue.line.may_have_head]
+        heads = [(head, queue) for queue in awake if (head := self._head_of(queue))]
+        state = tuple([(head.uid, head.memory) for head, _ in heads])
         if state in tree.tried:
             return []
         tree.tried.add(state)

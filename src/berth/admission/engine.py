@@ -339,6 +339,7 @@ class AdmissionEngine:
     def _set_charge(self, entry: Entry, charge: Charge | None) -> None:
         for each in filter(None, (old := entry.charge, charge)):
             each.queue.rankings.clear()
+            each.queue.line.doubt()
         if old == charge:
             return
         if old is not None:

@@ -20,6 +20,8 @@ Footprint: TypeAlias = tuple[tuple[Leaf, Amounts, int], ...]  # With a pod's siz
 Memory: TypeAlias = tuple[tuple[tuple[int, int], int], ...]
 # For each flavor that would suit, the amounts that it was short of.
 Needs: TypeAlias = tuple[tuple[tuple[Slot, int], ...], ...]
+# How much of a slot must be free before a Workload is worth trying.
+Lack: TypeAlias = tuple[Slot, int]
 
 
 NO_ROOM = "WaitingForNodes"  # A verdict's reason.

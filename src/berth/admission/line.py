@@ -6,12 +6,16 @@ costs as much as there are classes, however long the line is.
 
 import heapq
 from bisect import bisect_left, insort
-from collections.abc import Callable
+from collections import defaultdict
 from itertools import count
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from berth.admission.demand import Demand
 from berth.admission.entry import NO_ROOM, Entry, Needs, Verdict
+from berth.admission.quota import Slot
+
+if TYPE_CHECKING:
+    from berth.admission.prospects import Prospects
 
 _Place: TypeAlias = tuple[int, float, str]
 _Key: TypeAlias = tuple[Demand, int, str]
@@ -35,6 +39,9 @@ class Line:
         self._classes: dict[_Key, _Class] = {}
         self._parked: dict[_Class, None] = {}
         self._roomless: dict[_Class, None] = {}  # Parked too, but for want of nodes.
+        # A parked class is in doubt, or else sleeps until so much of one of some slots is free.
+        self._in_doubt: dict[_Class, None] = {}
+        self._asleep: defaultdict[Slot, dict[_Class, int]] = defaultdict(dict)
         # Each class's first place. Those that have gone stale are dropped as they surface.
         self._fronts: list[tuple[_Place, int, _Class]] = []
         self._serial = count()
@@ -45,6 +52,10 @@ class Line:
     @property
     def parked(self) -> int:
         return sum(len(each.places) for each in (*self._parked, *self._roomless))
+
+    @property
+    def may_have_head(self) -> bool:
+        return len(self._classes) > len(self._parked) + len(self._roomless)
 
     def holds_as_is(self, entry: Entry) -> bool:
         _, place, class_ = self._members[entry.uid]
@@ -89,7 +100,10 @@ class Line:
         self._unpark(class_)
         if parks:
             class_.is_parked = True
-            (self._roomless if verdict.reason == NO_ROOM else self._parked)[class_] = None
+            if verdict.reason == NO_ROOM:
+                self._roomless[class_] = None
+            else:
+                self._parked[class_] = self._in_doubt[class_] = None
         # The numbers in a message change all the time, which only the head is told.
         if verdict.reason in _SHARED and (old is None or old.reason != verdict.reason):
             return [place[2] for place in class_.places]
@@ -100,11 +114,25 @@ class Line:
         verdict, is_first = class_.verdict, class_.places[0] is place or self.sticky is entry
         return verdict if verdict and (is_first or verdict.reason in _SHARED) else None
 
-    def wake(self, sleeps_on: Callable[[int, Needs], bool] | None) -> None:
-        """`sleeps_on` is given a priority."""
-        for class_ in list(self._parked):
-            is_asleep = sleeps_on and class_.needs and sleeps_on(class_.key[1], class_.needs)
-            if not is_asleep:
+    def doubt(self) -> None:
+        """The queue's holders have changed, and with them what a parked class could preempt."""
+        if self._asleep:
+            self._asleep.clear()
+            self._in_doubt = dict(self._parked)
+
+    def wake(self, prospects: "Prospects | None") -> None:
+        """With `prospects`, the classes that have none sleep on."""
+        if prospects is None:
+            self.doubt()
+        for slot, sleepers in self._asleep.items():
+            free = prospects.free(slot) if prospects else 0
+            self._in_doubt |= {each: None for each, least in sleepers.items() if least <= free}
+        in_doubt, self._in_doubt = self._in_doubt, {}
+        for class_ in in_doubt:
+            lacks = prospects and class_.needs and prospects.lacks(class_.key[1], class_.needs)
+            for slot, least in lacks or ():
+                self._asleep[slot][class_] = least
+            if not lacks:
                 self._offer(class_)
 
     def wake_for_room(self) -> None:
@@ -116,9 +144,10 @@ class Line:
         return [entry for entry, _, _ in members]
 
     def _unpark(self, class_: _Class) -> None:
-        class_.is_parked = False
-        self._parked.pop(class_, None)
-        self._roomless.pop(class_, None)
+        if class_.is_parked:
+            class_.is_parked = False
+            for index in self._parked, self._roomless, self._in_doubt, *self._asleep.values():
+                index.pop(class_, None)
 
     def _offer(self, class_: _Class) -> None:
         self._unpark(class_)

@@ -6,7 +6,7 @@ It is used only where trying the Workload would have no effect on any other.
 from bisect import bisect_right
 from itertools import accumulate
 
-from berth.admission.entry import Needs
+from berth.admission.entry import Lack, Needs
 from berth.admission.hierarchy import Queue
 from berth.admission.offer import Offer
 from berth.admission.quota import Slot
@@ -39,28 +39,36 @@ class Prospects:
 
     def __init__(self, queue: Queue) -> None:
         self._queue, self._policy = queue, queue.spec.preemption.within_cluster_queue
-        self._reaches: dict[Slot, tuple[list[int], list[int]]] = {}
+        self._free: dict[Slot, int] = {}
+        self._ladders: dict[Slot, tuple[list[int], list[int]]] = {}
 
-    def are_hopeless(self, priority: int, needs: Needs) -> bool:
-        """Whether every flavor lacks something, whoever gives way."""
-        highest = priority - (self._policy == "LowerPriority")
+    def free(self, slot: Slot) -> int:
+        """The most that could be had with none of the queue's own Workloads gone."""
+        if (free := self._free.get(slot)) is None:
+            queue = self._queue
+            unused = queue.subtree.get(slot, 0) - queue.usage[slot]
+            free = self._free[slot] = max(0, queue.available(slot), unused)
+        return free
+
+    def lacks(self, priority: int, needs: Needs) -> list[Lack]:
+        """Something that each flavor lacks, whoever gives way. Empty if one may do."""
+        highest, found = priority - (self._policy == "LowerPriority"), []
         for flavor in needs:
             for slot, amount in flavor:
-                priorities, reach = self._reaches.get(slot) or self._reach(slot)
-                if amount > reach[bisect_right(priorities, highest)]:
+                priorities, held = self._ladders.get(slot) or self._ladder(slot)
+                if (rest := amount - held[bisect_right(priorities, highest)]) > self.free(slot):
+                    found.append((slot, rest))
                     break
             else:
-                return False
-        return True
+                return []
+        return found
 
-    def _reach(self, slot: Slot) -> tuple[list[int], list[int]]:
-        """The holders' priorities in order, and what could be had with so many of them gone."""
-        queue = self._queue
-        holders = queue.holders.values() if self._policy != "Never" else ()
+    def _ladder(self, slot: Slot) -> tuple[list[int], list[int]]:
+        """The holders' priorities in order, and what so many of them hold."""
+        holders = self._queue.holders.values() if self._policy != "Never" else ()
         used = sorted(
-            (each.priority, each.charge.usage.get(slot, 0)) for each in holders if each.charge
+            [(each.priority, each.charge.usage.get(slot, 0)) for each in holders if each.charge]
         )
-        free = max(0, queue.available(slot), queue.subtree.get(slot, 0) - queue.usage[slot])
-        reach = list(accumulate((amount for _, amount in used), initial=free))
-        self._reaches[slot] = [priority for priority, _ in used], reach
-        return self._reaches[slot]
+        held = list(accumulate([amount for _, amount in used], initial=0))
+        self._ladders[slot] = [priority for priority, _ in used], held
+        return self._ladders[slot]
