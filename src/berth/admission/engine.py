@@ -45,7 +45,10 @@ _RETELL_AFTER, _RETOLD_A_SECOND = 60.0, 2
 
 class AdmissionEngine:
     def __init__(self, config: AdmissionConfig, timeless: bool = False) -> None:
-        """`timeless` is for offline: no timer evicts, and an evicted job is gone at once."""
+        """`timeless` is for offline: no timer evicts, and an evicted job is gone at once.
+
+        Why a Workload waits is then read from the engine, and is left out of its status.
+        """
         self.config = config
         self.hierarchy = Hierarchy()
         self.room = Room(self.hierarchy)
@@ -142,7 +145,7 @@ class AdmissionEngine:
             turns.append(turn)
         return turns
 
-    def draft(self, uid: str, now: float, says_why: bool = True) -> Workload | None:
+    def draft(self, uid: str, now: float) -> Workload | None:
         """What the Workload should become. Hand it to `update` once it is stored."""
         self.refresh(now)
         entry = self.entries.get(uid)
@@ -165,7 +168,8 @@ class AdmissionEngine:
             draft.set("Preempted", True, preemption.reason, preemption.message)
         else:
             self._lifecycle.advance(draft, entry)
-            if says_why and entry.workload.status.reservation is None and not entry.report.finished:
+            is_waiting = entry.workload.status.reservation is None and not entry.report.finished
+            if is_waiting and not self._timeless:
                 self._say_why(draft, entry)
         if draft.due_at < (entry.due_at or math.inf):
             entry.due_at = draft.due_at
@@ -216,7 +220,8 @@ class AdmissionEngine:
             self._set_line(entry, queue)
         is_strict = queue.spec.queueing_strategy == "StrictFIFO"
         told = queue.line.judge(entry, turn.verdict, turn.is_hopeless and not is_strict, needs)
-        self._tell(told, turn.verdict, now)
+        if not self._timeless:
+            self._tell(told, turn.verdict, now)
         if turn.awaits_preemption and not is_strict:
             queue.line.sticky = entry
         job_uid = entry.workload.metadata.labels.get(names.JOB_UID, "")

@@ -66,8 +66,7 @@ class QueueStore:
         while engine.due:
             uid, _ = engine.due.popitem()
             entry = engine.entries.get(uid)
-            # Why a Workload waits is read from the engine, so there is no need to store it.
-            if entry is None or (new := engine.draft(uid, self._now, says_why=False)) is None:
+            if entry is None or (new := engine.draft(uid, self._now)) is None:
                 continue
             if entry.reserving is not None:
                 self.admitted[uid] = None
