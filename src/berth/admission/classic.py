@@ -1,8 +1,9 @@
 """Classic preemption: take back what others borrow, then what ranks lower in the queue itself."""
 
 import heapq
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
 
 from berth.admission.entry import Entry
 from berth.admission.hierarchy import Queue
@@ -21,26 +22,36 @@ from berth.admission.victims import (
 _OUTRANKED, _FOREIGN, _OWN = range(3)
 
 
-class _Source(NamedTuple):
+class _Source(Struct):
     """A queue that has candidates."""
 
-    queue: Queue
+    candidates: Sequence[Entry]
     rank: int
     borrowers: tuple[Branch, ...]  # Each must still borrow when a candidate's turn comes.
 
 
 def classic_victims(search: Search) -> list[Victim]:
     # Most searches fail, and these two checks spare them a walk through every other queue.
-    may_stay_within = _may_stay_within_nominal(search)
+    own = search.candidates(search.queue)
+    may_stay_within = _may_stay_within_nominal(search, own)
     is_forbidden = search.queue.spec.preemption.borrow_within_cohort.policy == "Never"
-    found = _sources(search, needs_claim=is_forbidden and not may_stay_within)
-    sources = [each for each in found if search.candidates(each.queue)]
+    sources = _foreign_sources(search, needs_claim=is_forbidden and not may_stay_within)
+    if own:
+        sources.append(_Source(own, _OWN, ()))
+    return _choose(search, sources, may_stay_within, is_forbidden) if sources else []
+
+
+def _choose(
+    search: Search, sources: list[_Source], may_stay_within: bool, is_forbidden: bool
+) -> list[Victim]:
     ranks = {each.rank for each in sources}
     for may_borrow in _attempts(search, ranks, is_forbidden) if may_stay_within else (True,):
         # Few of the candidates are ever reached, so they are merged as needed and never sorted.
-        for _, victim, source in heapq.merge(*(_line(search, s, may_borrow) for s in sources)):
+        for _, entry, reason, source in heapq.merge(
+            *(_line(search, s, may_borrow) for s in sources)
+        ):
             if all(branch.borrows(search.short) for branch in source.borrowers):
-                search.take(*victim)
+                search.take(entry, reason)
                 if search.fits(may_borrow):
                     search.spare_needless(may_borrow)
                     return search.restore()
@@ -48,14 +59,16 @@ def classic_victims(search: Search) -> list[Victim]:
     return []
 
 
-def _may_stay_within_nominal(search: Search) -> bool:
+def _may_stay_within_nominal(search: Search, own: Sequence[Entry]) -> bool:
     """Whether it would, with every candidate of its own queue gone."""
-    over = {slot: search.queue.borrowed(slot, amount) for slot, amount in search.usage.items()}
-    for entry in search.candidates(search.queue) if any(over.values()) else ():
-        assert entry.charge is not None
-        for slot in over:
-            over[slot] -= entry.charge.usage.get(slot, 0)
-    return all(amount <= 0 for amount in over.values())
+    for slot, amount in search.usage.items():
+        over = search.queue.borrowed(slot, amount)
+        for entry in own:
+            assert entry.charge is not None
+            over -= entry.charge.usage.get(slot, 0)
+        if over > 0:
+            return False
+    return True
 
 
 def _attempts(search: Search, ranks: set[int], is_forbidden: bool) -> tuple[bool, ...]:
@@ -67,33 +80,39 @@ def _attempts(search: Search, ranks: set[int], is_forbidden: bool) -> tuple[bool
     return (False, True) if is_forbidden and _OUTRANKED not in ranks else (True, False)
 
 
-def _sources(search: Search, needs_claim: bool) -> Iterator[_Source]:
-    yield _Source(search.queue, _OWN, ())
+def _foreign_sources(search: Search, needs_claim: bool) -> list[_Source]:
+    found: list[_Source] = []
     if search.queue.spec.preemption.reclaim_within_cohort == "Never":
-        return
-    rest, has_claim = dict(search.usage), False
-    for ours in search.queue.path():
-        has_claim = has_claim or not any(ours.borrowed(*each) for each in rest.items())
-        rest = {slot: max(0, amount - ours.unused_kept(slot)) for slot, amount in rest.items()}
-        if ours.parent is None or (needs_claim and not has_claim):
-            continue
-        for sibling in ours.parent.children:
-            if sibling is not ours and sibling.borrows(search.short):
-                yield from _borrowers(search, (sibling,), _OUTRANKED if has_claim else _FOREIGN)
+        return found
+    ours: Branch = search.queue
+    rest, has_claim = search.usage, False
+    while ours.parent is not None:
+        has_claim = has_claim or ours.holds(rest)
+        if ours.kept:
+            rest = {slot: max(0, amount - ours.unused_kept(slot)) for slot, amount in rest.items()}
+        if has_claim or not needs_claim:
+            rank = _OUTRANKED if has_claim else _FOREIGN
+            for sibling in ours.parent.children:
+                if sibling is not ours and sibling.borrows(search.short):
+                    _add_borrowers(search, (sibling,), rank, found)
+        ours = ours.parent
+    return found
 
 
-def _borrowers(search: Search, path: tuple[Branch, ...], rank: int) -> Iterator[_Source]:
-    if isinstance(branch := path[-1], Queue):
-        yield _Source(branch, rank, path)
+def _add_borrowers(
+    search: Search, path: tuple[Branch, ...], rank: int, found: list[_Source]
+) -> None:
+    if isinstance(branch := path[-1], Queue) and (candidates := search.candidates(branch)):
+        found.append(_Source(candidates, rank, path))
     for child in branch.children:
         if child.borrows(search.short):
-            yield from _borrowers(search, (*path, child), rank)
+            _add_borrowers(search, (*path, child), rank, found)
 
 
 def _line(
     search: Search, source: _Source, may_borrow: bool
-) -> Iterator[tuple[Order, Victim, _Source]]:
-    for entry in search.candidates(source.queue):
+) -> Iterator[tuple[Order, Entry, str, _Source]]:
+    for entry in source.candidates:
         reason = IN_QUEUE if source.rank == _OWN else RECLAMATION
         if source.rank == _FOREIGN and _yields_to_a_borrower(search, entry):
             reason = WHILE_BORROWING
@@ -101,7 +120,7 @@ def _line(
             if not entry.is_evicted:
                 return  # The rest rank higher still.
             continue
-        yield eviction_order(entry, source.rank), Victim(entry, reason), source
+        yield eviction_order(entry, source.rank), entry, reason, source
 
 
 def _yields_to_a_borrower(search: Search, entry: Entry) -> bool:

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from berth.admission.entry import Entry, Footprint, Verdict
 from berth.admission.fair import fair_order
 from berth.admission.flavors import Bidding
 from berth.admission.hierarchy import Hierarchy, Queue
-from berth.admission.offer import Mode, Offer, Victim
+from berth.admission.offer import FIT, NO_FIT, Offer, Victim
 from berth.admission.quota import Slot, Usage
 from berth.admission.room import Room
 from berth.admission.victims import shift
@@ -23,7 +24,7 @@ _UNREADY = Verdict(
 )
 
 
-class Turn(NamedTuple):
+class Turn(Struct, frozen=True):
     """What came of an offer. With no verdict, its quota is to be reserved."""
 
     offer: Offer
@@ -98,18 +99,18 @@ class Cycle:
         )
 
     def _turn(self, offer: Offer) -> Turn:
-        overlaps = any(each.entry.uid in self._victims for each in offer.victims)
+        overlaps = bool(offer.victims) and any(v.entry.uid in self._victims for v in offer.victims)
         is_displaced = not overlaps and self._has_lost_its_nodes(offer)
         if overlaps or is_displaced:
             with self._leaving.lifted():
                 offer = self._bidding(offer.entry, offer.queue).best(like=offer)
-            if overlaps and offer.mode is Mode.FIT:
+            if overlaps and offer.mode is FIT:
                 self._promise(offer.queue, offer.usage, offer.footprint)
                 message = f"{_OVERLAP}, but will fit after these preemptions complete"
                 return Turn(offer, Verdict(_AWAITS, message))
         if not offer.is_viable:
             may_reclaim = offer.queue.spec.preemption.reclaim_within_cohort == "Any"
-            if offer.mode is not Mode.NO_FIT and not may_reclaim:
+            if offer.mode is not NO_FIT and not may_reclaim:
                 self._promise(offer.queue, _within_reach(offer), offer.footprint)
             # Nodes that are only promised may be free again in the next cycle.
             is_hopeless = not is_displaced and _is_last_scan(offer)
@@ -137,9 +138,11 @@ class Cycle:
             return offer.queue.fits(offer.usage) and self._room.place(offer) is not None
 
     def _still_fits(self, offer: Offer) -> bool:
-        with self._after_preemptions(offer):
-            fits = offer.queue.fits(offer.usage) and not (offer.victims and self._room.place(offer))
-            fits = fits and (self._room.gangs is None or self._room.gangs.still_holds(offer))
+        if offer.victims or self._victims:
+            with self._after_preemptions(offer):
+                fits = self._holds(offer)
+        else:
+            fits = self._holds(offer)
         if offer.must_wait or not fits:
             return fits
         if self._victims:
@@ -147,6 +150,10 @@ class Cycle:
             with self._promised.lifted():
                 fits = offer.queue.fits(offer.usage)
         return fits and not (offer.footprint and self._room.place(offer))
+
+    def _holds(self, offer: Offer) -> bool:
+        fits = offer.queue.fits(offer.usage) and not (offer.victims and self._room.place(offer))
+        return fits and (self._room.gangs is None or self._room.gangs.still_holds(offer))
 
     def _preempt(self, offer: Offer) -> Turn:
         self._promise(offer.queue, offer.usage, offer.footprint)

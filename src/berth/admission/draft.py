@@ -1,7 +1,6 @@
 """The next version of a Workload, while it is being worked out."""
 
 import math
-from copy import copy
 from datetime import UTC, datetime
 from functools import lru_cache
 
@@ -47,7 +46,7 @@ def set_condition(
 class Draft:
     def __init__(self, workload: Workload, now: float) -> None:
         self.stored, self.now = workload, now
-        self.status = copy(workload.status)
+        self.status = replace(workload.status)
         self.is_active = workload.spec.active
         self.due_at = math.inf  # When time alone will call for another.
 

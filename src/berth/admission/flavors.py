@@ -1,8 +1,9 @@
 """Chooses flavors for a Workload, and the victims and the size that go with them."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from functools import partial
+from typing import TYPE_CHECKING
 
 from berth.admission.classic import classic_victims
 from berth.admission.demand import Want
@@ -10,7 +11,20 @@ from berth.admission.entry import NO_ROOM, Entry, Memory
 from berth.admission.fair import fair_victims
 from berth.admission.gangs.next_flavor import Barred, best_on_nodes
 from berth.admission.hierarchy import Hierarchy, Queue
-from berth.admission.offer import Attempt, Misfit, Mode, Offer, Part, Shortfall, Victim
+from berth.admission.offer import (
+    FIT,
+    NO_CANDIDATES,
+    NO_FIT,
+    PREEMPT,
+    RECLAIM,
+    Attempt,
+    Misfit,
+    Mode,
+    Offer,
+    Part,
+    Shortfall,
+    Victim,
+)
 from berth.admission.quota import Slot
 from berth.admission.room import Room
 from berth.admission.victims import IN_QUEUE, Search, shift
@@ -20,6 +34,9 @@ from berth.api.kueue.queues import Fungibility
 from berth.api.requests import PODS
 from berth.api.taints import BLOCKING, untolerated
 from berth.config.admission import AdmissionConfig
+
+if TYPE_CHECKING:
+    from berth.admission.gangs.gangs import Gangs
 
 _MILDEST_FIRST = (NO_ROOM, "WaitingForQuota", "ExceedsMaxQuota", "NoMatchingFlavor")
 
@@ -46,10 +63,12 @@ class Bidding:
     def best(self, memory: Memory = (), like: Offer | None = None) -> Offer:
         """The whole Workload, or else the most of it that can get in. `like` fixes the flavors."""
         self._starts, self._pinned = dict(memory), like.parts if like else []
-        whole = self._offer(0, 1)
-        slack = sum(want.count - want.min_count for want in self._entry.demand.wants)
-        if whole.is_viable or not slack:
-            return whole
+        whole, slack = self._offer(0, 1), 0
+        for want in self._entry.demand.wants:
+            slack += want.count - want.min_count
+        return self._smaller(whole, slack) if slack and not whole.is_viable else whole
+
+    def _smaller(self, whole: Offer, slack: int) -> Offer:
         cut = bisect_left(range(slack + 1), True, key=lambda k: self._offer(k, slack).is_viable)
         if cut > slack and self._room.gangs is None:
             return whole
@@ -67,18 +86,20 @@ class Bidding:
                 self._scan(offer, part, group, requests)
         return offer
 
-    def _by_group(self, part: Part) -> list[tuple[int, dict[str, int]]]:
+    def _by_group(self, part: Part) -> Iterable[tuple[int, dict[str, int]]]:
         groups: dict[int, dict[str, int]] = {}
         for name, amount in part.requests.items():
             if (group := self._queue.group_of.get(name)) is not None:
                 groups.setdefault(group, {})[name] = amount
-        return sorted(groups.items())
+        return sorted(groups.items()) if len(groups) > 1 else groups.items()
 
     def _offer(self, cut: int, slack: int) -> Offer:
         offer, gangs = self._by_quota(cut, slack), self._room.gangs
         if gangs is None or not offer.is_viable:
             return offer
+        return self._on_nodes(offer, gangs, cut, slack)
 
+    def _on_nodes(self, offer: Offer, gangs: "Gangs", cut: int, slack: int) -> Offer:
         def without(barred: Barred) -> Offer:
             starts, self._starts, self._barred = self._starts, {}, barred
             narrower = self._by_quota(cut, slack)
@@ -91,15 +112,17 @@ class Bidding:
         return best_on_nodes(offer, without, judge)
 
     def _by_quota(self, cut: int, slack: int) -> Offer:
-        offer = Offer(self._entry, self._queue)
+        offer, needs_nodes = Offer(self._entry, self._queue), False
         for want in self._entry.demand.wants:
-            self._add_part(offer, want, want.count - (want.count - want.min_count) * cut // slack)
-            if offer.mode is Mode.NO_FIT:
+            count = want.count - (want.count - want.min_count) * cut // slack
+            self._add_part(offer, want, count)
+            if offer.mode is NO_FIT:
                 return offer
-        needs_nodes = bool(self._room.concerns(offer))
+            if count and (want.topology or self._queue.has_only_topologies):
+                needs_nodes = True
         if needs_nodes:
             self._find_room(offer)
-        if Mode.NO_FIT < offer.mode < Mode.FIT:
+        if NO_FIT < offer.mode < FIT:
             offer.victims = self._victims(offer.usage, offer.short, offer if needs_nodes else None)
         return offer
 
@@ -112,28 +135,27 @@ class Bidding:
         for name, amount in part.requests.items():
             if amount and name not in group_of and not self._config.ignores_undeclared:
                 part.messages.append(f"resource {name} unavailable in ClusterQueue")
-                offer.mode, offer.reason = Mode.NO_FIT, "NoMatchingFlavor"
+                offer.mode, offer.reason = NO_FIT, "NoMatchingFlavor"
                 return
-        taken: dict[Slot, int] = {}
         for group, requests in self._by_group(part):
             first = len(part.attempts)
             chosen = self._scan(offer, part, group, requests)
-            tried = part.attempts[first:]
             if chosen is None:
-                part.messages = [message for each in tried for message in each.messages]
-                reasons = (each.reason for each in tried)
-                offer.reason = min(reasons, key=_MILDEST_FIRST.index, default="NoMatchingFlavor")
-                offer.mode = Mode.NO_FIT
+                _refuse(offer, part, part.attempts[first:])
                 return
-            if chosen.mode is not Mode.FIT:
-                part.messages += (message for each in tried for message in each.messages)
-            part.flavors |= dict.fromkeys(requests, chosen.flavor)
-            taken |= {(chosen.flavor, name): amount for name, amount in requests.items()}
-            offer.short.update((chosen.flavor, each.resource) for each in chosen.shortfalls)
-            offer.mode = min(offer.mode, chosen.mode)
-            offer.level = max(offer.level, chosen.highest_level)
-        for slot, amount in taken.items():
-            offer.usage[slot] = offer.usage.get(slot, 0) + amount
+            if chosen.mode is not FIT:
+                for each in part.attempts[first:]:
+                    part.messages += each.messages
+                for shortfall in chosen.shortfalls:
+                    offer.short.add((chosen.flavor, shortfall.resource))
+            for name in requests:
+                part.flavors[name] = chosen.flavor
+            if chosen.mode < offer.mode:
+                offer.mode = chosen.mode
+            if chosen.highest_level > offer.level:
+                offer.level = chosen.highest_level
+        for name, flavor in part.flavors.items():
+            offer.usage[flavor, name] = offer.usage.get((flavor, name), 0) + part.requests[name]
 
     def _scan(
         self, offer: Offer, part: Part, group: int, requests: dict[str, int]
@@ -146,14 +168,14 @@ class Bidding:
                 continue
             attempt = self._attempt(offer, part.want, name, requests)
             if self._barred and (why := self._barred.get((key[0], name))) is not None:
-                attempt.mode, attempt.reason = Mode.NO_FIT, NO_ROOM
+                attempt.mode, attempt.reason = NO_FIT, NO_ROOM
                 attempt.messages += filter(None, [why])
             part.attempts.append(attempt)
             if _is_good_enough(attempt, search):
                 if index + 1 < len(flavors):
                     offer.memory += ((key, index + 1),)
                 return attempt
-            if attempt.mode is not Mode.NO_FIT and (
+            if attempt.mode is not NO_FIT and (
                 best is None
                 or _merit(attempt.mode, attempt.level, search)
                 > _merit(best.mode, best.level, search)
@@ -163,21 +185,23 @@ class Bidding:
 
     def _attempt(self, offer: Offer, want: Want, flavor: str, requests: dict[str, int]) -> Attempt:
         if mismatch := self._mismatch(want, flavor, requests):
-            return Attempt(flavor, Mode.NO_FIT, reason="NoMatchingFlavor", messages=[mismatch])
+            return Attempt(flavor, NO_FIT, reason="NoMatchingFlavor", messages=[mismatch])
         attempt, search = Attempt(flavor), self._queue.spec.flavor_fungibility
         for name, amount in requests.items():
             mode, level = self._judge(attempt, name, offer.usage.get((flavor, name), 0), amount)
-            attempt.highest_level = max(attempt.highest_level, level)
+            if level > attempt.highest_level:
+                attempt.highest_level = level
             if _merit(mode, level, search) < _merit(attempt.mode, attempt.level, search):
                 attempt.mode, attempt.level = mode, level
         return attempt
 
     def _judge(self, attempt: Attempt, name: str, earlier: int, asked: int) -> tuple[Mode, int]:
         queue, slot, amount = self._queue, (attempt.flavor, name), earlier + asked
-        available = max(0, queue.available(slot))
+        if (available := queue.available(slot)) < 0:
+            available = 0
         level, may_reclaim = queue.borrow_level(slot, amount)
         if amount <= available:
-            return Mode.FIT, level
+            return FIT, level
         most, what = queue.potential(slot), f"quota for {name} in flavor {attempt.flavor}"
         attempt.shortfalls.append(Shortfall(name, amount, available, most))
         if amount > most:
@@ -187,20 +211,22 @@ class Bidding:
                 f" ({canonical(name, earlier)}) + current podset request ({canonical(name, asked)})"
                 f" > maximum capacity ({canonical(name, most)})"
             )
-            return Mode.NO_FIT, 0
+            return NO_FIT, 0
         attempt.reason = attempt.reason or "WaitingForQuota"
         missing = canonical(name, amount - available)
         attempt.messages.append(f"insufficient unused {what}, {missing} more needed")
         if amount > queue.subtree[slot] and not may_reclaim and not self._may_preempt_to_borrow():
-            return Mode.NO_FIT, level
-        victims = self._victims({slot: amount}, {slot})
-        if not victims:
-            return Mode.NO_CANDIDATES, level
+            return NO_FIT, level
+        if victims := self._victims({slot: amount}, {slot}):
+            return self._after(victims, slot, amount)
+        return NO_CANDIDATES, level
+
+    def _after(self, victims: list[Victim], slot: Slot, amount: int) -> tuple[Mode, int]:
         shift((each.entry for each in victims), self._room, -1)
-        level, _ = queue.borrow_level(slot, amount)
+        level, _ = self._queue.borrow_level(slot, amount)
         shift((each.entry for each in victims), self._room, 1)
         is_own = any(each.reason == IN_QUEUE for each in victims)
-        return Mode.PREEMPT if is_own else Mode.RECLAIM, level
+        return PREEMPT if is_own else RECLAIM, level
 
     def _may_preempt_to_borrow(self) -> bool:
         policy = self._queue.spec.preemption
@@ -216,13 +242,17 @@ class Bidding:
         if key in self._searched:
             return self._searched[key]
 
-        victims = self._search(usage, short, lambda: not (on_nodes and self._room.place(on_nodes)))
+        has_room = None if on_nodes is None else partial(self._has_room, on_nodes)
+        victims = self._search(usage, short, has_room)
         if key is not None:
             self._searched[key] = victims
         return victims
 
+    def _has_room(self, offer: Offer) -> bool:
+        return not self._room.place(offer)
+
     def _search(
-        self, usage: dict[Slot, int], short: set[Slot], has_room: Callable[[], bool]
+        self, usage: dict[Slot, int], short: set[Slot], has_room: Callable[[], bool] | None
     ) -> list[Victim]:
         search = Search(self._entry, self._queue, usage, short, self._room, has_room, self._gone)
         strategies = self._config.fair_strategies
@@ -230,31 +260,49 @@ class Bidding:
 
     def _find_room(self, offer: Offer) -> None:
         room = self._room
-        if offer.mode is Mode.FIT:
+        if offer.mode is FIT:
             if (failure := room.place(offer)) is None:
                 return
             failure[0].messages.append(failure[1])
-            offer.mode = Mode.PREEMPT
+            offer.mode = PREEMPT
         if failure := room.place(offer, empty=True):
             failure[0].messages = failure[0].messages or [failure[1]]
-            offer.mode, offer.reason = Mode.NO_FIT, "TopologyPlacementFailed"
+            offer.mode, offer.reason = NO_FIT, "TopologyPlacementFailed"
         for part in room.concerns(offer):
             offer.short.update((flavor, name) for name, flavor in part.flavors.items())
 
     def _mismatch(self, want: Want, name: str, requests: Container[str]) -> str:
-        spec, levels = self._hierarchy.flavors[name].spec, self._hierarchy.levels(name)
-        if want.topology and not levels and any(each in requests for each, _ in want.room):
-            return f'Flavor "{name}" does not support TopologyAwareScheduling'
-        if want.level and levels and want.level not in levels:
-            return f'Flavor "{name}" does not contain the requested level'
-        if levels and not want.topology and not self._queue.has_only_topologies:
-            return f'Flavor "{name}" supports only TopologyAwareScheduling'
-        for taint in untolerated(spec.node_taints, want.tolerations + spec.tolerations, BLOCKING):
+        spec = self._hierarchy.flavors[name].spec
+        if (want.topology or spec.topology_name) and (
+            why := self._topology_mismatch(want, name, requests)
+        ):
+            return f'Flavor "{name}" {why}'
+        if spec.node_taints and (
+            taints := untolerated(spec.node_taints, want.tolerations + spec.tolerations, BLOCKING)
+        ):
+            taint = taints[0]
             printed = f"{{{taint.key} {taint.value} {taint.effect} <nil>}}"  # As Go prints it.
             return f"untolerated taint {printed} in flavor {name}"
         if want.node_choice and not _allows(want.node_choice, spec.node_labels):
             return f"flavor {name} doesn't match node affinity"
         return ""
+
+    def _topology_mismatch(self, want: Want, flavor: str, requests: Container[str]) -> str:
+        levels = self._hierarchy.levels(flavor)
+        if want.topology and not levels and any(each in requests for each, _ in want.room):
+            return "does not support TopologyAwareScheduling"
+        if want.level and levels and want.level not in levels:
+            return "does not contain the requested level"
+        if levels and not want.topology and not self._queue.has_only_topologies:
+            return "supports only TopologyAwareScheduling"
+        return ""
+
+
+def _refuse(offer: Offer, part: Part, tried: list[Attempt]) -> None:
+    part.messages = [message for each in tried for message in each.messages]
+    reasons = (each.reason for each in tried)
+    offer.reason = min(reasons, key=_MILDEST_FIRST.index, default="NoMatchingFlavor")
+    offer.mode = NO_FIT
 
 
 def _allows(choice: NodeChoice, labels: Mapping[str, str]) -> bool:
@@ -267,15 +315,15 @@ def _allows(choice: NodeChoice, labels: Mapping[str, str]) -> bool:
 
 
 def _is_good_enough(attempt: Attempt, search: Fungibility) -> bool:
-    if attempt.mode <= Mode.NO_CANDIDATES:
+    if attempt.mode <= NO_CANDIDATES:
         return False
-    if attempt.mode is not Mode.FIT and search.when_can_preempt == "TryNextFlavor":
+    if attempt.mode is not FIT and search.when_can_preempt == "TryNextFlavor":
         return False
     return attempt.level == 0 or search.when_can_borrow == "MayStopSearch"
 
 
 def _merit(mode: Mode, level: int, search: Fungibility) -> tuple[int, int, int]:
-    tier = min(mode, Mode.PREEMPT)
+    tier = mode if mode < PREEMPT else PREEMPT
     if search.preference == "PreemptionOverBorrowing":
         return tier, -level, mode
     return tier, mode, -level

@@ -146,8 +146,10 @@ class Line:
     def _unpark(self, class_: _Class) -> None:
         if class_.is_parked:
             class_.is_parked = False
-            for index in self._parked, self._roomless, self._in_doubt, *self._asleep.values():
-                index.pop(class_, None)
+            for classes in self._parked, self._roomless, self._in_doubt:
+                classes.pop(class_, None)
+            for sleepers in self._asleep.values():
+                sleepers.pop(class_, None)
 
     def _offer(self, class_: _Class) -> None:
         self._unpark(class_)

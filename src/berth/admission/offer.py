@@ -1,9 +1,10 @@
 """What a ClusterQueue can offer a Workload: a flavor for each resource, and at what price."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from berth.admission.demand import Want
 from berth.admission.entry import Entry, Footprint, Memory
@@ -23,6 +24,10 @@ class Mode(IntEnum):
     FIT = 4
 
 
+# To look a member up on an enum takes as long as a call, and an offer does it dozens of times.
+NO_FIT, NO_CANDIDATES, PREEMPT, RECLAIM, FIT = Mode
+
+
 class Shortfall(NamedTuple):
     resource: str
     needed: int
@@ -30,8 +35,7 @@ class Shortfall(NamedTuple):
     most: int  # What there would be if nothing ran.
 
 
-@dataclass(slots=True)
-class Attempt:
+class Attempt(Struct):
     """One flavor, tried for one pod set. It is as good as its worst resource."""
 
     flavor: str
@@ -39,20 +43,19 @@ class Attempt:
     level: int = 0
     highest_level: int = 0
     reason: str = ""  # Why its mode is NO_FIT.
-    messages: list[str] = field(default_factory=list)
-    shortfalls: list[Shortfall] = field(default_factory=list)
+    messages: list[str] = []
+    shortfalls: list[Shortfall] = []
 
 
-@dataclass(slots=True)
-class Part:
+class Part(Struct):
     """The offer for one pod set."""
 
     want: Want
     count: int
     requests: dict[str, int]
-    flavors: dict[str, str] = field(default_factory=dict)
-    messages: list[str] = field(default_factory=list)
-    attempts: list[Attempt] = field(default_factory=list)
+    flavors: dict[str, str] = {}
+    messages: list[str] = []
+    attempts: list[Attempt] = []
     domains: TopologyAssignment | None = None
 
 
@@ -69,18 +72,17 @@ class Misfit(NamedTuple):
     awaited: Awaited
 
 
-@dataclass(slots=True)
-class Offer:
+class Offer(Struct):
     entry: Entry
     queue: Queue
-    parts: list[Part] = field(default_factory=list)
+    parts: list[Part] = []
     mode: Mode = Mode.FIT
     level: int = 0
     reason: str = "WaitingForQuota"
-    usage: dict[Slot, int] = field(default_factory=dict)
-    short: set[Slot] = field(default_factory=set)  # Where others must make way.
+    usage: dict[Slot, int] = {}
+    short: set[Slot] = set()  # Where others must make way.
     footprint: Footprint = ()
-    victims: list[Victim] = field(default_factory=list)
+    victims: list[Victim] = []
     memory: Memory = ()
     placement: Placement | None = None  # Where a trial put its pods.
     tried_after: int = 0  # How often holds had been placed by then.
@@ -91,7 +93,7 @@ class Offer:
 
     @property
     def is_viable(self) -> bool:
-        return self.mode is Mode.FIT or self.must_wait
+        return self.mode is FIT or self.awaits_room or bool(self.victims)
 
     @property
     def must_wait(self) -> bool:
@@ -100,10 +102,12 @@ class Offer:
     @property
     def message(self) -> str:
         return "; ".join(
-            f"couldn't assign flavors to pod set {part.want.name}: "
-            + ", ".join(sorted(part.messages))
-            for part in self.parts
-            if part.messages
+            [
+                f"couldn't assign flavors to pod set {part.want.name}: "
+                + ", ".join(sorted(part.messages))
+                for part in self.parts
+                if part.messages
+            ]
         )
 
     def admission(self) -> Admission:

@@ -27,11 +27,14 @@ def needs_of(offer: Offer) -> Needs | None:
         return None
     if wants[0].min_count < wants[0].count or wants[0].topology or queue.has_only_topologies:
         return None
-    return tuple(
-        tuple(((attempt.flavor, each.resource), each.needed) for each in attempt.shortfalls)
-        for attempt in offer.parts[0].attempts
-        if attempt.shortfalls
-    )
+    needs: Needs = ()
+    for attempt in offer.parts[0].attempts:
+        short: tuple[tuple[Slot, int], ...] = ()
+        for each in attempt.shortfalls:
+            short += (((attempt.flavor, each.resource), each.needed),)
+        if short:
+            needs += (short,)
+    return needs
 
 
 class Prospects:

@@ -83,12 +83,20 @@ class Branch:
         if self.parent is None:
             return subtree - used
         kept, above = self.kept.get(slot, 0), self.parent.available(slot)
-        if (limit := self.quotas.get(slot, NO_QUOTA).borrowing_limit) is not None:
-            above = min(above, subtree - max(used, kept) + limit)
-        return max(0, kept - used) + above
+        limit = self.quotas.get(slot, NO_QUOTA).borrowing_limit
+        # Every offer comes here, and comparisons cost a fraction of what `min` and `max` do.
+        if (
+            limit is not None
+            and (most := subtree + limit - (used if used > kept else kept)) < above
+        ):
+            above = most
+        return above + kept - used if kept > used else above
 
     def fits(self, usage: Usage) -> bool:
-        return all(amount <= max(0, self.available(slot)) for slot, amount in usage.items())
+        for slot, amount in usage.items():
+            if amount > 0 and amount > self.available(slot):
+                return False
+        return True
 
     def potential(self, slot: Slot) -> int:
         """What would be available if nothing were in use."""
@@ -97,10 +105,11 @@ class Branch:
             return subtree
         most = self.kept.get(slot, 0) + self.parent.potential(slot)
         limit = self.quotas.get(slot, NO_QUOTA).borrowing_limit
-        return most if limit is None else min(most, subtree + limit)
+        return most if limit is None or most < subtree + limit else subtree + limit
 
     def borrowed(self, slot: Slot, extra: int = 0) -> int:
-        return max(0, self.usage[slot] + extra - self.subtree.get(slot, 0))
+        over = self.usage[slot] + extra - self.subtree.get(slot, 0)
+        return over if over > 0 else 0
 
     def borrows(self, slots: "Mapping[Slot, object] | set[Slot]") -> bool:
         for slot in slots:  # noqa: SIM110 (every search for victims asks every queue)
@@ -108,8 +117,15 @@ class Branch:
                 return True
         return False
 
+    def holds(self, usage: Usage) -> bool:
+        """Whether it could take that much more without borrowing."""
+        for slot, amount in usage.items():
+            if self.usage[slot] + amount > self.subtree.get(slot, 0):
+                return False
+        return True
+
     def unused_kept(self, slot: Slot) -> int:
-        return max(0, self.kept.get(slot, 0) - self.usage[slot])
+        return max(0, self.kept[slot] - self.usage[slot]) if slot in self.kept else 0
 
     def borrow_level(self, slot: Slot, amount: int) -> tuple[int, bool]:
         """The height of the lowest subtree that holds the amount, and whether it has a parent."""

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Container, Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import TypeAlias
+
+from msgspec import Struct
 
 from berth.admission.entry import Entry
 from berth.admission.hierarchy import Queue
@@ -26,8 +27,7 @@ _CAUSES = {
 }
 
 
-@dataclass(slots=True)
-class Search:
+class Search(Struct):
     """Victims are taken out of the real tree, and `restore` puts them back."""
 
     preemptor: Entry
@@ -35,9 +35,9 @@ class Search:
     usage: Usage
     short: set[Slot]
     room: Room
-    has_room: Callable[[], bool]
+    has_room: Callable[[], bool] | None
     gone: Container[str]  # Workloads that are already lifted out.
-    victims: list[Victim] = field(default_factory=list)
+    victims: list[Victim] = []
 
     def candidates(self, queue: Queue) -> Sequence[Entry]:
         """In the order in which they would be evicted."""
@@ -68,9 +68,9 @@ class Search:
 
     def fits(self, may_borrow: bool = True) -> bool:
         queue = self.queue
-        if not may_borrow and any(queue.borrowed(*each) for each in self.usage.items()):
+        if not may_borrow and not queue.holds(self.usage):
             return False
-        return queue.fits(self.usage) and self.has_room()
+        return queue.fits(self.usage) and (self.has_room is None or self.has_room())
 
     def take(self, entry: Entry, reason: str) -> None:
         shift((entry,), self.room, -1)
