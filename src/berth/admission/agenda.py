@@ -60,10 +60,12 @@ class Agenda:
             tree.is_woken, tree.has_rested, tree.woken_at = False, False, now
             tree.tried.clear()
             for queue in tree.queues:
-                queue.line.wake(None if tree.is_new else Prospects(queue))
+                if tree.is_new:
+                    queue.line.wake_all()
+                else:
+                    queue.line.wake(Prospects(queue))
             tree.is_new = False
-        awake = [queue for queue in tree.queues if queue.line.may_have_head]
-        heads = [(head, queue) for queue in awake if (head := self._head_of(queue))]
+        heads = [(head, q) for q in tree.queues if q.line.awake and (head := self._head_of(q))]
         state = tuple([(head.uid, head.memory) for head, _ in heads])
         if state in tree.tried:
             return []

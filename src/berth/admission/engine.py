@@ -183,8 +183,10 @@ class AdmissionEngine:
         return self.hierarchy.route(*entry.local_queue)[1] or entry.waits_in.line.verdict(entry)
 
     def refusal(self, entry: Entry, queue: Queue) -> Verdict | None:
-        labels = self.labels_of(entry.demand.namespace)
-        if queue.namespaces is None or not queue.namespaces.matches(labels):
+        selector, namespace = queue.namespaces, entry.demand.namespace
+        if selector is None or (
+            selector.requirements and not selector.matches(self.labels_of(namespace))
+        ):
             return Verdict(
                 "Misconfigured", "workload namespace doesn't match ClusterQueue selector"
             )

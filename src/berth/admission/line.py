@@ -35,6 +35,7 @@ class _Class:
 class Line:
     def __init__(self) -> None:
         self.sticky: Entry | None = None  # It has preempted, and so goes first.
+        self.awake = 0  # How many classes are not parked.
         self._members: dict[str, tuple[Entry, _Place, _Class]] = {}
         self._classes: dict[_Key, _Class] = {}
         self._parked: dict[_Class, None] = {}
@@ -53,17 +54,15 @@ class Line:
     def parked(self) -> int:
         return sum(len(each.places) for each in (*self._parked, *self._roomless))
 
-    @property
-    def may_have_head(self) -> bool:
-        return len(self._classes) > len(self._parked) + len(self._roomless)
-
     def holds_as_is(self, entry: Entry) -> bool:
         _, place, class_ = self._members[entry.uid]
         return place == _place(entry) and class_.key == _key(entry)
 
     def add(self, entry: Entry) -> None:
         key, place = _key(entry), _place(entry)
-        class_ = self._classes.get(key) or self._classes.setdefault(key, _Class(key))
+        if (class_ := self._classes.get(key)) is None:
+            class_ = self._classes[key] = _Class(key)
+            self.awake += 1
         self._members[entry.uid] = entry, place, class_
         insort(class_.places, place)
         if class_.places[0] is place:  # An older one may preempt where the rest could not.
@@ -78,13 +77,14 @@ class Line:
         if not class_.places:
             del self._classes[class_.key]
             self._unpark(class_)
+            self.awake -= 1
         elif index == 0 and not class_.is_parked:
             self._offer(class_)
 
     def head(self) -> Entry | None:
         if self.sticky is not None and not self._members[self.sticky.uid][2].is_parked:
             return self.sticky
-        while self._fronts:
+        while self.awake and self._fronts:
             place, _, class_ = self._fronts[0]
             if not class_.is_parked and class_.places and class_.places[0] is place:
                 return self._members[place[2]][0]
@@ -100,6 +100,7 @@ class Line:
         self._unpark(class_)
         if parks:
             class_.is_parked = True
+            self.awake -= 1
             if verdict.reason == NO_ROOM:
                 self._roomless[class_] = None
             else:
@@ -120,20 +121,24 @@ class Line:
             self._asleep.clear()
             self._in_doubt = dict(self._parked)
 
-    def wake(self, prospects: "Prospects | None") -> None:
-        """With `prospects`, the classes that have none sleep on."""
-        if prospects is None:
-            self.doubt()
-        for slot, sleepers in self._asleep.items():
-            free = prospects.free(slot) if prospects else 0
-            self._in_doubt |= {each: None for each, least in sleepers.items() if least <= free}
+    def wake(self, prospects: "Prospects") -> None:
+        """The classes that have no prospects sleep on."""
         in_doubt, self._in_doubt = self._in_doubt, {}
+        for slot, sleepers in self._asleep.items():
+            free = prospects.free(slot)
+            for class_, least in sleepers.items():
+                if least <= free:
+                    in_doubt[class_] = None
         for class_ in in_doubt:
-            lacks = prospects and class_.needs and prospects.lacks(class_.key[1], class_.needs)
+            lacks = class_.needs and prospects.lacks(class_.key[1], class_.needs)
             for slot, least in lacks or ():
                 self._asleep[slot][class_] = least
             if not lacks:
                 self._offer(class_)
+
+    def wake_all(self) -> None:
+        for class_ in list(self._parked):
+            self._offer(class_)
 
     def wake_for_room(self) -> None:
         for class_ in list(self._roomless):
@@ -146,6 +151,7 @@ class Line:
     def _unpark(self, class_: _Class) -> None:
         if class_.is_parked:
             class_.is_parked = False
+            self.awake += 1
             for classes in self._parked, self._roomless, self._in_doubt:
                 classes.pop(class_, None)
             for sleepers in self._asleep.values():

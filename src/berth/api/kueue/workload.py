@@ -186,7 +186,9 @@ class WorkloadStatus(Conditioned):
 
     @property
     def reservation(self) -> Admission | None:
-        return None if self.condition("QuotaReserved", "False") else self.admission
+        return (
+            None if self.admission and self.condition("QuotaReserved", "False") else self.admission
+        )
 
 
 class Workload(Resource):
