@@ -36,17 +36,19 @@ class Agenda:
         for tree in trees:
             tree.has_new_room, self._stirred[tree] = True, None
 
-    def next_heads(self, now: float) -> Heads:
-        """Trees take turns. There are no heads once all are at rest."""
+    def next_heads(self, now: float, takes_turns: bool) -> Heads:
+        """Trees take turns, or else each is brought to rest. There are no heads once all are."""
         while self._stirred:
             tree = next(iter(self._stirred))
-            del self._stirred[tree]
-            if heads := self._heads(tree, now):
+            heads = self._heads(tree, now)
+            goes_on = bool(heads) or tree.is_woken or tree.has_new_room
+            if takes_turns or not goes_on:
+                del self._stirred[tree]
+            if goes_on:
                 self._stirred[tree] = None
+            if heads:
                 return heads
             tree.has_rested = True
-            if tree.is_woken or tree.has_new_room:
-                self._stirred[tree] = None
         return []
 
     def _heads(self, tree: Tree, now: float) -> Heads:

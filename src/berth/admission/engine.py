@@ -137,7 +137,9 @@ class AdmissionEngine:
     def cycle(self, now: float) -> list[Turn] | None:
         """Tries the heads of one tree. None means that every tree is at rest."""
         self.refresh(now)
-        if not (heads := self._agenda.next_heads(now)):
+        # Where the order cannot matter, staying with one tree keeps it in the processor's cache.
+        takes_turns = not self._timeless or self._do_trees_compete()
+        if not (heads := self._agenda.next_heads(now, takes_turns)):
             return None
         turns = []
         for turn in Cycle(self.config, self.hierarchy, self.room, self.is_blocked).run(heads):
@@ -195,6 +197,13 @@ class AdmissionEngine:
     def assess(self, entry: Entry, queue: Queue) -> Offer:
         """The offer that the Workload would get as the queue's head. Nothing changes."""
         return Bidding(self.config, self.hierarchy, self.room, entry, queue).survey()
+
+    def _do_trees_compete(self) -> bool:
+        """For nodes, or for the one start that `blockAdmission` allows at a time."""
+        rule = self.config.pods_ready
+        return bool(
+            self.room.gangs or self.hierarchy.all(Topology) or (rule and rule.blocks_admission)
+        )
 
     def _head_of(self, queue: Queue) -> Entry | None:
         while queue.standing.is_active and (head := queue.line.head()) is not None:
