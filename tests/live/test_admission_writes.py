@@ -1,6 +1,7 @@
 """Admission's writes, when they are refused or cross a list."""
 
 import asyncio
+import json
 from contextlib import closing
 
 from prometheus_client import CollectorRegistry
@@ -74,3 +75,20 @@ def test_a_refused_write_is_tried_again_once_however_often_it_was_refused(monkey
 
     asyncio.run(main())
     assert (len(rings), found.setups_due) == (2, [name])
+
+
+class Overtaken:
+    async def write(self, change):
+        return False
+
+
+def test_a_job_is_tried_again_when_its_workloads_name_belongs_to_one_that_just_changed():
+    desk = Desk(Clocked(queue("q", 1)).engine)
+    desk.update(JOB.parse(json.dumps(job("train", "q")).encode()))
+    key, _ = desk.due.popitem()
+    ledgers = dict.fromkeys(KINDS.values(), Overtaken())
+    journal = Journal(None, Metrics(CollectorRegistry(), False))
+
+    asyncio.run(writers.Writers(desk, ledgers, journal, lambda: None).job(key))
+
+    assert list(desk.due) == [key]

@@ -80,7 +80,8 @@ class Writers:
         again = partial(self._desk.due_again, key)
         self._set_alarm(key, again_at - now, again)
         try:
-            await self._change_all(step.changes)
+            if not await self._change_all(step.changes):
+                again()  # It may have met another job's Workload, of which it hears nothing.
         except Refused as refusal:
             self._set_alarm(key, _AFTER_REFUSAL, again)
             # A conflict lasts only where the Workload's name is another's.
@@ -128,23 +129,27 @@ class Writers:
         patch = {"status": difference(as_tree(old), as_tree(new))}
         return [Change("patch status", Subject(KINDS[kind], obj.metadata), patch)]
 
-    async def _change_all(self, changes: list[Change]) -> None:
-        """A pod whose change is refused holds up no other."""
-        refusal = None
+    async def _change_all(self, changes: list[Change]) -> bool:
+        """Gives whether all were made. A pod whose change is refused holds up no other."""
+        refusal, are_made = None, True
         for first in range(0, len(changes), _PODS_AT_ONCE):
             batch = map(self._change, changes[first : first + _PODS_AT_ONCE])
             for outcome in await asyncio.gather(*batch, return_exceptions=True):
                 if isinstance(outcome, Refused) and not outcome.may_pass:
                     refusal = refusal or outcome
-                elif outcome is not None:
+                elif isinstance(outcome, BaseException):
                     raise outcome
+                else:
+                    are_made &= outcome
         if refusal is not None:
             raise refusal
+        return are_made
 
-    async def _change(self, change: Change) -> None:
-        if await self._ledgers[change.subject.kind].write(change):
+    async def _change(self, change: Change) -> bool:
+        if is_made := await self._ledgers[change.subject.kind].write(change):
             for notice in change.notices:
                 self._journal.note(notice)
+        return is_made
 
     def _set_alarm(self, key: Hashable, seconds: float, action: Callable[[], object]) -> None:
         """One for each key, or a write that is always refused would be tried ever more often."""
