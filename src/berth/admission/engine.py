@@ -7,6 +7,7 @@ so. So no limit is exceeded, whichever writes are lost.
 import heapq
 import math
 from collections import defaultdict
+from collections.abc import Callable
 
 from berth.admission.agenda import Agenda
 from berth.admission.charges import charge_of, held_admission, queue_time
@@ -57,6 +58,8 @@ class AdmissionEngine:
         # For the driver to empty: Workloads that may need a new version, and where counts changed.
         self.due: dict[str, None] = {}
         self.recounted: set[Queue | tuple[str, str]] = set()
+        # Is given a Workload that needs a new version at most to say why it waits.
+        self.on_verdict: Callable[[str], None] = self._make_due
         self._appraiser = Appraiser(config)
         self._lifecycle = Lifecycle(config, self.hierarchy, self.room, timeless)
         self._namespaces: dict[str, dict[str, str]] = {}
@@ -248,9 +251,14 @@ class AdmissionEngine:
         """The numbers in a refusal for nodes change with every pod, and are not worth a write."""
         for entry in map(self.entries.__getitem__, uids):
             if verdict.reason != NO_ROOM:
-                entry.told_at, self.due[entry.uid] = 0.0, None
+                entry.told_at = 0.0
+                self.on_verdict(entry.uid)
             elif now >= entry.told_at + max(_RETELL_AFTER, len(self.entries) / _RETOLD_A_SECOND):
-                entry.told_at, self.due[entry.uid] = now, None
+                entry.told_at = now
+                self.on_verdict(entry.uid)
+
+    def _make_due(self, uid: str) -> None:
+        self.due[uid] = None
 
     def _oust(self, entry: Entry, ouster: Ouster) -> None:
         if entry.is_unattended:

@@ -27,6 +27,7 @@ from berth.kube.events import EventWriter
 from berth.live.admission.journal import Journal
 from berth.live.admission.ledger import Ledger
 from berth.live.admission.metrics import ROLE, Metrics
+from berth.live.admission.pace import Pace
 from berth.live.admission.writers import Name, Writers
 from berth.live.event_queue import EventQueue
 from berth.live.handshake import Handshake
@@ -52,11 +53,6 @@ _HINT_AFTER = 10.0
 _FIRST_PASS = 5.0
 # While pods are being placed, trials that fail are followed by a pause this many times as long.
 _GIVES_WAY, _GIVES_WAY_AT_MOST = 12, 0.5
-# Counts, reasons for waiting and events move no job, and cost the API server as much as a decision.
-# Each decision puts them off a little. While decisions or bindings keep coming, only a few go
-# at each interval.
-_PUT_OFF, _PUT_OFF_AT_MOST = 0.05, 1.0
-_TRICKLE = 0.5
 
 
 class Beside(NamedTuple):
@@ -65,6 +61,13 @@ class Beside(NamedTuple):
     engine: PodEngine
     profiles: Container[str]
     handshake: Handshake
+
+
+class _Decisions(Outbox[str]):
+    @property
+    def waiting(self) -> int:
+        """Those that rest after a refusal do not count, so they hold up no other."""
+        return len(self._queued)
 
 
 class AdmissionController:
@@ -93,12 +96,13 @@ class AdmissionController:
         self._events = EventQueue(EventWriter(client), stir)
         self._journal = Journal(self._events, self._metrics)
         self._writers = Writers(self._desk, ledgers, self._journal, stir)
-        self._decisions: Outbox[str] = Outbox(self._writers.workload, stir)
+        self._decisions = _Decisions(self._writers.workload, stir)
         self._jobs: Outbox[Key] = Outbox(self._writers.job, stir)
         self._setup: Outbox[Name] = Outbox(self._writers.setup, stir)
-        self._reasons: Outbox[str] = Outbox(self._writers.workload, stir)
+        self._reasons: Outbox[str] = Outbox(self._write_reason, stir)
+        self._engine.on_verdict = self._reasons.put  # Drafted in its turn, and not each time.
         self._trees: object = None
-        self._busy_until = self._trickled_at = 0.0
+        self._pace = Pace()
         self._in_vain = 0.0  # The part of this slice that went on trials which found no room.
         self._is_deciding = self._stopping = False
 
@@ -182,8 +186,9 @@ class AdmissionController:
         while not self._stopping:
             self._stirred.clear()
             self._in_vain = 0.0
-            has_more = self._decide_for_a_slice()
-            wait = min(self._pump(), engine.refresh(time.time()) - time.time())
+            more_in = self._decide_for_a_slice()
+            has_more = more_in == 0
+            wait = min(more_in, self._pump(), engine.refresh(time.time()) - time.time())
             # By its first rest, every preemptor has booked its victims' room again.
             if not has_more or time.monotonic() > places_by:
                 self._handshake.may_place.set()
@@ -200,14 +205,17 @@ class AdmissionController:
             return False
         return pods.assumed_count > 0 or pods.next_due() <= time.monotonic()
 
-    def _decide_for_a_slice(self) -> bool:
-        """Gives whether there is more to decide."""
+    def _decide_for_a_slice(self) -> float:
+        """Gives the seconds after which there may be more to decide, if nothing changes."""
         engine, end = self._engine, time.monotonic() + _SLICE
         self._hand_out_jobs()
         while (started := time.monotonic()) < end:
             if engine.due:
                 self._sort_out(engine.due.popitem()[0])
+            elif (delay := self._next_cycle() - started) > 0:
+                return delay
             elif (turns := engine.cycle(time.time())) is not None:
+                self._pace.note_cycle(started)
                 result = (
                     "success" if any(each.verdict is None for each in turns) else "inadmissible"
                 )
@@ -218,8 +226,19 @@ class AdmissionController:
                     self._in_vain += seconds
                 engine.recounted.update(each.offer.queue for each in turns)
             else:
-                return False
-        return True
+                self._pace.note_rest(started)
+                return math.inf
+        return 0
+
+    def _next_cycle(self) -> float:
+        if not self._handshake.may_place.is_set():  # Pods wait for the first pass.
+            return -math.inf
+        return self._pace.next_cycle(self._decisions.waiting, len(self._decisions))
+
+    async def _write_reason(self, uid: str) -> None:
+        """Two writes at once would conflict, and a decision's carries the reason too."""
+        if uid not in self._decisions:
+            await self._writers.workload(uid)
 
     def _sort_out(self, uid: str) -> None:
         if (new := self._engine.draft(uid, time.time())) is None:
@@ -228,8 +247,7 @@ class AdmissionController:
             self._reasons.put(uid)
         else:
             self._decisions.put(uid)
-            now = time.monotonic()
-            self._busy_until = min(max(self._busy_until, now) + _PUT_OFF, now + _PUT_OFF_AT_MOST)
+            self._pace.note_decision(time.monotonic())
 
     def _concerned(self, obj: Arrival) -> list[Pod]:
         """The pods whose right to be bound the change may bear on."""
@@ -269,13 +287,12 @@ class AdmissionController:
         now = time.monotonic()
         self._decisions.pump(_IN_FLIGHT)
         self._jobs.pump(_IN_FLIGHT)
-        is_lull = now >= self._busy_until and not self._are_pods_busy()
-        if is_lull or now >= self._trickled_at + _TRICKLE:
-            self._trickled_at = now
+        is_lull = self._pace.is_lull(now, len(self._decisions)) and not self._are_pods_busy()
+        if self._pace.takes_trickle(now, is_lull):
             self._recount()
             for outbox, trickle in (self._setup, 2), (self._reasons, 1), (self._events, 1):
                 outbox.pump(4 if is_lull else trickle)
-        return math.inf if is_lull else min(_TRICKLE, max(_PUT_OFF, self._busy_until - now))
+        return math.inf if is_lull else self._pace.pause(now)
 
     async def _drain(self) -> None:
         outboxes: tuple[Outbox[Any], ...] = self._decisions, self._jobs, self._events
