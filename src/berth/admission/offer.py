@@ -57,6 +57,8 @@ class Part(Struct):
     messages: list[str] = []
     attempts: list[Attempt] = []
     domains: TopologyAssignment | None = None
+    # What the scheduler allows, once it has refused the domains that arithmetic alone chose.
+    most_by_node: dict[str, int] | None = None
 
 
 class Victim(NamedTuple):

@@ -53,7 +53,7 @@ class Room:
                     self._hierarchy.flavors[flavors[0]],
                     self._hierarchy.levels(*flavors),
                 )
-                found = ground.place(part.want, part.count, flavor, levels)
+                found = ground.place(part.want, part.count, flavor, levels, part.most_by_node)
                 if isinstance(found, str):
                     return part, found
                 part.domains = found

@@ -1,6 +1,7 @@
 """Finds room for a pod set in the domains of a topology, such as blocks, racks and hosts."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, field
 
@@ -75,11 +76,20 @@ class Ground:
         ]
 
     def place(
-        self, want: Want, count: int, flavor: ResourceFlavor, levels: tuple[str, ...]
+        self,
+        want: Want,
+        count: int,
+        flavor: ResourceFlavor,
+        levels: tuple[str, ...],
+        most_by_node: Mapping[str, int] | None,
     ) -> TopologyAssignment | str:
         """The domains for `count` pods, or why there are none."""
         excluded: Counter[str] = Counter()
-        tiers = self._tiers(want, flavor, levels, excluded)
+        leaves = self._leaf_domains(want, flavor, levels, excluded)
+        if most_by_node is not None:
+            for leaf, nodes in zip(leaves, self._leaves_of(flavor, levels).values(), strict=True):
+                leaf.pods = min(leaf.pods, sum(most_by_node.get(each.name, 0) for each in nodes))
+        tiers = _tiers(leaves, levels)
         depth = levels.index(want.level) if want.level else len(levels) - 1
         if not tiers[depth]:
             return f"no topology domains at level: {levels[depth]}"
@@ -98,10 +108,10 @@ class Ground:
             return TopologyAssignment.of(levels[-1:], [(path[-1:], pods) for path, pods in found])
         return TopologyAssignment.of(levels, found)
 
-    def _tiers(
+    def _leaf_domains(
         self, want: Want, flavor: ResourceFlavor, levels: tuple[str, ...], excluded: Counter[str]
-    ) -> list[list[_Domain]]:
-        """The domains of each level, widest first. It counts why the lowest hold no pod."""
+    ) -> list[_Domain]:
+        """Those of the lowest level. It counts why some hold no pod."""
         by_host, size = levels[-1] == HOSTNAME, (*want.room, (PODS, 1))
         tolerations, tier = want.tolerations + flavor.spec.tolerations, []
         for values, nodes in self._leaves_of(flavor, levels).items():
@@ -113,16 +123,7 @@ class Ground:
             if not pods:
                 excluded[cause or f'resource "{scarcest}"'] += 1
             tier.append(_Domain(values, pods))
-        tiers = [tier]
-        for _ in levels[1:]:
-            parents: dict[tuple[str, ...], _Domain] = {}
-            for child in tiers[0]:
-                key = child.values[:-1]
-                parent = parents.get(key) or parents.setdefault(key, _Domain(key))
-                parent.pods += child.pods
-                parent.children.append(child)
-            tiers.insert(0, list(parents.values()))
-        return tiers
+        return tier
 
     def _fitting(
         self, size: Amounts, nodes: list[Node], promised: Counter[str] | None
@@ -157,6 +158,20 @@ def footprint_of(assignment: TopologyAssignment, flavor: str, size: Amounts) -> 
         (_leaf(flavor, assignment.levels, values), size, count)
         for values, count in assignment.domains()
     )
+
+
+def _tiers(leaves: list[_Domain], levels: tuple[str, ...]) -> list[list[_Domain]]:
+    """The domains of each level, widest first."""
+    tiers = [leaves]
+    for _ in levels[1:]:
+        parents: dict[tuple[str, ...], _Domain] = {}
+        for child in tiers[0]:
+            key = child.values[:-1]
+            parent = parents.get(key) or parents.setdefault(key, _Domain(key))
+            parent.pods += child.pods
+            parent.children.append(child)
+        tiers.insert(0, list(parents.values()))
+    return tiers
 
 
 def _leaf(flavor: str, levels: tuple[str, ...], values: tuple[str, ...]) -> Leaf:

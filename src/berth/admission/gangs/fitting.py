@@ -6,6 +6,7 @@ from operator import attrgetter
 from typing import TypeAlias
 
 from berth.admission.entry import Entry
+from berth.admission.gangs.domains import Domains
 from berth.admission.gangs.gang import Gang
 from berth.admission.gangs.stage import Stage, shortage
 from berth.admission.offer import Misfit, Mode, Offer, Victim
@@ -27,7 +28,7 @@ class Fitting:
         self, stage: Stage, room: Room, offer: Offer, gang_of: Callable[[Entry], Gang | None]
     ) -> None:
         self._stage, self._room, self._offer, self._gang_of = stage, room, offer, gang_of
-        self._has_topology = bool(room.concerns(offer))
+        self._domains = Domains(stage, room, offer) if room.concerns(offer) else None
         self._batches = self._cast()
         self._lift = stage.pods.holds.lift()
         self._off: dict[Entry, list[str]] = {}
@@ -45,10 +46,14 @@ class Fitting:
             if not is_within_quota:
                 self._lift.take(stage.leaving())
             found = self._place(offer.victims, hints)
+            if isinstance(found, NoRoom):
+                misfit = self._misfit(found)
+                if self._domains is not None:
+                    self._domains.asks_scheduler = True
+                    found = self._place(offer.victims, hints)
             if isinstance(found, Placement):
                 offer.placement = found
                 return None
-            misfit = self._misfit(found)
             if not self._could_ever_fit() or not self._make_way(search, hints):
                 return misfit
         offer.mode = min(offer.mode, Mode.PREEMPT)
@@ -116,7 +121,7 @@ class Fitting:
         return all(
             pods.holds.refusal_of(each.pod)
             or pods.placer.ceiling(each.pod).when_empty.sum() >= each.size
-            for each in self._batches
+            for each in (self._batches if self._domains is None else self._domains.unconfined)
         )
 
     def _follow_shifts(self) -> bool:
@@ -128,8 +133,8 @@ class Fitting:
             holds = self._gang_of(entry) or ()
             uids = (*roster.placed(entry.workload), *(each.uid for each in holds))
             self._off[entry] = self._lift.take(uids)
-        if self._has_topology:
-            if self._room.place(self._offer):
+        if self._domains is not None:
+            if not self._domains.choose():
                 return False
             self._batches = self._cast()
         return True

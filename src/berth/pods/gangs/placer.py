@@ -56,6 +56,31 @@ class Placer:
             return NoRoom(batch, 0, str(error), Awaited.of([]))
         return None
 
+    def most_by_node(self, batch: Batch) -> dict[str, int]:
+        """An estimate of how many of these pods each node takes, with every filter counted."""
+        state = self._state
+        with ExitStack() as undo:
+            pod = with_claims(batch.pod, state, undo)
+            try:
+                standings = self._cycle.standings(pod, self._plan(pod))
+            except PluginError:
+                standings = None
+            if standings is None:
+                return {}
+            most = np.minimum(self.ceiling(pod).by_row, batch.size) * standings.feasible.mask
+        # Pods may bar each other, as by a host port. The roomiest node shows how soon.
+        roomiest, wanted = state.nodes.row(int(most.argmax())).node.name, int(most.max())
+        if (taken := self._most_on(roomiest, batch._replace(size=wanted))) < wanted:
+            most = np.minimum(most, taken)
+        counts = most.tolist()
+        return {name: counts[row.index] for name, row in state.nodes.by_name.items()}
+
+    def _most_on(self, node: str, batch: Batch) -> int:
+        found = self._try(_Approach([batch], {batch.tag: [node] * batch.size}), preempts=False)
+        if isinstance(found, NoRoom):
+            return self._most_on(node, batch._replace(size=found.fitted))
+        return sum(hold.node_name == node for _, hold in found.holds)
+
     def place(
         self, batches: Sequence[Batch], hints: Hints, preempts: bool = False, packs: bool = False
     ) -> Placement | NoRoom:
