@@ -131,6 +131,41 @@ def test_pods_that_a_webhook_makes_larger_start_whole_or_not_at_all(sizes, expec
     assert w.runs[0].first_bound_at == w.runs[0].whole_at
 
 
+def test_a_preemptor_keeps_the_flavors_that_it_preempted_for():
+    """With its victim gone, `own` would rather borrow, and so takes its turn after the victim."""
+    reclaims = preempts("Never", "Any")
+    w = World(
+        *(flavor("a"), flavor("b"), node("n", 99)),
+        *queue("z", [group(a=4, b=1)], "c", preemption=reclaims),
+        *queue("x", [group(a=1)], "c"),
+    )
+    w.submit(workload("borrower", "x", 4, priority=1), 100)
+    w.submit(workload("own", "z", [pod_set(4, name="big"), pod_set(1)]), 100, after=50)
+    w.wait(300)
+    assert [(each.name, each.ending) for each in w.runs] == [
+        ("borrower", "Preempted"),
+        ("own", "Succeeded"),
+        ("borrower", "Succeeded"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("ran_for", "checks", "rests"),
+    [(3, True, [0, 0, 2, 4, 8, 16, 32, 60]), (30, True, [0] * 8), (3, False, [0] * 8)],
+)
+def test_one_that_is_preempted_again_and_again_as_it_starts_rests(ran_for, checks, rests):
+    w, found = world(4, quota=4, policy={"preemption": OWN}, checks=checks, grace=0), []
+    w.submit(gang("low", 4, 1))
+    for turn in range(8):
+        while "low" not in w.running:
+            w.wait(1)
+        w.submit(gang(f"high{turn}", 4, 1, priority=9), 1, after=ran_for)
+        w.wait(ran_for)
+        state = w.workload("low").status.requeue_state
+        found.append(state.requeue_at.timestamp() - w.now if state else 0)
+    assert (endings(w, "low"), found) == (["Preempted"] * 8, rests)
+
+
 def test_a_preemptor_holds_its_victims_room_and_takes_no_more_while_they_terminate():
     w = world(4, 4, 4, policy={"preemption": OWN})
     for name in "abc":

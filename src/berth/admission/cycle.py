@@ -81,12 +81,20 @@ class Cycle:
 
     def run(self, heads: list[tuple[Entry, Queue]]) -> Iterator[Turn]:
         """The caller acts on each turn before it asks for the next."""
-        offers = [self._bidding(entry, queue).best(entry.memory) for entry, queue in heads]
+        offers = [self._offer(entry, queue) for entry, queue in heads]
         try:
             for offer in self._in_order(offers):
                 yield self._turn(offer)
         finally:
             self._promised.add(-1)
+
+    def _offer(self, entry: Entry, queue: Queue) -> Offer:
+        """A preemptor keeps to the flavors that it holds room in, or others left for nothing."""
+        offer, gangs = self._bidding(entry, queue).best(entry.memory), self._room.gangs
+        booked = gangs.stage.bookings.given_up_by(offer) if gangs else None
+        if booked is not None and (kept := self._bidding(entry, queue).best(like=booked)).is_viable:
+            return kept
+        return offer
 
     def _bidding(self, entry: Entry, queue: Queue) -> Bidding:
         return Bidding(self._config, self._hierarchy, self._room, entry, queue, self._victims)

@@ -168,9 +168,8 @@ class AdmissionEngine:
                 gangs.keeper.mark(entry, draft)
         elif entry.ouster is not None:
             self._lifecycle.oust(draft, entry.ouster)
-        elif (preemption := entry.preemption) is not None:
-            draft.evict("Preempted", preemption.message)
-            draft.set("Preempted", True, preemption.reason, preemption.message)
+        elif entry.preemption is not None:
+            self._lifecycle.preempt(draft, entry.preemption)
         else:
             self._lifecycle.advance(draft, entry)
             is_waiting = entry.workload.status.reservation is None and not entry.report.finished

@@ -3,7 +3,8 @@
 import math
 
 from berth.admission.draft import Draft, moment
-from berth.admission.entry import Entry, Ouster, Report, Verdict
+from berth.admission.entry import Entry, Ouster, Preemption, Report, Verdict
+from berth.admission.gangs.mark import mark_of
 from berth.admission.hierarchy import Hierarchy
 from berth.admission.room import Room
 from berth.api.kueue.workload import CheckState, RequeueState, Workload
@@ -13,7 +14,8 @@ DEACTIVATED = Verdict("Deactivated", "The workload is deactivated")
 
 _TARGET = "DeactivationTarget"
 _NODE_GRACE = 30.0
-_LONGEST_REST = 600
+_LONGEST_REST, _LONGEST_REST_IN_A_RING = 600, 60
+_BARELY_STARTED = 10.0
 _REQUEUED_AT_ONCE = ("Preempted", "NodeFailures")
 
 
@@ -45,15 +47,24 @@ class Lifecycle:
 
     def oust(self, draft: Draft, ouster: Ouster) -> None:
         """One that keeps losing its room rests ever longer, in case its trial misses something."""
-        stats = draft.status.scheduling_stats
-        earlier = (
-            sum(e.count for e in stats.evictions if e.reason == "NodeFailures") if stats else 0
-        )
-        if earlier and ouster.reason == "NodeFailures" and not self._timeless:
-            count = (draft.status.requeue_state or RequeueState()).count
-            delay = min(1 << min(earlier, 32), _LONGEST_REST)
-            draft.status.requeue_state = RequeueState(count, moment(draft.now + delay))
+        if ouster.reason == "NodeFailures":
+            self._rest(draft, _evictions(draft, ouster.reason), _LONGEST_REST)
         draft.evict(*ouster)
+
+    def preempt(self, draft: Draft, why: Preemption) -> None:
+        """Kueue's rules can make Workloads preempt each other in a ring. A rest breaks it.
+
+        Only a reservation that was checked on nodes rests: the others are decided as by Kueue.
+        """
+        mark = mark_of(draft.stored)
+        if mark is not None and draft.now < mark.since + _BARELY_STARTED:
+            self._rest(draft, _evictions(draft, "Preempted") - 1, _LONGEST_REST_IN_A_RING)
+        draft.evict("Preempted", why.message)
+        draft.set("Preempted", True, why.reason, why.message)
+
+    def _rest(self, draft: Draft, doublings: int, longest: int) -> None:
+        if doublings > 0 and not self._timeless:
+            _requeue_after(draft, min(1 << min(doublings, 32), longest))
 
     def _take_report(self, draft: Draft, report: Report) -> None:
         status = draft.status
@@ -198,10 +209,19 @@ def _about_checks(checks: list[CheckState]) -> str:
     return f"AdmissionCheck{'s' if checks[1:] else ''} in {checks[0].state} state: {listed}"
 
 
+def _evictions(draft: Draft, reason: str) -> int:
+    stats = draft.status.scheduling_stats
+    return sum(each.count for each in stats.evictions if each.reason == reason) if stats else 0
+
+
+def _requeue_after(draft: Draft, delay: float) -> None:
+    state = draft.status.requeue_state or RequeueState()
+    draft.status.requeue_state = RequeueState(state.count, moment(draft.now + delay))
+
+
 def _retry_later(draft: Draft, retries: list[CheckState]) -> None:
     if delay := max(each.requeue_after_seconds or 0 for each in retries):
-        state = draft.status.requeue_state or RequeueState()
-        draft.status.requeue_state = RequeueState(state.count, moment(draft.now + delay))
+        _requeue_after(draft, delay)
     draft.evict("AdmissionCheck", f"Evicted due to {_about_checks(retries)}")
 
 

@@ -64,7 +64,7 @@ class Earmarks:
         return any(
             each.gang.entry is not offer.entry
             and each.rank <= rank_of(offer)
-            and each.flavors & flavors_of(offer)
+            and flavors_of(each.offer) & flavors_of(offer)
             for each in self._stage.bookings.earmarks()
         )
 
