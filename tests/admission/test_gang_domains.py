@@ -1,5 +1,7 @@
 """Whole jobs in a topology, where the scheduler refuses the domains that Kueue would choose."""
 
+import random
+
 import pytest
 
 from testbed import storage
@@ -76,3 +78,23 @@ def test_a_job_wakes_when_another_rack_has_room_and_is_held_there_across_a_resta
     assert world.holds() == ["b0", "b1"]
     world.wait(60)
     assert sorted(each.node_name for each in world.running["j"].pods.values()) == ["b0", "b1"]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_every_job_that_some_rack_can_hold_runs_whole_and_in_one_rack(seed):
+    chance = random.Random(seed)
+    levels = chance.choice((["rack"], ["rack", HOSTNAME]))
+    world = World(*racks(levels, preempts("LowerPriority"), a=[3, 3, 3], b=[8], c=[8, 8, 8]))
+    for index in range(16):
+        spec = {"containers": [container(chance.choice((1, 3, 5, 8)))]}
+        if chance.random() < 0.5:
+            spec["containers"][0]["ports"] = WITH_A_PORT["containers"][0]["ports"]
+        pods = pod_set(count=chance.randint(1, 3), spec=spec, **WHOLE_RACK)
+        made = workload(f"w{index}", "q", [pods], chance.randint(0, 2), index)
+        world.submit(made, chance.uniform(10, 200), after=chance.uniform(0, 300))
+    world.later(chance.uniform(0, 400), world.restart)
+    world.wait(5000)
+    done = [each for each in world.runs if each.ending == "Succeeded"]
+    assert (len(done), world.holds()) == (16, [])
+    assert all(len({pod.node_name[0] for pod in each.pods.values()}) == 1 for each in done)
+    assert all(each.whole_at == each.first_bound_at for each in done)

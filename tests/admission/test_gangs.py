@@ -240,6 +240,14 @@ def test_a_group_is_tried_as_its_pods_really_are():
     assert bound(run(nodes(8, 8, 8), queue("q", 9), ranks)) == ["n0", "n1", "n2"]
 
 
+@pytest.mark.parametrize(("version", "state"), [("batch/v1", "pending"), ("x.io/v1", "admitted")])
+def test_only_the_job_of_kubernetes_labels_its_pods(version, state):
+    spec = {"affinity": apart(term(HOSTNAME, **{"job-name": "j"}))}
+    wanting = workload("w", "q", [pod_set(1, 2, spec=spec)])
+    wanting["metadata"] |= owned_by(manifest(version, "Job", "j"))
+    assert [each.state for each in run(nodes(8), queue("q", 9), wanting).workloads] == [state]
+
+
 def test_pods_take_the_domains_of_their_topology_assignment():
     racks = [node(f"n{i}", 2, labels={"pool": "t", "rack": "ab"[i > 0]}) for i in range(3)]
     setup = [

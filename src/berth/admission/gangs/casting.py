@@ -180,7 +180,7 @@ def _from_template(workload: Workload, pod_set: PodSet) -> Pod | None:
     except FieldError:
         return None
     owner = None
-    if (job := meta.controller) is not None and job.kind == "Job":
+    if (job := meta.controller) is not None and (job.api_version, job.kind) == ("batch/v1", "Job"):
         owner = Owner(job.api_version, job.kind, job.name, controller=True)
         labels = labels | job_labels(job.name, meta.labels.get(names.JOB_UID, meta.uid))
     usage, name = shape.requests.usage, pod_set.name

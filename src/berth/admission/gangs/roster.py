@@ -5,14 +5,12 @@ from itertools import chain
 from typing import TypeAlias
 
 from berth.api.kueue import names
-from berth.api.kueue.workload import Workload
+from berth.api.kueue.workload import OWN_KINDS, Workload
 from berth.api.pod import Pod
 from berth.pods.engine import PodEngine
 
 # What a pod and its Workload both name: a kind, a namespace and a name.
 Party: TypeAlias = tuple[str, str, str]
-
-_WATCHED = ("Job", "Pod", "Group")
 
 
 def parties_of(workload: Workload) -> list[Party]:
@@ -25,7 +23,10 @@ def parties_of(workload: Workload) -> list[Party]:
 
 def kind_of(workload: Workload) -> str:
     """That of its job, if berth watches such jobs."""
-    return next((kind for kind, _, _ in parties_of(workload) if kind in _WATCHED), "")
+    meta = workload.metadata
+    if meta.annotations.get(names.IS_GROUP) == "true":
+        return "Group"
+    return next((e.kind for e in meta.owner_references if (e.api_version, e.kind) in OWN_KINDS), "")
 
 
 def parties_of_pod(pod: Pod) -> tuple[Party, ...]:

@@ -16,15 +16,11 @@ from berth.api.errors import FieldError
 from berth.api.kueue import names
 from berth.api.kueue.workload import ReclaimablePods, TopologyAssignment, Workload, template_shape
 from berth.api.merging import Tree, difference
-from berth.api.pod import JOB_INDEX, Pod
+from berth.api.pod import JOB_INDEX, Pod, job_labels
 from berth.api.shape import DEFAULT_SCHEDULER
 
 _MAIN = "main"
-_OWN_LABELS = {
-    f"{prefix}{key}"
-    for prefix in ("", "batch.kubernetes.io/")
-    for key in ("job-name", "controller-uid")
-}
+_OWN_LABELS = job_labels("", "").keys()
 # How long a Job that berth had to suspend waits for its controller to notice. Started sooner, it
 # might keep the pods that it made from the template as it was.
 _NOTICE_SECONDS = 3.0
