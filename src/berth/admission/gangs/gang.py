@@ -13,6 +13,7 @@ class Gang:
     def __init__(self, entry: Entry, holds: Holds) -> None:
         self.entry, self._holds = entry, holds
         self._seats: dict[Hashable, dict[str, Pod]] = {}  # By tag, then by name.
+        self.needs_order = False
 
     def __iter__(self) -> Iterator[Pod]:
         return (hold for seats in self._seats.values() for hold in seats.values())
@@ -49,7 +50,7 @@ class Gang:
         """Gives whether any node holds more or less for it than before."""
         before, after = _load(self), _load(hold for _, hold in placement.holds)
         self._holds.release(list(self), wakes=bool(before - after))
-        self._seats = {}
+        self._seats, self.needs_order = {}, placement.needs_order
         for tag, hold in placement.holds:
             self._holds.add(hold)
             self.add(tag, hold)

@@ -126,9 +126,7 @@ class Keeper:
                 kept.doubt = kept.doubt or LOST
         if kept.doubt is None and (hold := self._claim(kept, pod)):
             return hold
-        own = self.hold_for(pod)
-        is_current = kept.tried_at == self._stage.pods.queue.stirrings and kept.doubt is None
-        if not (entry.is_evicted or (is_current and own and own.name == pod.name)):
+        if not (entry.is_evicted or self._must_wait(kept, pod)):
             self._seating.reseat(kept)
             self._holding[entry.uid] = kept
             if hold := self._claim(kept, pod):
@@ -167,12 +165,27 @@ class Keeper:
             kept.gang.add(self._casting.tag_of(gone, name, role), hold)
             self._holding[kept.entry.uid] = kept
 
+    def _must_wait(self, kept: Kept, pod: Pod) -> bool:
+        """Whether another trial would only give the pod the hold that it cannot take yet."""
+        stage, own = self._stage, self.hold_for(pod)
+        is_current = kept.tried_at == stage.pods.queue.stirrings and kept.doubt is None
+        if not (is_current and own and own.name == pod.name):
+            return False
+        # With nothing to wait for, a pod that has come since the trial is in its way.
+        return bool(stage.roster.leaving or stage.evicted or self._holds.refusal_of(pod))
+
     def _claim(self, kept: Kept, pod: Pod) -> Pod | None:
         if (hold := self.hold_for(pod)) is None:
             return None
         with self._holds.lift() as lift:
             lift.take((hold.uid, *self._stage.bookings.on([hold.node_name])))
-            if not self._holds.fits_on(pod, hold.node_name):
-                return None
+            fits = self._holds.fits_on(pod, hold.node_name)
+            # It may go ahead of the pods that have not come, which are then tried after it.
+            if not fits and kept.gang.needs_order and lift.take(kept.gang.uids()):
+                fits = self._holds.fits_on(pod, hold.node_name)
+        if not fits:
+            return None
         kept.gang.give_up(hold, wakes=hold.usage != pod.usage)
+        if kept.gang.needs_order:
+            self._doubt(kept, LOST)
         return hold

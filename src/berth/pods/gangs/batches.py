@@ -18,6 +18,8 @@ class Batch(NamedTuple):
 class Placement(NamedTuple):
     holds: list[tuple[Hashable, Pod]]  # Each with its batch's tag.
     victims: list[tuple[Pod, tuple[Pod, ...]]]  # Each hold that needs any, and whom it preempts.
+    # Some pod would not fit if it came last, for its affinity or spread counts those of the others.
+    needs_order: bool = False
 
 
 class NoRoom(NamedTuple):

@@ -1,9 +1,9 @@
 """Finds a node for every pod of a job, by the cycle that places any pod. Nothing stays changed."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from itertools import count, islice
+from itertools import chain, count
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from berth.pods.cycle import Cycle, reserve
 from berth.pods.failure import Failure
 from berth.pods.gangs.batches import Batch, NoRoom, Placement
 from berth.pods.gangs.ceiling import Ceiling, Ceilings
+from berth.pods.gangs.holds import Lift
 from berth.pods.gangs.scratch_claims import with_claims
 from berth.pods.plan import Plan
 from berth.pods.plugin import PluginError
@@ -40,8 +41,7 @@ class Placer:
         self._serial = count()
 
     def ceiling(self, pod: Pod) -> Ceiling:
-        bare = pod if pod.shape.volumes is None else replace(pod, shape=pod.shape.with_volumes(()))
-        return self._ceilings.of(self._plan(bare))
+        return self._ceilings.of(self._plan(_without_volumes(pod)))
 
     def too_many(self, batches: Sequence[Batch]) -> NoRoom | None:
         """A quick refusal. None promises nothing."""
@@ -88,12 +88,26 @@ class Placer:
         if not preempts and (refusal := self.too_many(batches)):
             return refusal
         order = sorted(batches, key=lambda each: bulk(each.pod), reverse=True)
-        first = self._try(_Approach(order, hints, packs), preempts)
-        if isinstance(first, NoRoom):
-            for approach in self._other_approaches(order, first, bool(hints)):
-                if isinstance(found := self._try(approach, preempts), Placement):
-                    return found
-        return first
+        best = self._try(_Approach(order, hints, packs), preempts)
+        if isinstance(best, NoRoom):
+            others = self._other_approaches(order, best, bool(hints))
+            best = next(self._placements(others, preempts), best)
+        if isinstance(best, Placement) and best.needs_order:
+            sturdier = self._placements(self._dependents_last(order), preempts)
+            return next((each for each in sturdier if not each.needs_order), best)
+        return best
+
+    def _placements(self, approaches: Iterable[_Approach], preempts: bool) -> Iterator[Placement]:
+        outcomes = (self._try(each, preempts) for each in approaches)
+        return (each for each in outcomes if isinstance(each, Placement))
+
+    def _dependents_last(self, order: Sequence[Batch]) -> Iterator[_Approach]:
+        free = [each for each in order if not _counts_others(each.pod)]
+        order = free + [each for each in reversed(order) if _counts_others(each.pod)]
+        yield _Approach(order, {})
+        spread = (rule.topology_key for each in order for rule in each.pod.shape.spread)
+        for domain in self._domains(order[0], chain(_affinity_keys(order), spread)):
+            yield _Approach(order, {}, start=domain)
 
     def _other_approaches(
         self, order: Sequence[Batch], failure: NoRoom, was_hinted: bool
@@ -109,18 +123,18 @@ class Placer:
             elif failure.batch.pod.shape.pod_terms.affinity:  # It may need the others there first.
                 yield _Approach(sorted(order, key=lambda each: each.tag == tag), {}, packs=True)
         if failure.fitted or failure.batch is not order[0]:
-            for domain in islice(self._domains(order), _MOST_DOMAINS):
+            for domain in self._domains(order[0], _affinity_keys(order)):
                 yield _Approach(order, {}, start=domain)
 
-    def _domains(self, order: Sequence[Batch]) -> Iterator[Mask]:
-        """For pods that must be together: the domains that could take them, roomiest first."""
-        keys = (term.topology_key for each in order for term in each.pod.shape.pod_terms.affinity)
+    def _domains(self, first: Batch, keys: Iterator[str]) -> Iterator[Mask]:
+        """Those of the first key that could take the first pod, roomiest first."""
         if (key := next(keys, None)) is None:
             return
         ids = self._state.nodes.label(key).ids
-        room = np.bincount(ids, self.ceiling(order[0].pod).by_row)
+        room = np.bincount(ids, self.ceiling(first.pod).by_row)
         room[0] = 0  # The nodes without the label.
-        for domain in np.argsort(-room, kind="stable")[: np.count_nonzero(room)].tolist():
+        most = min(int(np.count_nonzero(room)), _MOST_DOMAINS)
+        for domain in np.argsort(-room, kind="stable")[:most].tolist():
             yield ids == domain
 
     def _try(self, approach: _Approach, preempts: bool) -> Placement | NoRoom:
@@ -162,7 +176,21 @@ class Placer:
                     state.place(hold)
                     found.holds.append((batch.tag, hold))
                     fitted[batch.tag] += 1
-        return found
+            return found._replace(needs_order=self._needs_order(approach.order, found))
+
+    def _needs_order(self, batches: Sequence[Batch], found: Placement) -> bool:
+        """The holds are on their nodes. Pods that are all alike fit in any order."""
+        if len({(each.pod.shape, each.pod.labels) for each in batches}) < 2:
+            return False
+        kinds = {(p.shape, p.labels, p.node_name): p for _, p in found.holds if _counts_others(p)}
+        for hold in kinds.values():
+            pod = _without_volumes(replace(hold, node_name=""))
+            with Lift(self._state) as lift:
+                lift.take([hold.uid])
+                row = self._state.nodes.by_name[hold.node_name]
+                if not self._cycle.admits(pod, self._plan(pod), row):
+                    return True
+        return False
 
     def _choose(
         self, pod: Pod, plan: Plan, hint: str, approach: _Approach, is_first: bool
@@ -185,6 +213,19 @@ class Placer:
         for _, victims in found.victims:
             for victim in victims:
                 self._state.place(victim)
+
+
+def _without_volumes(pod: Pod) -> Pod:
+    return pod if pod.shape.volumes is None else replace(pod, shape=pod.shape.with_volumes(()))
+
+
+def _affinity_keys(order: Sequence[Batch]) -> Iterator[str]:
+    return (term.topology_key for each in order for term in each.pod.shape.pod_terms.affinity)
+
+
+def _counts_others(pod: Pod) -> bool:
+    """Anti-affinity does too, but alike whichever pod comes first."""
+    return bool(pod.shape.pod_terms.affinity) or any(each.hard for each in pod.shape.spread)
 
 
 def bulk(pod: Pod) -> tuple[int, int, int]:
