@@ -12,8 +12,8 @@ from berth.admission.gangs.stage import Stage, shortage
 from berth.admission.offer import Misfit, Mode, Offer, Victim
 from berth.admission.room import Room
 from berth.admission.victims import shift
+from berth.pods.gangs.approaches import Hints
 from berth.pods.gangs.batches import Batch, NoRoom, Placement
-from berth.pods.gangs.placer import Hints
 
 # Finds victims, by the ClusterQueue's rules, with which both quota and the given test are met.
 VictimSearch: TypeAlias = Callable[[Callable[[], bool]], list[Victim]]

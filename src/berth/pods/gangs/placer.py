@@ -1,10 +1,9 @@
 """Finds a node for every pod of a job, by the cycle that places any pod. Nothing stays changed."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from itertools import chain, count
-from typing import NamedTuple
+from itertools import count
 
 import numpy as np
 from msgspec.structs import replace
@@ -12,6 +11,7 @@ from msgspec.structs import replace
 from berth.api.pod import Pod
 from berth.pods.cycle import Cycle, reserve
 from berth.pods.failure import Failure
+from berth.pods.gangs.approaches import Approach, Approaches, Hints, counts_others
 from berth.pods.gangs.batches import Batch, NoRoom, Placement
 from berth.pods.gangs.ceiling import Ceiling, Ceilings
 from berth.pods.gangs.holds import Lift
@@ -20,24 +20,14 @@ from berth.pods.plan import Plan
 from berth.pods.plugin import PluginError
 from berth.pods.queue import Awaited
 from berth.pods.state import ClusterState
-from berth.pods.views import Mask, Row
-
-_MOST_DOMAINS = 16
-
-Hints = Mapping[Hashable, Sequence[str]]  # By tag, the nodes to try first.
-
-
-class _Approach(NamedTuple):
-    order: Sequence[Batch]
-    hints: Hints
-    packs: bool = False  # Each pod goes where it leaves least, whatever the profile prefers.
-    start: Mask | None = None  # Where the first pod must go.
+from berth.pods.views import Row
 
 
 class Placer:
     def __init__(self, state: ClusterState, cycle: Cycle, plan: Callable[[Pod], Plan]) -> None:
         self._state, self._cycle, self._plan = state, cycle, plan
         self._ceilings = Ceilings(cycle.board, state)
+        self._approaches = Approaches(state, self.ceiling)
         self._serial = count()
 
     def ceiling(self, pod: Pod) -> Ceiling:
@@ -76,7 +66,7 @@ class Placer:
         return {name: counts[row.index] for name, row in state.nodes.by_name.items()}
 
     def _most_on(self, node: str, batch: Batch) -> int:
-        found = self._try(_Approach([batch], {batch.tag: [node] * batch.size}), preempts=False)
+        found = self._try(Approach([batch], {batch.tag: [node] * batch.size}), preempts=False)
         if isinstance(found, NoRoom):
             return self._most_on(node, batch._replace(size=found.fitted))
         return sum(hold.node_name == node for _, hold in found.holds)
@@ -88,56 +78,20 @@ class Placer:
         if not preempts and (refusal := self.too_many(batches)):
             return refusal
         order = sorted(batches, key=lambda each: bulk(each.pod), reverse=True)
-        best = self._try(_Approach(order, hints, packs), preempts)
+        best = self._try(Approach(order, hints, packs), preempts)
         if isinstance(best, NoRoom):
-            others = self._other_approaches(order, best, bool(hints))
+            others = self._approaches.after_failure(order, best, bool(hints))
             best = next(self._placements(others, preempts), best)
         if isinstance(best, Placement) and best.needs_order:
-            sturdier = self._placements(self._dependents_last(order), preempts)
+            sturdier = self._placements(self._approaches.dependents_last(order), preempts)
             return next((each for each in sturdier if not each.needs_order), best)
         return best
 
-    def _placements(self, approaches: Iterable[_Approach], preempts: bool) -> Iterator[Placement]:
+    def _placements(self, approaches: Iterable[Approach], preempts: bool) -> Iterator[Placement]:
         outcomes = (self._try(each, preempts) for each in approaches)
         return (each for each in outcomes if isinstance(each, Placement))
 
-    def _dependents_last(self, order: Sequence[Batch]) -> Iterator[_Approach]:
-        free = [each for each in order if not _counts_others(each.pod)]
-        order = free + [each for each in reversed(order) if _counts_others(each.pod)]
-        yield _Approach(order, {})
-        spread = (rule.topology_key for each in order for rule in each.pod.shape.spread)
-        for domain in self._domains(order[0], chain(_affinity_keys(order), spread)):
-            yield _Approach(order, {}, start=domain)
-
-    def _other_approaches(
-        self, order: Sequence[Batch], failure: NoRoom, was_hinted: bool
-    ) -> Iterator[_Approach]:
-        """One pod's best node may spoil it for the rest."""
-        if was_hinted:
-            yield _Approach(order, {})
-        if len({(each.tag, each.pod.usage) for each in order}) > 1:
-            yield _Approach(order, {}, packs=True)
-            tag = failure.batch.tag
-            if order[0].tag != tag:
-                yield _Approach(sorted(order, key=lambda each: each.tag != tag), {}, packs=True)
-            elif failure.batch.pod.shape.pod_terms.affinity:  # It may need the others there first.
-                yield _Approach(sorted(order, key=lambda each: each.tag == tag), {}, packs=True)
-        if failure.fitted or failure.batch is not order[0]:
-            for domain in self._domains(order[0], _affinity_keys(order)):
-                yield _Approach(order, {}, start=domain)
-
-    def _domains(self, first: Batch, keys: Iterator[str]) -> Iterator[Mask]:
-        """Those of the first key that could take the first pod, roomiest first."""
-        if (key := next(keys, None)) is None:
-            return
-        ids = self._state.nodes.label(key).ids
-        room = np.bincount(ids, self.ceiling(first.pod).by_row)
-        room[0] = 0  # The nodes without the label.
-        most = min(int(np.count_nonzero(room)), _MOST_DOMAINS)
-        for domain in np.argsort(-room, kind="stable")[:most].tolist():
-            yield ids == domain
-
-    def _try(self, approach: _Approach, preempts: bool) -> Placement | NoRoom:
+    def _try(self, approach: Approach, preempts: bool) -> Placement | NoRoom:
         state, found, fitted = self._state, Placement([], []), Counter[Hashable]()
         hints = {tag: iter(nodes) for tag, nodes in approach.hints.items()}
         with ExitStack() as undo, self._cycle.sparing_workloads(preempts):
@@ -182,7 +136,7 @@ class Placer:
         """The holds are on their nodes. Pods that are all alike fit in any order."""
         if len({(each.pod.shape, each.pod.labels) for each in batches}) < 2:
             return False
-        kinds = {(p.shape, p.labels, p.node_name): p for _, p in found.holds if _counts_others(p)}
+        kinds = {(p.shape, p.labels, p.node_name): p for _, p in found.holds if counts_others(p)}
         for hold in kinds.values():
             pod = _without_volumes(replace(hold, node_name=""))
             with Lift(self._state) as lift:
@@ -193,7 +147,7 @@ class Placer:
         return False
 
     def _choose(
-        self, pod: Pod, plan: Plan, hint: str, approach: _Approach, is_first: bool
+        self, pod: Pod, plan: Plan, hint: str, approach: Approach, is_first: bool
     ) -> Row | Failure:
         nodes, cycle = self._state.nodes, self._cycle
         if (row := nodes.by_name.get(hint)) and cycle.admits(pod, plan, row):
@@ -217,15 +171,6 @@ class Placer:
 
 def _without_volumes(pod: Pod) -> Pod:
     return pod if pod.shape.volumes is None else replace(pod, shape=pod.shape.with_volumes(()))
-
-
-def _affinity_keys(order: Sequence[Batch]) -> Iterator[str]:
-    return (term.topology_key for each in order for term in each.pod.shape.pod_terms.affinity)
-
-
-def _counts_others(pod: Pod) -> bool:
-    """Anti-affinity does too, but alike whichever pod comes first."""
-    return bool(pod.shape.pod_terms.affinity) or any(each.hard for each in pod.shape.spread)
 
 
 def bulk(pod: Pod) -> tuple[int, int, int]:
