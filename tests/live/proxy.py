@@ -38,6 +38,8 @@ class Handler(BaseHTTPRequestHandler):
             if fault == "lose the reply":
                 self.close_connection = True
                 return
+            if fault == "reply late":  # So the watch is ahead of it.
+                time.sleep(1.5)
             self.send_response(response.status)
             self.send_header("Transfer-Encoding", "chunked")
             self.end_headers()

@@ -182,6 +182,24 @@ def test_a_pod_that_waited_for_admission_to_start_is_bound_on_a_quiet_cluster(cl
         cluster.wait_bound("free-", 1)
 
 
+def test_a_victim_is_told_why_it_waits_even_while_its_eviction_awaits_a_reply(cluster):
+    policy = preempts("LowerPriority")
+    cluster.create(flavor(), priority_class("urgent", 10), *queue("q", 2, preemption=policy))
+
+    def fault(method, path):
+        return "reply late" if method == "PATCH" and "/workloads/job-low" in path else None
+
+    with (
+        proxy(cluster.plane, fault) as server,
+        cluster.berth(controllers="admission", kubeconfig=server.kubeconfig),
+    ):
+        cluster.create(job("low", "q", 2))
+        cluster.wait_for("low", "Admitted")
+        cluster.create(job("high", "q", 2, labels=URGENT))
+        cluster.wait_for("high", "Admitted")
+        cluster.wait_for("low", "QuotaReserved", "False", "insufficient unused quota")
+
+
 def test_beside_kube_scheduler_it_suspends_warns_and_can_insist(cluster):
     space = manifest("v1", "Namespace", "kube-admission")
     cluster.create(*NODES, flavor(), *queue("q", 1), space)

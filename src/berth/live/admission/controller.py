@@ -236,8 +236,10 @@ class AdmissionController:
         return self._pace.next_cycle(self._decisions.waiting, len(self._decisions))
 
     async def _write_reason(self, uid: str) -> None:
-        """Two writes at once would conflict, and a decision's carries the reason too."""
-        if uid not in self._decisions:
+        """Two writes at once would conflict, so it goes with a decision, or after one in flight."""
+        if uid in self._decisions:
+            self._decisions.put(uid)
+        else:
             await self._writers.workload(uid)
 
     def _sort_out(self, uid: str) -> None:
