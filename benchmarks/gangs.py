@@ -27,11 +27,12 @@ CONTEST_TITLES = (
         "all evictions",
         "jobs completed",
     ),
-    *("of 32 GPUs or more", "GPU hours: useful", "wasted"),
+    *("of 32 GPUs or more", "GPU hours: useful", "wasted", "more jobs a seed"),
 )
 
 _HOUR = 3600
-_NODES, _GPUS, _HOURS, _SEEDS = 32, 8, 12, range(5)
+_NODES, _GPUS, _HOURS = 32, 8, 12
+_SEEDS = range(30)  # Any change of a tie moves a seed's count of jobs by about ten.
 # Pods, GPUs for each, and how often such a job comes.
 _JOBS = (
     (1, 1, 30),
@@ -122,13 +123,22 @@ def _bound_seconds(run: Run, gpus: int) -> int:
 
 
 def report_contest() -> Iterator[tuple[str, ...]]:
+    by_quota: list[Counter[str]] = []
     for title, (checks, notes) in _SETTINGS.items():
-        total = sum((_contest(seed, checks, notes) for seed in _SEEDS), Counter[str]())
+        scores = [_contest(seed, checks, notes) for seed in _SEEDS]
+        by_quota, total = by_quota or scores, sum(scores, Counter[str]())
         counts = (
             total[key] for key in ("half", "needless", "overtaken", "evictions", "done", "large")
         )
         hours = (round(total[key] / _HOUR) for key in ("useful", "wasted"))
-        yield title, *(f"{each:,}" for each in (*counts, *hours))
+        gain = _gain(scores, by_quota) if checks else ""
+        yield title, *(f"{each:,}" for each in (*counts, *hours)), gain
+
+
+def _gain(scores: list[Counter[str]], baseline: list[Counter[str]]) -> str:
+    """In jobs completed, seed by seed: the mean and its standard error."""
+    gains = [ours["done"] - theirs["done"] for ours, theirs in zip(scores, baseline, strict=True)]
+    return f"{statistics.mean(gains):+.1f} ± {statistics.stdev(gains) / math.sqrt(len(gains)):.1f}"
 
 
 def _trial_seconds(nodes: int, size: int, **spec: object) -> float:
