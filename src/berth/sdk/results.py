@@ -5,7 +5,7 @@ in bytes or units. A field with a default is left out of the JSON while it has t
 """
 
 from collections.abc import Mapping
-from typing import Any, Literal, NoReturn, TypeVar
+from typing import Any, Literal, NoReturn, TypeAlias, TypeVar
 
 import msgspec
 from msgspec import Struct, field
@@ -165,6 +165,40 @@ class Drain(Result, frozen=True):
     budgets: tuple[BudgetEffect, ...]
 
 
+FindingKind: TypeAlias = Literal[
+    "rollout-stuck",
+    "pods-pending",
+    "pods-displaced",
+    "pods-refused",
+    "budget-blocks",
+    "drain-stuck",
+    "pod-lost",
+    "job-fails",
+    "data-lost",
+    "not-modelled",
+    "rollout-held",
+    "work-restarts",
+]
+
+
+class Finding(Result, frozen=True):
+    """One thing that a change makes worse, or that is worth knowing of it."""
+
+    level: Literal["fails", "at risk", "note"]  # At risk: it depends on order, ties or timing.
+    kind: FindingKind
+    subject: str  # As "Kind namespace/name".
+    message: str
+    pods: tuple[str, ...]
+
+
+class Verdict(Result, frozen=True):
+    """Whether a change goes through. Its outcome is the worst level among its findings."""
+
+    outcome: Literal["safe", "at risk", "fails"]
+    findings: tuple[Finding, ...]  # The worst first.
+    orders: int  # In how many orders of events the change was played out.
+
+
 class WhatIf(Result, frozen=True):
     """The changes that were made before a simulation, and the simulation without them."""
 
@@ -187,6 +221,7 @@ class Simulation(Result, frozen=True):
     kubernetes_version: str  # The one that it was decided as.
     garden: Garden | None = None
     what_if: WhatIf | None = None
+    verdict: Verdict | None = None  # Every what-if has one.
 
     @property
     def pending(self) -> tuple[PodOutcome, ...]:
