@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from berth.api.errors import Problem
+from berth.api.text import plural, some
 from berth.offline.inputs.loading import Inputs
 from berth.offline.snapshot import without_kueue
 
@@ -38,5 +39,9 @@ def notes_on(inputs: Inputs) -> Iterator[str]:
     if inputs.skipped:
         kinds = ", ".join(f"{count} {kind}" for kind, count in inputs.skipped.most_common())
         yield f"skipped {inputs.skipped.total()} object(s): {kinds}"
+    if files := inputs.skipped_files:
+        yield f"skipped {plural(len(files), 'file')} with no Kubernetes object: {some(files)}"
+    if unmodelled := [f"{each} ({each.reason})" for each in inputs.unmodelled]:
+        yield f"not modelled, and may make pods: {some(unmodelled, 10)}"
     if inputs.replaced:
         yield f"{inputs.replaced} object(s) were given again; the later copy stands"

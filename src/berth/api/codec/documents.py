@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import msgspec
@@ -21,6 +22,12 @@ _STARTS_AS_JSON = re.compile(rb"\s*[{\[]")
 # Flow-style YAML starts as JSON does. A big file that fails as JSON is taken to be broken JSON.
 _MAX_FLOW_YAML_BYTES = 2**22
 _MAX_LIST_DEPTH = 10
+_ENVELOPE = frozenset(("apiVersion", "kind", "metadata", "spec", "items"))
+# In text that cannot be parsed: a key at the top level of YAML, or at any level of JSON.
+_ENVELOPE_KEY = re.compile(
+    rb"""(?:^(?:- )?|[{,]\s*)["']?(%s)["']?\s*:""" % "|".join(sorted(_ENVELOPE)).encode(), re.M
+)
+_LOGS_START = re.compile(rb"^==== START logs for (container \S+ of pod \S+) ====", re.M)
 
 
 class _Name(Wire):
@@ -58,25 +65,70 @@ class Document(Struct, gc=False):
         return error.located(self.file, f"{self.kind} {name or f'at {self.position}'}")
 
 
+class Skipped(Exception):
+    """A file in a folder holds no object, nor what was meant to be one."""
+
+    def __init__(self, emptiness: Problem | None = None) -> None:
+        self.emptiness = emptiness  # If it holds nothing at all.
+
+
+class _NoObject(Problem):
+    """A value that has nothing of a Kubernetes object."""
+
+
 def untracked(_name: str, _size: int) -> Progress:
     return lambda _: None
 
 
-def read_objects(path: str, track: Track = untracked) -> Iterator[Document | Problem]:
-    """A user's file of objects. What a failed export leaves behind is a Problem."""
-    name, content = display_name(path), read_file(path)
+def read_objects(
+    path: str, track: Track = untracked, may_skip: bool = False
+) -> Iterator[Document | Problem]:
+    """A user's file of objects. What a failed export leaves behind is a Problem.
+
+    With `may_skip`, a file of some other sort raises Skipped.
+    """
+    name, content = display_name(path), _without_logs(read_file(path))
     is_empty = True
-    for found in _read(name, content, track(name, len(content))):
-        is_empty = False
-        if isinstance(found, Document):
-            yield _server_error(found) or found
-        elif found is not None:
-            yield found
+    held_back: list[Problem] = []
+    try:
+        for found in _read(name, content, track(name, len(content))):
+            if may_skip and is_empty and isinstance(found, _NoObject):
+                held_back.append(found)
+                continue
+            if is_empty:
+                is_empty = False
+                yield from held_back
+            if isinstance(found, Document):
+                yield _server_error(found) or found
+            elif found is not None:
+                yield found
+    except InputError:
+        if may_skip and is_empty and len(set(_ENVELOPE_KEY.findall(content))) < 2:
+            raise Skipped from None
+        raise
     if is_empty:
         # kubectl prints an empty List both when it finds nothing and when it is refused.
         message = "holds no object" if content.strip() else "is empty"
         hint = "did the command that wrote it fail? If it is meant to be empty, leave it out"
-        yield Problem(name, message, hint)
+        problem = Problem(name, message, hint)
+        if may_skip:
+            raise Skipped(None if held_back else problem)
+        yield problem
+
+
+def _without_logs(content: bytes) -> bytes:
+    """`kubectl cluster-info dump` prints logs between its lists. Lines keep their numbers."""
+    if b"==== START logs for " not in content:
+        return content
+    parts: list[bytes] = []
+    at = 0
+    while start := _LOGS_START.search(content, at):
+        marker = b"==== END logs for %s ====" % start[1]
+        if (end := content.find(marker, start.end())) < 0:
+            break  # It was cut short, which the parser reports.
+        parts += content[at : start.start()], b"\n" * content.count(b"\n", start.start(), end)
+        at = end + len(marker)
+    return b"".join((*parts, content[at:]))
 
 
 def _server_error(document: Document) -> Problem | None:
@@ -157,7 +209,9 @@ def _flatten(
         header = _Header(items=decode(data, list[Raw])) if is_array else decode(data, _Header)
     except FieldError as error:
         hint = error.hint if error.field else "each document must be a Kubernetes object"
-        yield FieldError(error.field, error.message, hint).located(file, position)
+        yield _sorted_out(
+            FieldError(error.field, error.message, hint).located(file, position), data
+        )
         return
     # The items of a PodList, as the API server sends it, do not repeat their kind.
     kind = header.kind or parent.kind.removesuffix("List")
@@ -192,4 +246,13 @@ def _flatten(
     if kind and api_version:
         yield document
     else:
-        yield document.problem(FieldError("apiVersion" if kind else "kind", "is missing"))
+        missing = FieldError("apiVersion" if kind else "kind", "is missing")
+        yield _sorted_out(document.problem(missing), data)
+
+
+def _sorted_out(problem: Problem, data: Json) -> Problem:
+    """Tells a broken object from a value of another sort, such as a chart's or a tool's."""
+    with suppress(FieldError):
+        if len(_ENVELOPE & decode(data, dict[str, Raw]).keys()) >= 2:
+            return problem
+    return _NoObject(problem.where, problem.message, problem.hint)

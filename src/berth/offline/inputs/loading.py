@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from berth.api.codec.documents import Document, Track, read_objects, untracked
+from berth.api.codec.documents import Document, Skipped, Track, read_objects, untracked
 from berth.api.codec.files import display_name, find_files
 from berth.api.codec.kind import Kind
 from berth.api.codec.wire import Owner
@@ -36,6 +36,13 @@ from berth.offline.inputs.configurations import Configurations, is_configuration
 from berth.offline.inputs.garden import GardenInputs, gardener_kind
 from berth.offline.inputs.known_fields import unknown_fields
 from berth.offline.inputs.queues import QueueInputs, is_kueues
+from berth.offline.inputs.unmodelled import (
+    Unmodelled,
+    is_built_in,
+    is_idle_hook,
+    may_make_pods,
+    suspect,
+)
 from berth.offline.inputs.version import BY_DEFAULT, Asked, VersionChoice
 from berth.offline.snapshot import Unread, is_header, parse_header, unread_warnings
 
@@ -72,11 +79,18 @@ class Inputs:
     queues: QueueInputs = field(default_factory=QueueInputs)
     garden: GardenInputs = field(default_factory=GardenInputs)
     skipped: Counter[str] = field(default_factory=Counter)
+    suspects: dict[_Key, Unmodelled] = field(default_factory=dict)  # Skipped, yet not harmless.
+    skipped_files: list[str] = field(default_factory=list)  # A folder's, which hold no object.
     replaced: int = 0
     warnings: list[Problem] = field(default_factory=list)
     time: float | None = None  # A snapshot's own.
     unread: dict[Kind, Unread] = field(default_factory=dict)  # The kinds that it lacks.
     lacks_kueue: bool = False  # Its cluster did not serve Kueue's kinds.
+
+    @property
+    def unmodelled(self) -> list[Unmodelled]:
+        """What may make pods that no simulation counts."""
+        return list(may_make_pods(self.suspects, self.apps, self.pods.values()))
 
 
 def load_files(
@@ -87,13 +101,7 @@ def load_files(
 ) -> Inputs:
     loader = Loader(asked)
     loader.add_config_files(config_paths)
-    for path in find_files(paths):
-        try:
-            loader.add_all(read_objects(path, track))
-        except InputError as error:
-            loader.problems += error.problems
-        if len(loader.problems) >= MAX_PROBLEMS:
-            break
+    loader.add_files(paths, track)
     if paths and loader.is_empty and not loader.problems:
         raise InputError(Problem(", ".join(map(display_name, paths)), "holds no object"))
     return loader.finish()
@@ -116,6 +124,27 @@ class Loader:
         self._generated = 0
         self._unknown_fields: dict[tuple[str, Owner], str] = {}  # Of bound pods, by controller.
         self._warned: set[tuple[str, str, str]] = set()
+
+    def add_files(self, paths: Sequence[str], track: Track = untracked) -> None:
+        for given in paths:
+            skipped: dict[str, Problem | None] = {}
+            for path in find_files([given]):
+                if len(self.problems) >= MAX_PROBLEMS:
+                    return
+                try:
+                    self.add_all(read_objects(path, track, may_skip=path != given))
+                except Skipped as file:
+                    skipped[path] = file.emptiness
+                except InputError as error:
+                    self.problems += error.problems
+            self.inputs.skipped_files += skipped
+            # Among manifests an empty file is a failed export. A tool's bundle often has some.
+            empty = list(filter(None, skipped.values()))
+            if len(empty) == len(skipped):
+                self.problems += empty
+            elif empty:
+                more = f", as do {len(empty) - 1:,} more files" if empty[1:] else ""
+                self.inputs.warnings.append(Problem(empty[0].where, f"holds no object{more}"))
 
     def add_all(self, documents: Iterable[Document | Problem]) -> None:
         """Takes one file's documents. A snapshot runs from its header to the end of its List."""
@@ -208,6 +237,9 @@ class Loader:
         inputs, kind = self.inputs, _kind_of(document)
         if document.repeated_key in ("apiVersion", "kind"):
             raise FieldError(document.repeated_key, "is set twice", 'is a "---" missing before it?')
+        if is_idle_hook(document):
+            inputs.skipped[f"{document.kind} (a Helm hook that no install or upgrade runs)"] += 1
+            return
         if is_kueues(document):
             self._check_keys(document)
             self._add_to_queues(document, is_stored=False)
@@ -299,7 +331,7 @@ class Loader:
         types = _OPERATED | {(each.api_version, each.kind): each for each in described}
         for document, is_stored in self._custom:
             if (type_ := types.get((document.api_version, document.kind))) is None:
-                inputs.skipped[document.kind] += 1
+                self._skip(document)
                 if error := inputs.queues.add_other(document):
                     self._warn(document, error)
                 continue
@@ -320,7 +352,7 @@ class Loader:
         name = job.metadata.name = document.name or self._generate_name(document)
         key = job.kind, job.metadata.scope, name
         if job.is_exempt():
-            inputs.skipped[job.kind] += 1
+            self._skip(document, "it makes a pod that submits it")
             inputs.order.pop(key, None)
             return
         if (needed := job.runtime_key()) in inputs.queues.runtimes:
@@ -333,6 +365,11 @@ class Loader:
                 for error in unknown_fields(POD.name, each.source):
                     self._warn(document, error.under(path_text(each.path)))
 
+    def _skip(self, document: Document, reason: str = "") -> None:
+        self.inputs.skipped[document.kind] += 1
+        if found := suspect(document, reason):
+            self.inputs.suspects[found.key] = found
+
     def _add_other(self, document: Document) -> None:
         if is_configuration(document):
             self.configurations.add(document)
@@ -342,8 +379,7 @@ class Loader:
             self._check_fields(document)
             return
         # In anyone else's group it is another kind of the same name, such as Volcano's Job.
-        group = document.api_version.partition("/")[0]
-        if "." not in group or group.endswith(".k8s.io"):
+        if is_built_in(document.api_version):
             if document.kind in _VERSIONS:
                 message = f'"{document.api_version}" is not served by Kubernetes'
                 hint = f"a {document.kind} is {_VERSIONS[document.kind]}"
