@@ -190,3 +190,42 @@ def test_leases_are_taken_in_order_and_nothing_runs_until_all_are_held(plane):
         assert child.wait(30) == 0
 
     assert holder(plane) == holder(plane, "second") == ""
+
+
+@pytest.mark.parametrize("missed", ["pods", "nodes"])
+def test_a_standby_catches_up_before_it_decides(plane, missed):
+    """Its watch misses a pod that fills the node, or the node's deletion, until after the win."""
+    held = {"holderIdentity": "another", "leaseDurationSeconds": 600}
+    plane.api.call("POST", LEASES, {"metadata": {"name": "kube-scheduler"}, "spec": held})
+    plane.api.create(pod("waiting", 1))
+    faults = ["go silent", "reply late"]
+
+    def is_watch(path):
+        return path.startswith(f"/api/v1/{missed}?") and "watch=true" in path
+
+    def fault(_, path):
+        return faults.pop(0) if is_watch(path) and faults else None
+
+    with proxy(plane, fault) as server, berth(plane, **through(server)):
+        eventually(lambda: len(faults) == 1, "the standby to watch")
+        if missed == "pods":
+            plane.api.create(pod("filling", 99, nodeName="n"))
+        else:
+            plane.api.delete(node("n"))
+        plane.api.raw("DELETE", f"{LEASES}/kube-scheduler")
+
+        eventually(lambda: events(plane), "a decision")
+        assert [each["reason"] for each in events(plane)] == ["FailedScheduling"]
+        first, second = [path for _, _, path in server.requests if is_watch(path)][:2]
+        assert first == second  # It went on from where it was, and did not start again.
+
+
+def test_a_standby_stops_when_told(plane):
+    held = {"holderIdentity": "another", "leaseDurationSeconds": 600}
+    plane.api.call("POST", LEASES, {"metadata": {"name": "kube-scheduler"}, "spec": held})
+    with proxy(plane, lambda *_: None) as server, berth(plane, **through(server)) as child:
+        eventually(lambda: any("watch=true" in each[2] for each in server.requests), "a watch")
+        child.send_signal(signal.SIGTERM)
+        assert child.wait(30) == 0
+
+    assert holder(plane) == "another" and "Traceback" not in log_of(plane)

@@ -30,6 +30,8 @@ class Informer:
         self._on_served: list[OnServed] = []
         self._is_required = False
         self.is_dispensable = False  # Most clusters lack its kind, and it may be forbidden.
+        self.stands_by = False  # It keeps what it parses, and tells nobody until `resume`.
+        self._reflector: Reflector | None = None
         # By namespace/name, so that an object made again under its name replaces the old one.
         self._known: dict[str, tuple[str, Any]] = {}
         self._faults: dict[str, str] = {}
@@ -46,7 +48,14 @@ class Informer:
     async def run(self, client: Client) -> None:
         kind, absent = self.kind, (403, 404, 500, 503) if self.is_dispensable else (404,)
         selectors = kind.field_selector, self, kind.label_selector
-        await Reflector(client, kind.path, *selectors, absent).run()
+        self._reflector = self._reflector or Reflector(client, kind.path, *selectors, absent)
+        await self._reflector.run()
+
+    def resume(self) -> None:
+        """Hands over what it has kept. It counts as listed again once `run` has caught up."""
+        self.stands_by, self.has_synced, self.is_served = False, False, True
+        for key, (_, obj) in self._known.items():
+            self._tell(key, obj, True)
 
     def changed(self, identity: Identity, data: Raw) -> None:
         key = f"{identity.namespace}/{identity.name}"
@@ -91,6 +100,8 @@ class Informer:
 
     def _set_served(self, is_served: bool) -> None:
         self.is_served = is_served
+        if self.stands_by:
+            return
         for tell in self._on_served:
             tell(self.kind, is_served)
         self.wake()
@@ -104,6 +115,8 @@ class Informer:
         self._tell(key, self._known.pop(key)[1], False)
 
     def _tell(self, key: str, obj: object, exists: bool) -> None:
+        if self.stands_by:
+            return
         for handler in self.handlers:
             try:
                 handler(obj, exists)
@@ -156,6 +169,15 @@ class Informers:
             self._watches[query][1].listeners.append(informer)
         else:
             self._watches[query] = client, informer
+
+    def stand_by(self) -> None:
+        for each in self._by_kind.values():
+            each.stands_by = True
+
+    def resume(self) -> None:
+        for each in self._by_kind.values():
+            if each.stands_by:
+                each.resume()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from berth.api.codec.wire import Identity
-from berth.kube.client.rest import Client
+from berth.kube.client.rest import JSON, Client
 from berth.kube.client.retry import Backoff, Refused, RequestFailed
 from berth.kube.encoding import shallow
 
@@ -23,6 +23,8 @@ _TIMEOUT = 90.0
 # Short watches are cheap, and the end of one is how a silent connection is noticed.
 _WATCH_SECONDS = 15
 _WATCH_GRACE = 5.0
+_METADATA = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+_CHECK_EVERY = 0.005
 
 
 class _ListMetadata(Struct, rename="camel"):
@@ -51,11 +53,16 @@ def selecting(field_selector: str, label_selector: str) -> dict[str, str]:
 
 
 async def read_page(
-    client: Client, path: str, query: dict[str, str], next_page: str = "", limit: int = PAGE
+    client: Client,
+    path: str,
+    query: dict[str, str],
+    next_page: str = "",
+    limit: int = PAGE,
+    accept: str = JSON,
 ) -> Page:
     """A limit of 0 asks for the whole list."""
     encoded = urlencode(query | {"limit": limit} | ({"continue": next_page} if next_page else {}))
-    response = await client.request("GET", f"{path}?{encoded}", timeout=_TIMEOUT)
+    response = await client.request("GET", f"{path}?{encoded}", timeout=_TIMEOUT, accept=accept)
     page = msgspec.json.decode(shallow(response.checked(410).body), type=Page)
     if not response.ok:
         raise Expired(response.message, page.metadata.next_page)
@@ -70,7 +77,7 @@ class Listener(Protocol):
     def deleted(self, identity: Identity) -> None: ...
 
     def listed(self, uids: set[str]) -> None:
-        """A list is complete: any other object is gone."""
+        """A list is complete: any other object is gone. The set stays the caller's."""
 
     def unserved(self) -> bool:
         """The server has no such API. Returns whether that can be borne."""
@@ -114,12 +121,18 @@ class Reflector:
         self._query = selecting(field_selector, label_selector)
         self._version = ""
         self._partial = b""
+        self._uids: set[str] = set()
 
     async def run(self) -> None:
+        """If it is run again, it says `listed` once its view is no older than that call."""
         backoff, clock = Backoff(), asyncio.get_running_loop().time
+        is_resumed = bool(self._version)
         while True:
             started = clock()
             try:
+                if is_resumed:
+                    is_resumed = False
+                    await self._resume()
                 if not self._version:
                     await self._list_in_pages_or_whole()
                 await self._watch()
@@ -137,6 +150,51 @@ class Reflector:
             self._version = ""
         if status not in self._absent or not self._listener.unserved():
             log.warning("reading %s: %s", self._path, error)
+
+    async def _resume(self) -> None:
+        """Watches on from where it stopped. Failing that, it leaves the kind to be listed."""
+        watching = asyncio.create_task(self._watch())
+        try:
+            has_caught_up = await self._catches_up(watching)
+        except (RequestFailed, msgspec.DecodeError):
+            has_caught_up = False
+        except BaseException:
+            watching.cancel()
+            raise
+        if has_caught_up:
+            self._listener.listed(self._uids)
+            await watching
+        else:
+            watching.cancel()
+            await asyncio.gather(watching, return_exceptions=True)
+            self._version = ""
+
+    async def _catches_up(self, watching: asyncio.Task[None]) -> bool:
+        """Waits until the watch has brought what a fresh list of metadata shows.
+
+        Where objects change often, it passes that list's version within a page or two.
+        """
+        before, newest, count, next_page = int(self._version), 0, 0, ""
+        while True:
+            page = await read_page(
+                self._client, self._path, self._query, next_page, accept=_METADATA
+            )
+            listed_at = int(page.metadata.resource_version)
+            if listed_at < before:  # etcd has been restored.
+                return False
+            for item in page.items or ():
+                newest = max(newest, int(_decode_object(item).metadata.resource_version))
+                count += 1
+            if not (next_page := page.metadata.next_page) or int(self._version) >= listed_at:
+                break
+        # A deletion leaves no version in the list, so the objects are counted too.
+        while (seen := int(self._version)) < listed_at and (
+            seen < newest or len(self._uids) > count
+        ):
+            if watching.done():
+                return False
+            await asyncio.sleep(_CHECK_EVERY)
+        return True
 
     async def _list_in_pages_or_whole(self) -> None:
         try:
@@ -159,7 +217,7 @@ class Reflector:
             if not (next_page := page.metadata.next_page):
                 break
         self._listener.listed(uids)
-        self._version = page.metadata.resource_version
+        self._version, self._uids = page.metadata.resource_version, uids
         self._absent = tuple(each for each in self._absent if each < 500)
 
     async def _watch(self) -> None:
@@ -187,7 +245,9 @@ class Reflector:
                 raise Refused(failure.code, failure.message)
             identity = _decode_object(event.object).metadata
             if event.type == "DELETED":
+                self._uids.discard(identity.uid)
                 self._listener.deleted(identity)
             elif event.type != "BOOKMARK":
+                self._uids.add(identity.uid)
                 self._listener.changed(identity, event.object)
             self._version = identity.resource_version

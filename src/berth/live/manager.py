@@ -6,6 +6,7 @@ import logging
 import signal
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any
 
 from berth.api.caches import expire_caches
 from berth.config.options import Options
@@ -20,6 +21,7 @@ from berth.live.tasks import SideLoop
 log = logging.getLogger(__name__)
 
 _EXPIRE_EVERY = 60.0
+_LOOK_EVERY = 0.1
 
 
 async def serve(options: Options, plans: Sequence[ControllerPlan], read_only: bool = False) -> None:
@@ -78,16 +80,28 @@ async def _run(runtime: Runtime, plans: Sequence[ControllerPlan]) -> None:
         await asyncio.wait((knowing, following), return_when=asyncio.FIRST_COMPLETED)
         if following.done():
             following.result()
-        keeping = await stack.enter_async_context(_leading(runtime))
-        running = asyncio.create_task(_run_until_stopped(runtime, plans))
+        has_won: asyncio.Future[None] = asyncio.Future()
+        running = asyncio.create_task(_run_until_stopped(runtime, plans, has_won))
         stack.callback(running.cancel)
+        keeping = await stack.enter_async_context(_leading(runtime, running))
+        stack.callback(running.cancel)  # Before the Leases are released, too.
+        has_won.set_result(None)
         await _while_leading(running, keeping)
 
 
-async def _run_until_stopped(runtime: Runtime, plans: Sequence[ControllerPlan]) -> None:
+async def _run_until_stopped(
+    runtime: Runtime, plans: Sequence[ControllerPlan], has_won: asyncio.Future[None]
+) -> None:
     """After an upgrade of the control plane it starts afresh, and keeps the Leases meanwhile."""
+    is_delayed = runtime.options.scheduler.written.delay_cache_until_active
+    # A list made just before winning a free Lease would only have to be checked again.
+    while not has_won.done() and (is_delayed or not runtime.stands_by):
+        await asyncio.wait([has_won], timeout=_LOOK_EVERY)
     while True:
-        await _watch_and_run(runtime.build(plans))
+        runner = runtime.build(plans)
+        if has_won.done() or await runner.stand_by(has_won):
+            runtime.registry.register(runner.registry)
+            await _watch_and_run(runner)
         if runtime.stopping:
             return
         runtime.discard_runner()
@@ -123,11 +137,12 @@ _Keeping = Sequence[asyncio.Future[None]]
 
 
 @asynccontextmanager
-async def _leading(runtime: Runtime) -> AsyncIterator[_Keeping]:
+async def _leading(runtime: Runtime, running: asyncio.Future[None]) -> AsyncIterator[_Keeping]:
     """Waits for each Lease in turn, and releases them after. Each future ends with its Lease.
 
     They are held from a thread and connections of their own, so that no cycle can starve them.
     Those whose turn has not come are observed meanwhile, so a dead leader's all expire together.
+    If `running` ends first, no more are waited for.
     """
     keeping: list[asyncio.Future[None]] = []
     async with AsyncExitStack() as stack:
@@ -148,13 +163,17 @@ async def _leading(runtime: Runtime) -> AsyncIterator[_Keeping]:
             stack.push_async_callback(_release, side, lease, client)
             acquiring = side.start(lease.acquire(client))
             stack.callback(acquiring.cancel)
-            await _while_leading(acquiring, keeping)
+            either = asyncio.wait((acquiring, running), return_when=asyncio.FIRST_COMPLETED)
+            await _while_leading(asyncio.create_task(either), keeping)
+            if running.done():
+                break
+            acquiring.result()
             keeping.append(side.start(lease.keep(client)))
             stack.callback(keeping[-1].cancel)
         yield keeping
 
 
-async def _while_leading(work: asyncio.Future[None], keeping: _Keeping) -> None:
+async def _while_leading(work: asyncio.Future[Any], keeping: _Keeping) -> None:
     done, _ = await asyncio.wait((work, *keeping), return_when=asyncio.FIRST_COMPLETED)
     if not work.done():
         raise LeaseLost("the Lease was lost") from done.pop().exception()

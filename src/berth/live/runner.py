@@ -194,6 +194,26 @@ class Runner:
         self._stopping = True
         self.wake()
 
+    async def stand_by(self, has_won: asyncio.Future[None]) -> bool:
+        """Keeps parsed copies of the cluster until then. Gives False if it is stopped first.
+
+        The engines see them only at the win, as at any start, so nothing piles up meanwhile.
+        """
+        self.informers.stand_by()
+        has_won.add_done_callback(lambda _: self.wake())
+        async with asyncio.TaskGroup() as tasks:
+            watching = tasks.create_task(self.informers.run())
+            while not (has_won.done() or self._stopping):
+                self._wakeup.clear()
+                await self._wakeup.wait()
+            watching.cancel()
+        if self._stopping:
+            for each in self.controllers:
+                await each.close()
+            return False
+        self.informers.resume()
+        return True
+
     async def watch(self) -> None:
         """Keeps the Scheduler's picture of the cluster current. It decides and writes nothing."""
         async with asyncio.TaskGroup() as tasks:

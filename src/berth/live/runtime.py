@@ -4,7 +4,7 @@ import asyncio
 import gc
 import secrets
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -21,7 +21,7 @@ from berth.live.runner import Controller, Published, Runner
 
 
 class ControllerPlan(NamedTuple):
-    """A controller whose configuration is good. It is built once every Lease is held."""
+    """A controller whose configuration is good. It starts once every Lease is held."""
 
     election: Election | None
     build: Callable[["Runtime", Runner], Controller]
@@ -69,7 +69,8 @@ class Runtime:
     def discard_runner(self) -> None:
         """Frees a runner that has ended, and all that it had listed."""
         assert self.runner is not None
-        self.registry.unregister(self.runner.registry)
+        with suppress(KeyError):  # A standby's is not registered.
+            self.registry.unregister(self.runner.registry)
         self.runner = None
         for client in self._runners_clients:
             client.close()
@@ -80,7 +81,6 @@ class Runtime:
         engines = {name: each for plan in plans for name, each in plan.engines.items()}
         pods = self.options.scheduler if self.options.schedules_pods else None
         runner = Runner(Scheduler(pods, **engines, seed=secrets.randbits(64)), CollectorRegistry())
-        self.registry.register(runner.registry)
         earlier = len(self.clients)
         # Admission before pods, since it brings the informers that the two share.
         runner.controllers = [plan.build(self, runner) for plan in reversed(plans)]

@@ -72,7 +72,7 @@ class Health:
         return "process is shutting down" if self._runtime.stopping else ""
 
     def _sync(self) -> str:
-        """A standby lists nothing, so it is ready once it has seen that another leads."""
+        """A standby decides nothing, so it is ready once it has seen that another leads."""
         runtime = self._runtime
         if runtime.stands_by and not runtime.options.scheduler.written.delay_cache_until_active:
             self._was_synced = True
