@@ -14,10 +14,10 @@ from benchmarks import (
     gangs,
     herd,
     kueue,
-    live,
     loading,
     offline,
     packing,
+    races,
     report,
     shoots,
 )
@@ -36,6 +36,7 @@ REPORTS = {
     "herd": (herd.HERD_TITLES, lambda _: herd.report_herd()),
     "annotator": (herd.TRAFFIC_TITLES, lambda _: herd.report_traffic()),
     "load-cost": (herd.COST_TITLES, herd.report_cost),
+    "hand-over": (_AGAINST_A_TARGET, races.report_hand_over),
     "report": (report.TITLES, report.report_page),
     "shoots": (_AGAINST_A_TARGET, shoots.report_shoots),
 }
@@ -52,40 +53,15 @@ def _header(*titles: str) -> None:
     _row(*("---" for _ in titles))
 
 
-def _against(value: float, target: float | None, form: str) -> str:
-    if target is None:
-        return "none"
-    return form.format(target) + ("" if value >= target else " **missed**")
-
-
-def _race_live(name: str, setting: Setting) -> None:
-    workload = RACES[name].build(setting)
-    theirs, _ = live.race("kube-scheduler", workload)
-    ours, placements = live.race("berth", workload)
-    ceiling = live.ceiling(workload, placements, ours.evicted)
-    ratio = ours.rate / theirs.rate
-    both = ours, theirs
-    _row(
-        name,
-        " / ".join(f"{each.rate:,.0f}" for each in both),
-        f"{ratio:.1f}x",
-        _against(ratio, RACES[name].live_target, "{:g}x"),
-        f"{ceiling.rate:,.0f}",
-        " / ".join(f"{each.cpu_a_pod * 1000:.2f}" for each in both),
-        " / ".join(f"{each.peak_bytes / 2**20:.0f}" for each in both),
-        " / ".join(f"{each.first_binding:.1f}" for each in both),
-        " / ".join(f"{each.last_event:.1f}" for each in both),
-        " / ".join(f"{each.bound:,}" for each in both),
-        " / ".join(f"{len(each.evicted):,}" for each in both),
-    )
-
-
 @click.command()
 @click.option("--part", "parts", type=click.Choice(PARTS), multiple=True, default=PARTS)
 @click.option("--only", "names", type=click.Choice(list(RACES)), multiple=True, default=list(RACES))
 @click.option("--openb", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--scale", default=1.0, help="Multiplies the generated nodes and pods.")
-def main(parts: tuple[str, ...], names: tuple[str, ...], openb: Path | None, scale: float) -> None:
+@click.option("--runs", default=3, help="How often each side runs a live race of pods.")
+def main(
+    parts: tuple[str, ...], names: tuple[str, ...], openb: Path | None, scale: float, runs: int
+) -> None:
     compileall.compile_dir(Path(berth.__file__).parent, quiet=1)  # As an installed copy would be.
     if openb is None and "openb" in names:
         print("Not run: openb. Give the folder that holds the trace as OPENB.")
@@ -94,7 +70,7 @@ def main(parts: tuple[str, ...], names: tuple[str, ...], openb: Path | None, sca
         _header("workload", "offline pods/s", "target")
         for name in names:
             rate = offline.pods_a_second(RACES[name].build(Setting(False, openb, scale)))
-            _row(name, f"{rate:,.0f}", _against(rate, RACES[name].offline_target, "{:,}"))
+            _row(name, f"{rate:,.0f}", races.against(rate, RACES[name].offline_target, "{:,}"))
     for part in filter(REPORTS.__contains__, parts):
         titles, rows = REPORTS[part]
         _header(*titles)
@@ -112,12 +88,9 @@ def main(parts: tuple[str, ...], names: tuple[str, ...], openb: Path | None, sca
         print(f"\nCPU a POST: {ours:.0f} µs in berth's client, {theirs:.0f} µs in aiohttp.")
     if "live" in parts:
         print("\nPairs are berth / kube-scheduler.")
-        _header(
-            *("workload", "pods/s", "ratio", "target", "ceiling", "CPU ms a pod", "peak RSS MiB"),
-            *("first binding s", "last event s", "pods bound", "evicted"),
-        )
+        _header(*races.TITLES)
         for name in names:
-            _race_live(name, Setting(True, openb, scale))
+            _row(*races.report_race(name, Setting(True, openb, scale), runs))
 
 
 if __name__ == "__main__":

@@ -3,14 +3,18 @@
 import asyncio
 import math
 import os
+import shutil
+import tempfile
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from http.client import HTTPException
 from itertools import count
+from pathlib import Path
 
 import msgspec
 import psutil
@@ -21,7 +25,8 @@ from benchmarks.workloads import Workload
 from berth.kube.auth.credentials import Credentials
 from berth.kube.client.rest import STRATEGIC_MERGE, Client
 from berth.live.pods.binder import MOST_UNACKNOWLEDGED
-from testbed.api import Api, eventually
+from testbed.api import Api, ApiError, eventually
+from testbed.binaries import chosen
 from testbed.plane import ControlPlane, control_plane
 
 QPS = 5000
@@ -40,6 +45,7 @@ class Result:
     cpu_a_pod: float = 0.0
     peak_bytes: int = 0
     evicted: frozenset[str] = frozenset()
+    server_cpu_a_pod: float = 0.0
 
 
 class _Name(msgspec.Struct, rename="camel"):
@@ -143,8 +149,7 @@ def _status_updates(api: Api, workload: Workload) -> Iterator[None]:
             ready = {"type": "Ready", "status": "True", "message": f"update {number}"}
             api.patch(pod, {"status": {"phase": "Running", "conditions": [ready]}}, "/status")
 
-    is_steady = workload.bound and not workload.victims_each
-    thread = threading.Thread(target=update if is_steady else done.wait)
+    thread = threading.Thread(target=update if workload.has_status_updates else done.wait)
     thread.start()
     try:
         yield
@@ -153,14 +158,42 @@ def _status_updates(api: Api, workload: Workload) -> Iterator[None]:
         thread.join()
 
 
-@contextmanager
-def backlog(workload: Workload) -> Iterator[tuple[ControlPlane, Observer]]:
+@lru_cache(maxsize=1)
+def _stored(workload: Workload) -> tempfile.TemporaryDirectory[str]:
+    """A copy of etcd's files with the workload in them, since creating it takes the longest."""
+    kept = tempfile.TemporaryDirectory(prefix="berth-backlog-")
     with control_plane() as plane:
         for objects in workload.nodes, workload.others, workload.bound, workload.pending:
             plane.api.create_all(objects)
+        plane.api_server.kill()
+        time.sleep(1)  # etcd commits every 100 ms.
+        shutil.copytree(plane.folder / "etcd", Path(kept.name) / "etcd")
+    return kept
+
+
+def cpu_seconds(pid: int) -> float:
+    used = psutil.Process(pid).cpu_times()
+    return float(used.user + used.system)
+
+
+@contextmanager
+def backlog(workload: Workload) -> Iterator[tuple[ControlPlane, Observer]]:
+    with tempfile.TemporaryDirectory(prefix="berth-plane-") as folder, ExitStack() as stack:
+        shutil.copytree(_stored(workload).name, folder, dirs_exist_ok=True)
+        plane = ControlPlane(Path(folder), stack, chosen(), {}, {})
+        for path in "/api/v1/nodes", _PODS, "/apis/apps/v1/replicasets":
+            # This is refused until the server's cache of the kind is full.
+            cached = f"{path}?resourceVersion=0&fieldSelector=metadata.name=none"
+            eventually(lambda each=cached: _answers(plane.api, each), path, 120)
         observer = Observer(plane.api, workload)
         with _status_updates(plane.api, workload):
             yield plane, observer
+
+
+def _answers(api: Api, path: str) -> bool:
+    with suppress(ApiError):
+        return bool(api.call("GET", path))
+    return False
 
 
 def race(
@@ -176,7 +209,7 @@ def race(
     """
     with backlog(workload) as (plane, seen):
         config = plane.config_file(clientConnection={"qps": QPS, "burst": QPS}, **fields)
-        started = time.monotonic()
+        started, server_before = time.monotonic(), cpu_seconds(plane.api_server.pid)
         with plane.scheduler(scheduler, config) as child:
 
             def has_ended() -> bool:
@@ -185,18 +218,20 @@ def race(
 
             eventually(has_ended, f"all of {scheduler}'s events", _PATIENCE)
             is_whole = seen.has_every_event() or most_seconds == math.inf
-            cpu = psutil.Process(child.pid).cpu_times()
+            cpu, server_cpu = cpu_seconds(child.pid), cpu_seconds(plane.api_server.pid)
             peak = _peak_memory(child.pid)
         if is_whole:
             check_placements(workload, seen.nodes, seen.evicted)
         if is_whole and check is not None:
             check(plane.api, seen.nodes)
+        pods = len(workload.pending if is_whole else seen.nodes)
         result = Result(
             rate=seen.rate(),
             bound=len(seen.nodes),
             first_binding=seen.bound_at[0] - started,
-            last_event=seen.last_event - started,
-            cpu_a_pod=(cpu.user + cpu.system) / len(workload.pending if is_whole else seen.nodes),
+            last_event=seen.last_event - started if is_whole else math.nan,
+            cpu_a_pod=cpu / pods,
+            server_cpu_a_pod=(server_cpu - server_before) / pods,
             peak_bytes=peak,
             evicted=frozenset(seen.evicted),
         )

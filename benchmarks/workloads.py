@@ -12,7 +12,7 @@ from testbed.objects import GPU, HOSTNAME, PREFERRED, ZONE, Manifest
 NODES = PODS = 5000
 
 
-@dataclass
+@dataclass(eq=False)
 class Workload:
     nodes: list[Manifest]
     pending: list[Manifest]
@@ -20,6 +20,7 @@ class Workload:
     bound: list[Manifest] = field(default_factory=list)
     all_fit: bool = True
     victims_each: int = 0  # How many bound pods each pending one must evict.
+    has_status_updates: bool = False
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,9 @@ def busy(setting: Setting) -> Workload:
     bound = list(replicas("bound", setting.scaled(bound_count)))
     for number, pod in enumerate(bound):
         pod["spec"]["nodeName"] = nodes[number % len(nodes)]["metadata"]["name"]
-    return Workload(nodes, list(replicas("pod", setting.scaled(PODS))), sets, bound)
+    return Workload(
+        nodes, list(replicas("pod", setting.scaled(PODS))), sets, bound, has_status_updates=True
+    )
 
 
 def preemption(setting: Setting) -> Workload:
