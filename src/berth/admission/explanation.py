@@ -168,6 +168,10 @@ class Explainer:
         """Those that the pod engine knows. Empty unless the engine checks nodes."""
         return self._gangs.owners.pods_of(workload) if self._gangs else []
 
+    def holds_of(self, uid: str) -> list[Pod]:
+        """Those of a Workload that has quota."""
+        return self._gangs.hold_manager.holds_of(uid) if self._gangs else []
+
     def pods_owned_by(self, job: OwnerKey) -> list[Pod]:
         """As `pods_of`, for a job whose Workload may be gone."""
         return self._gangs.owners.owned_by(job) if self._gangs else []

@@ -50,7 +50,7 @@ class LazyGroup(click.Group):
         "manifests": "Print what installs berth in a cluster.",
         "preflight": "List what stands in the way of running berth on a cluster.",
         "queues": "Show the cohort tree with its usage and its waiting jobs.",
-        "replay": "Compare GPU packing policies on a trace.",
+        "replay": "Compare queueing or GPU packing policies on a trace.",
         "run": "Schedule the pods of a live cluster.",
         "simulate": "Schedule what is pending, as things are or after a change.",
         "snapshot": "Save what scheduling reads of a live cluster.",

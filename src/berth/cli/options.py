@@ -109,15 +109,20 @@ def _check_path(_context: click.Context, _option: click.Parameter, text: str | N
     # With the name forgotten, the option would take the first input and write over it.
     if _INPUT_NAME.search(text):
         raise click.BadParameter(f"{text} is named like an input; give one such as report.html")
+    check_writable(text, "report.html")
+    return text
+
+
+def check_writable(text: str, example: str) -> None:
+    """Before the work, whose result would be lost."""
     path = Path(text)
     try:
         if path.is_dir() or text.endswith(os.sep):
-            raise click.BadParameter(f"{text} is a folder; give a file, such as report.html")
+            raise click.BadParameter(f"{text} is a folder; give a file, such as {example}")
         if path.is_file() or not path.exists():
             tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(path))).close()
     except OSError as error:
         raise click.BadParameter(f"{text} cannot be written: {error.strerror}") from None
-    return text
 
 
 report_option = click.option(

@@ -75,6 +75,9 @@ class HoldManager:
         admitted = self._admitted.get(info.uid)
         return [*self._owners.placed(info.workload), *(admitted.gang.uids() if admitted else ())]
 
+    def holds_of(self, uid: str) -> list[Pod]:
+        return list(self._admitted[uid].gang) if uid in self._admitted else []
+
     def holding(self) -> list[Gang]:
         return [each.gang for each in self._holding.values()]
 

@@ -3,19 +3,21 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import islice
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from berth.api.codec.files import display_name, read_file
 from berth.api.errors import MAX_PROBLEMS, FieldError, InputError, Problem, did_you_mean
 
 T = TypeVar("T")
+# Each row that is not blank, with the line on which it starts.
+Rows: TypeAlias = Iterator[tuple[int, list[str]]]
 
 _DELIMITERS = ",;\t"
-_HEADER_WITHIN = 20
+HEADER_WITHIN = 20
 _NUMBER = re.compile(r"[0-9]{1,18}([.,][0-9]{1,18})?([eE]\+?[0-9]{1,2})?")
 # 1.000 is one in some countries, and a thousand in others.
 _AMBIGUOUS = re.compile(r"[0-9]{1,3}[.,][0-9]{3}")
@@ -46,14 +48,35 @@ def read_table(
 ) -> list[T]:
     """`parse` raises a FieldError whose field is the column."""
     name = display_name(path)
-    text = _text(name, read_file(path))
-    delimiter, header_line, header = _find_header(name, text, required)
+    return parse_table(name, csv_rows(name, read_text(path), required), required, optional, parse)
+
+
+def csv_rows(name: str, text: str, wanted: Sequence[str]) -> Rows:
+    """From the header on, which is the early row that has the most of the wanted columns."""
+    delimiter, header_line = _find_header(name, text, wanted)
+    # Unless strict, a quote left open would swallow the rows below it without a word.
+    return (row for row in _rows(name, text, delimiter, strict=True) if row[0] >= header_line)
+
+
+def column_names(cells: Iterable[str]) -> list[str]:
+    return [re.sub(r"[\s-]+", "_", cell.lower()) for cell in cells]
+
+
+def parse_table(
+    name: str,
+    rows: Rows,
+    required: Sequence[str],
+    optional: Sequence[str],
+    parse: Callable[[CsvRow], T],
+) -> list[T]:
+    """The first row is the header."""
+    header_line, written = next(rows)
+    header = column_names(written)
     _check_header(f"{name}: line {header_line}", header, required, optional)
     parsed: list[T] = []
     problems: list[Problem] = []
-    # Unless strict, a quote left open would swallow the rows below it without a word.
-    for line, cells in _rows(name, text, delimiter, strict=True):
-        if line <= header_line:
+    for line, cells in rows:
+        if cells == written:  # Files that were joined.
             continue
         if len(problems) >= MAX_PROBLEMS:
             break
@@ -73,7 +96,8 @@ def read_table(
     return parsed
 
 
-def _text(name: str, content: bytes) -> str:
+def read_text(path: str) -> str:
+    name, content = display_name(path), read_file(path)
     try:
         return content.decode()
     except UnicodeDecodeError as error:
@@ -82,10 +106,7 @@ def _text(name: str, content: bytes) -> str:
         raise InputError(problem) from None
 
 
-def _rows(
-    name: str, text: str, delimiter: str, *, strict: bool = False
-) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not blank, with the line on which it starts."""
+def _rows(name: str, text: str, delimiter: str, *, strict: bool = False) -> Rows:
     lines = io.StringIO(text, newline="")
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
     line = 1
@@ -99,16 +120,16 @@ def _rows(
         raise InputError(Problem(f"{name}: line {line}", f"is not CSV: {error}", hint)) from None
 
 
-def _find_header(name: str, text: str, required: Sequence[str]) -> tuple[str, int, list[str]]:
+def _find_header(name: str, text: str, required: Sequence[str]) -> tuple[str, int]:
     """The delimiter and the early row that give the most of the required columns."""
     candidates = [
-        (delimiter, line, [re.sub(r"[\s-]+", "_", cell.lower()) for cell in cells])
+        (delimiter, line, column_names(cells))
         for delimiter in _DELIMITERS
-        for line, cells in islice(_rows(name, text, delimiter), _HEADER_WITHIN)
+        for line, cells in islice(_rows(name, text, delimiter), HEADER_WITHIN)
     ]
     if not candidates:
         raise InputError(Problem(name, "is empty"))
-    return max(candidates, key=lambda each: len(set(required).intersection(each[2])))
+    return max(candidates, key=lambda each: len(set(required).intersection(each[2])))[:2]
 
 
 def _check_header(

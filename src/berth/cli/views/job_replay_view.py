@@ -1,0 +1,47 @@
+"""Prints a replay of jobs, and writes its schedule."""
+
+from collections.abc import Iterable, Sequence
+
+import click
+
+from berth.api.codec.writing import whole_file
+from berth.api.text import printable
+from berth.cli.views.terminal import MOST_ROWS, Terminal, echo_json, say_version
+from berth.planning.job_replay import wording
+from berth.planning.job_replay.figures import LARGE
+from berth.planning.job_replay.job_csv import as_cell, csv_lines
+from berth.planning.job_replay.replaying import JobReplay, PolicyReplay
+
+
+def show(results: Sequence[JobReplay], change: str, output: str) -> None:
+    """A second result is that with the change."""
+    for remark in wording.remarks(results, change):
+        click.echo(printable(remark), err=True)
+    if output == "json":
+        compared = {"compared": results[1].as_data()} if results[1:] else {}
+        echo_json(results[0].as_data() | compared)
+        return
+    page, rows = Terminal(), wording.rows_of(results, change)
+    titles = [each.upper() for each in wording.TITLES]
+    page.line(f"{wording.summary(results, change)}.", "bold")
+    page.table(("POLICY", *titles), ((title, *wording.cells(e.overall)) for title, e in rows))
+    queues = sorted({name for _, each in rows for name in each.queues})
+    if len(queues) > 1:
+        by_queue: Iterable[Sequence[str | int]] = (
+            (name, title, figures.jobs, *wording.cells(figures))
+            for name in queues[:MOST_ROWS]
+            for title, each in rows
+            if (figures := each.queues.get(name))
+        )
+        page.table(("QUEUE", "POLICY", "JOBS", *titles), by_queue)
+        page.left_out(len(queues))
+    page.line()
+    page.line(f"A large job has {LARGE} {results[0].unit}s or more.", "dim")
+    say_version(results[0].kubernetes_version)
+
+
+def write_schedule(path: str, result: PolicyReplay) -> None:
+    rows = ((as_cell(each.job), each.submit, each.start, each.end) for each in result.schedule)
+    with whole_file(path) as file:
+        file.write(csv_lines([("job", "submit", "start", "end"), *rows]))
+    click.echo(f"wrote {printable(path)}", err=True)

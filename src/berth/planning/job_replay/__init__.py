@@ -1,0 +1,1 @@
+"""Runs a trace of jobs through time."""
