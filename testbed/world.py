@@ -20,6 +20,7 @@ from berth.api.codec.documents import read_documents
 from berth.api.codec.merge_patch import as_tree, merged
 from berth.api.core.pod import Pod
 from berth.api.core.resource_quotas import RESOURCE_QUOTA
+from berth.api.dra.claims import CLAIM_TEMPLATE
 from berth.api.jobs.kinds import JOB_KINDS, foreign_owner
 from berth.api.kueue.kinds import KINDS as QUEUE_KINDS
 from berth.api.kueue.provisioning import CONFIG
@@ -40,7 +41,7 @@ START = 1_767_229_200.0
 
 _PARSERS = {kind.name: kind.parse for kind in (*KINDS, *QUEUE_KINDS.values(), RESOURCE_QUOTA)}
 _PARSERS |= {"Pod": MEMBER.parse, "Job": JOB_KINDS["Job"].parse}
-_PARSERS |= {kind.name: kind.parse for kind in (*POOL_KINDS, CONFIG)}
+_PARSERS |= {kind.name: kind.parse for kind in (*POOL_KINDS, CONFIG, CLAIM_TEMPLATE)}
 _PREEMPTED = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
 
 

@@ -80,6 +80,23 @@ def test_an_owner_of_an_unknown_kind_is_read_first(answer, words):
     assert why(w, "p").startswith(words) if words else w.node_of("p") == "n"
 
 
+@pytest.mark.parametrize(
+    ("part", "config"),
+    [
+        ({"labels": {"kueue.x-k8s.io/podset": "main"}}, {}),
+        ({"annotations": {"kueue.x-k8s.io/podset-required-topology": "rack"}}, {}),
+        ({}, {"integrations": {"externalFrameworks": ["Flow.v1.example.com"]}}),
+    ],
+)
+def test_a_pod_that_looks_queued_waits_for_an_owner_that_may_not_be_read(part, config):
+    w = world(**config)
+    w.apply(under(FLOW, pod("p", metadata=part)))
+    w.update(OtherOwner(ASKED, forbidden=ASKED.owner))
+    w.wait(1)
+    assert not w.node_of("p")
+    assert why(w, "p").startswith("berth may not read Flow default/f, which may be queued")
+
+
 def test_no_owner_is_read_in_a_namespace_with_no_queue():
     w = World(node("n", 4))
     w.apply(under(FLOW, pod("p")))

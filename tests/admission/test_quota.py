@@ -186,7 +186,7 @@ MESSAGES = {
     ),
     "claims": (
         workload("w", "a", [pod_set(spec={"resourceClaims": [{"name": "gpu"}]})]),
-        "does not implement quota for resourceClaims",
+        "cannot be counted against quota",
     ),
     "slices": (
         workload("w", "a", [pod_set(topologyRequest={"podSetSliceRequiredTopology": "rack"})]),

@@ -125,7 +125,7 @@ def test_the_pods_of_a_kind_that_is_not_enabled_wait_and_say_so():
     assert live.gate("db-0").endswith("integrations.frameworks lacks statefulset")
 
 
-def test_scaling_down_frees_quota_and_scaling_up_queues_afresh():
+def test_scaling_down_frees_quota_and_scaling_up_stops_no_pod():
     db = stateful_set("db", "q", 1, 3)
     live = Live(node("n", 9), queue("q", 4), db, ordinals(db, 0, 1, 2))
     live.apply(stateful_set("db", "q", 1, 2))
@@ -133,7 +133,15 @@ def test_scaling_down_frees_quota_and_scaling_up_queues_afresh():
     live.remove("db-2")
     assert (live.running(), live.quota()) == (["db-0", "db-1"], {"db": 2})
     live.apply(stateful_set("db", "q", 1, 4), ordinals(db, 2))
-    assert (live.running(), live.quota()) == (["db-2"], {"db": 4})
+    assert (live.running(), live.quota()) == (["db-0", "db-1"], {"db": 2})
+    assert "scale it to 0 and back" in next(iter(live.queue_store.refusals.values()))
+    live.remove("db-1")
+    live.apply(ordinals(db, 1))
+    assert live.running() == ["db-0", "db-1"]
+    live.apply(stateful_set("db", "q", 1, 0))
+    live.remove("db-0", "db-1", "db-2")
+    live.apply(stateful_set("db", "q", 1, 4), ordinals(db, 0, 1, 2, 3))
+    assert (len(live.running()), live.quota()) == (4, {"db": 4})
 
 
 def test_a_rollout_to_a_new_shape_takes_one_replica_at_a_time():

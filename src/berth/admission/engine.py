@@ -29,6 +29,7 @@ from berth.admission.queries import AdmissionView
 from berth.admission.queues.manager import QueueManager
 from berth.admission.scheduler import AdmissionScheduler
 from berth.admission.statuses import QueueStatuses
+from berth.admission.workload.devices import DeviceObject
 from berth.admission.workload.info import JobReport, PendingReason, WorkloadInfo
 from berth.admission.workload.resources import RequestsCalculator
 from berth.admission.workload_controller import WorkloadController
@@ -48,7 +49,17 @@ from berth.config.kueue import AdmissionConfig
 from berth.pods.engine import PodEngine
 from berth.pods.gang.holds import ReservationHook
 
-Known = Resource | Namespace | Node | Pod | Policy | NamespaceQuota | NodePool | NodeGroups
+Known = (
+    Resource
+    | Namespace
+    | Node
+    | Pod
+    | Policy
+    | NamespaceQuota
+    | NodePool
+    | NodeGroups
+    | DeviceObject
+)
 
 _LOOKS_A_STEP = 16
 _HOLD_LIFETIME = 1800.0  # Where waitForPodsReady is off.
@@ -141,6 +152,8 @@ class AdmissionEngine:
         elif isinstance(obj, Pod):
             if cache.tas.set_non_tas_pod(obj, exists):
                 queues.wake_for_topology()
+        elif isinstance(obj, DeviceObject):
+            self._are_requests_current &= not self._requests.learn_devices(obj, exists)
         elif isinstance(obj, NamespaceQuota):
             if gangs is not None:
                 gangs.learn_quota(obj, exists)
@@ -190,8 +203,9 @@ class AdmissionEngine:
         if not self._are_requests_current:
             self._are_requests_current = True
             for info in self._workloads.values():
-                info.total_requests = self._requests.total_requests(info.workload)
-                self._controller.sync(info)
+                if (new := self._requests.total_requests(info.workload)) != info.total_requests:
+                    info.total_requests = new
+                    self._controller.sync(info)
         if not self._is_linked:
             self._relink()
         due = self._ledger.refresh(now, self._mode.time_passes) if self._ledger else math.inf

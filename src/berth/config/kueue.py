@@ -13,6 +13,7 @@ from berth.api.codec.quantity import Quantity, parse_quantities
 from berth.api.codec.wire import Whole, Wire, decode
 from berth.api.core.groupings import NAMESPACE_NAME
 from berth.api.core.selectors import LabelSelector, Requirement, Selector, parse_selector
+from berth.api.dra.devices import DeviceSelector
 from berth.api.errors import FieldError, InputError, Problem, require_one_of
 from berth.api.jobs.kinds import BUILT_IN
 from berth.api.kueue.common import Count
@@ -55,11 +56,28 @@ class _Transformation(Whole):
     outputs: dict[str, Quantity] = {}
 
 
+class _Counter(Whole):
+    name: str
+    driver: str
+    device_selector: DeviceSelector
+
+
+class _DeviceSource(Whole):
+    counter: _Counter | None = None
+    capacity: Any = None  # Read only to be refused.
+
+
+class _DeviceMapping(Whole):
+    name: Annotated[str, Meta(min_length=1)]
+    device_class_names: Annotated[tuple[str, ...], Meta(min_length=1)]
+    sources: tuple[_DeviceSource, ...] = ()
+
+
 class _Resources(Whole):
     exclude_resource_prefixes: tuple[str, ...] = ()
     transformations: tuple[_Transformation, ...] = ()
     quota_check_strategy: Literal["BlockUndeclared", "IgnoreUndeclared"] = "BlockUndeclared"
-    device_class_mappings: Any = None
+    device_class_mappings: tuple[_DeviceMapping, ...] = ()
 
 
 class _Integrations(Whole):
@@ -150,6 +168,23 @@ class Transformation:
 
 
 @dataclass(frozen=True)
+class CounterSource:
+    """Kueue's `DeviceClassCounterSource`: a counter that one driver's devices consume."""
+
+    name: str
+    driver: str
+    selector: str
+
+
+@dataclass(frozen=True)
+class DeviceMapping:
+    """What a DeviceClass counts as. With no counters, each device counts as one."""
+
+    resource: str
+    counters: tuple[CounterSource, ...]
+
+
+@dataclass(frozen=True)
 class UsageRules:
     """Kueue's `admissionFairSharing`, with times in seconds."""
 
@@ -174,6 +209,7 @@ class AdmissionConfig:
     fair_strategies: tuple[str, ...]  # With none, fair sharing is off.
     excluded_prefixes: tuple[str, ...]
     transformations: dict[str, Transformation]
+    device_mappings: dict[str, DeviceMapping]  # By DeviceClass.
     ignores_undeclared: bool
     rate_limit: tuple[float, int] | None
     keeps_finished: float  # Seconds until such a Workload is deleted.
@@ -235,12 +271,33 @@ def _build(written: _Written) -> AdmissionConfig:
             each.input: _transformation(each, f"resources.transformations[{index}].outputs")
             for index, each in enumerate(resources.transformations)
         },
+        device_mappings=_device_mappings(resources, off),
         ignores_undeclared=resources.quota_check_strategy == "IgnoreUndeclared"
         and "QuotaCheckStrategy" not in off,
         rate_limit=(connection.qps, connection.burst)
         if connection and connection.qps > 0
         else None,
     )
+
+
+def _device_mappings(written: _Resources, off: frozenset[str]) -> dict[str, DeviceMapping]:
+    found: dict[str, DeviceMapping] = {}
+    for index, each in enumerate(written.device_class_mappings):
+        at, counters = f"resources.deviceClassMappings[{index}]", []
+        if any(each.name == other.resource for other in found.values()):
+            raise FieldError(f"{at}.name", f'"{each.name}" is listed twice')
+        for source in each.sources:
+            if (counter := source.counter) is None or source.capacity is not None:
+                raise FieldError(f"{at}.sources", "berth implements only counter")
+            if (gate := "KueueDRAIntegrationPartitionableDevices") in off:
+                raise FieldError(f"{at}.sources", f"needs the gate {gate}")
+            selector = counter.device_selector.cel.expression
+            counters.append(CounterSource(counter.name, counter.driver, selector))
+        for name in each.device_class_names:
+            if name in found:
+                raise FieldError(f"{at}.deviceClassNames", f'"{name}" is mapped twice')
+            found[name] = DeviceMapping(each.name, tuple(counters))
+    return found
 
 
 def _external_frameworks(written: _Integrations) -> Iterator[tuple[str, str]]:
@@ -350,7 +407,6 @@ def _unimplemented(written: _Written) -> Iterator[FieldError]:
         "metrics.localQueueMetrics": isinstance(written.metrics, dict)
         and written.metrics.get("localQueueMetrics"),
         "visibilityServer": written.visibility_server,
-        "resources.deviceClassMappings": written.resources.device_class_mappings,
         "integrations.podOptions": written.integrations.pod_options,
     }
     for name, value in (fields | gates).items():

@@ -51,7 +51,9 @@ _OFF = _names(
     WorkloadRequestUseMergePatch"""
 )
 _HONOURED = _names(
-    """AdmissionFairSharing
+    """KueueDRAIntegration KueueDRAIntegrationExtendedResource
+    KueueDRAIntegrationPartitionableDevices KueueDRARejectWorkloadsWhenDRADisabled
+    AdmissionFairSharing
     DisableWaitForPodsReady LocalQueueMetrics MetricsForCohorts QuotaCheckStrategy
     SparkApplicationIntegration WorkloadPriorityClassDefaulting"""
 )
@@ -63,8 +65,7 @@ _INTERNAL = _names(
 )
 # berth always behaves as Kueue does when these are not at their defaults.
 _REVERSED = _names(
-    """ElasticJobsViaWorkloadSlices KueueDRAIntegration
-    KueueDRAIntegrationExtendedResource KueueDRAIntegrationPartitionableDevices
+    """ElasticJobsViaWorkloadSlices
     MetricForWorkloadCreationLatency MultiKueue MultiKueueAdaptersForCustomJobs
     MultiKueueIncrementalDispatcherConfig MultiKueueIncrementalDispatcherRespectConfigOrder
     MultiKueueRedoAdmissionOnEvictionInWorker MultiKueueRemoteSpecSync

@@ -12,6 +12,7 @@ from berth.admission.job_keys import JobKey
 from berth.admission.jobs.objects import Member, member_of
 from berth.admission.jobs.other_owners import OtherOwner, ReadOwner
 from berth.admission.queries import AdmissionView, WorkloadView
+from berth.admission.workload.devices import DeviceObject
 from berth.api import names
 from berth.api.codec.merge_patch import Tree, as_tree, merged
 from berth.api.codec.wire import decode
@@ -71,7 +72,7 @@ class Admitting:
         scheduler, self.store = self.simulator.scheduler, self.simulator.queue_store
         self.engine, self.jobs = scheduler.admission, scheduler.jobs
         for obj in self.inputs.objects.values():
-            if isinstance(obj, Namespace | Node | NamespaceQuota):
+            if isinstance(obj, Namespace | Node | NamespaceQuota | DeviceObject):
                 self._tell(obj)
         for known in (*self.inputs.policies.values(), *self.inputs.queues.objects.values()):
             self._tell(known)

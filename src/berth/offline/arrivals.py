@@ -25,13 +25,14 @@ class Arrivals:
     def provide_for(self, pods: list[Pod]) -> list[Pod]:
         """Gives the pods as they are once they have their claims."""
         claimants = {pod.uid for pod in pods if pod.shape.has_claims}
-        if self._provided is not None and claimants <= self._provided:
+        lacks_claims = any(pod.shape.device_claims and not pod.generated_claims for pod in pods)
+        if self._provided is not None and claimants <= self._provided and not lacks_claims:
             return pods
         objects = self._inputs.objects.values()
         volumes, pods = volume_claims.settle(objects, self._inputs.apps.values(), pods)
-        devices: list[Object] = []
-        if self._provided is None:  # No job that asks for devices is ever admitted.
-            devices, pods = resource_claims.settle(objects, pods)
+        claims, pods = resource_claims.settle(objects, pods)
+        view = self._simulator.scheduler.pods.view
+        devices = [each for each in claims if view.resource_claim(each.key) is None]
         for obj in (*(each for each in volumes if each not in self._made), *devices):
             self._simulator.update(obj, "pods")
         self._made, self._provided = set(volumes), claimants

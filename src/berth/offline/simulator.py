@@ -61,6 +61,7 @@ class Simulator:
         pod = getattr(obj, "pod", obj)  # Admission's Member, which is not imported here.
         if isinstance(pod, Pod) and only != "admission" and self.scheduler.has("pods"):
             self.apply_all(resource_claims.delete_extended(self.scheduler.pods.view, pod))
+            self.apply_all(resource_claims.vacate(self.scheduler.pods.view, pod))
 
     def later(self, seconds: float, action: Callable[[], object]) -> None:
         if seconds < math.inf:
@@ -126,7 +127,6 @@ class Simulator:
         self.apply_all(disruption.charge_eviction(self.scheduler.pods.view, victim))
         self.update(replace(victim, being_preempted=True), "pods")  # Its Workload goes with it.
         self.delete(victim, "pods")
-        self.apply_all(resource_claims.vacate(self.scheduler.pods.view, victim))
 
     def apply_all(self, changes: Iterable[Change]) -> None:
         for change in changes:

@@ -223,7 +223,18 @@ class JobManager:
                 return f"waiting to learn whether {each.kind} {namespace}/{each.name} is queued"
             if found.queued is not None:
                 return self._why_not_queued(namespace, found.queued)
+            if (hidden := found.forbidden) and (sign := self._sign_of_a_queue(pod, hidden)):
+                whole = f"{hidden.kind} {namespace}/{hidden.name}"
+                return f"berth may not read {whole}, which may be queued: {sign}"
         return ""
+
+    def _sign_of_a_queue(self, pod: Pod, owner: Owner) -> str:
+        if (owner.api_version, owner.kind) in self.engine.config.external_frameworks:
+            return "its kind is in integrations.externalFrameworks"
+        member = self.members.get(pod.uid)
+        keys = *pod.labels, *pod.shape.gates, *(member.metadata.annotations if member else ())
+        mark = next((key for key in keys if key.partition("/")[0].endswith(names.GROUP)), "")
+        return mark and f"the pod has {mark}"
 
     def refusal_of(self, found: OtherOwner) -> str:
         """Why the pods of an owner that names a queue wait, unless a controller will see to it."""
@@ -306,7 +317,7 @@ class JobManager:
             for owner in self.owners.chain(namespace, controller):
                 if (owner.api_version, owner.kind) in kinds:
                     found = self._other_owner(namespace, owner)
-                    return found is None or found.queued is not None
+                    return found is None or (found.queued or found.forbidden) is not None
         return False
 
     def _top_job(self, namespace: str, owner: Owner) -> JobKey | None:

@@ -79,7 +79,7 @@ def read_chain(asked: ReadOwner) -> Generator[str, Tree | None, OtherOwner]:
 
 
 def forbidden_message(owner: Owner, pods_wait: bool) -> str:
-    effect = "wait" if pods_wait else "are bound as if it named none"
+    effect = "wait" if pods_wait else "are bound, unless they show a sign of being queued"
     return (
         f"berth may not read this {owner.kind}, so it cannot tell whether it names a queue."
         f" Its pods {effect}"

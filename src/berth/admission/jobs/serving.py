@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from berth.admission.jobs import interface
 from berth.admission.jobs.objects import MEMBER, PARENTS, Member
 from berth.admission.jobs.pods import PodJob, has_started, is_ready, not_gated
+from berth.admission.pod_set_info import PodSetInfo
 from berth.admission.workload.info import JobReport, is_on_hold
 from berth.admission.writes import JobEvent, ObjectRef, Write
 from berth.api import names
@@ -87,14 +88,17 @@ class ServingGroup(PodJob):
         """An edit counts once it makes a pod, so a rollout stops one group at a time."""
         ours, stored = self._pod_sets(), workload.spec.pod_sets
         is_kept = workload.status.reservation is not None
-        if is_kept and self._runnable and all(has_started(m, workload) for m in self._runnable):
+        covered = self._covered(workload)
+        if is_kept and covered and all(has_started(each, workload) for each in covered):
             return True
         if [each.name for each in ours] != [each.name for each in stored]:
             return False
         spare = {each.name: each.count for each in workload.status.reclaimable_pods}
         for one, other in zip(ours, stored, strict=True):
             most = other.count - spare.get(other.name, 0)
-            if one.count > most if is_kept else one.count != other.count:
+            # A StatefulSet that grows keeps its pods, and the new ones wait.
+            is_outgrown = one.count > most and bool(self._group or not covered)
+            if is_outgrown if is_kept else one.count != other.count:
                 return False
         return all(map(self._has_shape_of, ours, stored))
 
@@ -107,7 +111,7 @@ class ServingGroup(PodJob):
                 needed = max(self._counts.get(each.name, each.count), present[each.name])
                 if needed < each.count:
                     spare.append(ReclaimablePods(each.name, each.count - needed))
-        are_ready = sum(map(is_ready, self._runnable)) >= size
+        are_ready = sum(map(is_ready, self._runnable)) >= size - self._beyond_quota(workload)
         return JobReport(
             is_ready=are_ready,
             reclaimable=tuple(spare),
@@ -116,6 +120,17 @@ class ServingGroup(PodJob):
             is_on_hold=not self._whole.fault
             and (not size or (is_on_hold(workload) and not self.matches(workload))),
         )
+
+    def start(self, workload: Workload, pod_set_infos: dict[str, PodSetInfo]) -> list[Write]:
+        self._runnable = self._covered(workload)
+        changes = super().start(workload, pod_set_infos)
+        if not changes and (extra := self._beyond_quota(workload)):
+            message = (
+                f"is {extra} more than it has quota for. Those pods wait, and the others run on."
+                " To queue it at its new size, scale it to 0 and back"
+            )
+            raise FieldError("spec.replicas", message)
+        return changes
 
     def upkeep(self, workload: Workload | None) -> list[Write]:
         labels = self._whole.metadata.labels
@@ -131,6 +146,21 @@ class ServingGroup(PodJob):
             or [write for each in self._members for write in self._adopt(each, workload)]
             or self._add_owners(workload, self._runnable)
         )
+
+    def _beyond_quota(self, workload: Workload) -> int:
+        """By how many pods a StatefulSet has grown since its quota was reserved."""
+        if self._group or workload.status.reservation is None:
+            return 0
+        return max(0, sum(self._counts.values()) - _size_of(workload))
+
+    def _covered(self, workload: Workload) -> list[Member]:
+        """Its pods, less those of the ordinals that it has grown by."""
+        if not self._beyond_quota(workload):
+            return self._runnable
+        end = self._whole.count_at("spec", "ordinals", "start", default=0) + _size_of(workload)
+        return [
+            each for each in self._runnable if has_started(each, workload) or _ordinal(each) < end
+        ]
 
     def _pod_sets(self) -> Sequence[JobPodSet]:
         if fault := self._whole.fault:  # It keeps its quota, and starts no more pods.
@@ -185,3 +215,13 @@ class ServingGroup(PodJob):
         }
         patch = {"metadata": {"labels": labels, "annotations": notes}}
         return [Write("patch", subject, patch, not_gated(member, workload))]
+
+
+def _size_of(workload: Workload) -> int:
+    spare = sum(each.count for each in workload.status.reclaimable_pods)
+    return sum(each.count for each in workload.spec.pod_sets) - spare
+
+
+def _ordinal(member: Member) -> int:
+    suffix = member.pod.name.rpartition("-")[2]
+    return int(suffix) if suffix.isdecimal() else 0

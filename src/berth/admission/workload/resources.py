@@ -1,17 +1,19 @@
 """What a Workload asks for, once its templates have the defaults that its pods will get."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from berth.admission.workload.devices import DeviceObject, DeviceQuota, Uncountable
 from berth.admission.workload.topology_requests import group_fault, partner_of, request_fault
 from berth.api import names
 from berth.api.caches import memoized
 from berth.api.codec.quantity import NANO, parse_quantities, to_amount
 from berth.api.core.constraints import NodeChoice, Value
 from berth.api.core.defaulting import apply_runtime_class
-from berth.api.core.pod_spec import PodSpec
+from berth.api.core.pod_spec import PodResourceClaim, PodSpec
 from berth.api.core.policies import Limit, LimitRange, RuntimeClass, fill_defaults
 from berth.api.core.requests import (
     Amounts,
@@ -24,11 +26,11 @@ from berth.api.core.requests import (
 )
 from berth.api.core.shape import shape_of
 from berth.api.core.taints import Toleration
+from berth.api.dra.devices import DeviceClass
 from berth.api.errors import FieldError
 from berth.api.kueue.workload import NO_DOMAIN, PodSet, Workload, template_shape
 from berth.config.kueue import AdmissionConfig
 
-_NO_CLAIMS = "berth does not implement quota for resourceClaims"
 _TEMPLATES = 1 << 14
 
 
@@ -97,6 +99,7 @@ class PodSetResources(Value, frozen=True):
     tolerations: tuple[Toleration, ...]
     node_choice: NodeChoice
     treatment: tuple[object, ...]  # What else decides which nodes a pod of this size may have.
+    claims: tuple[PodResourceClaim, ...] = ()
     name: str = ""
     count: int = 0  # Less the pods that are reclaimable.
     min_count: int = 0
@@ -118,7 +121,7 @@ class RequestsCalculator:
     """Applies RuntimeClasses, LimitRanges and transformations, as Kueue's `AdjustResources`."""
 
     def __init__(self, config: AdmissionConfig) -> None:
-        self._config = config
+        self._config, self._devices = config, DeviceQuota(config)
         self._runtimes: dict[str, RuntimeClass] = {}
         self._ranges: dict[str, dict[str, LimitRange]] = {}
         self._of_template = memoized(_TEMPLATES)(self._of_pod_template)
@@ -136,6 +139,12 @@ class RequestsCalculator:
                 del ranges[name]
         self._of_template = memoized(_TEMPLATES)(self._of_pod_template)
 
+    def learn_devices(self, obj: DeviceObject, exists: bool) -> bool:
+        """Gives whether any Workload's requests may have changed."""
+        if isinstance(obj, DeviceClass):
+            self._of_template = memoized(_TEMPLATES)(self._of_pod_template)
+        return self._devices.learn(obj, exists)
+
     def total_requests(self, workload: Workload) -> TotalRequests:
         scope, fault = workload.metadata.scope, _fault(workload)
         reclaimable = {each.name: each.count for each in workload.status.reclaimable_pods}
@@ -149,6 +158,14 @@ class RequestsCalculator:
                 return TotalRequests(
                     scope, fault=str(error.under(f"spec.podSets[{index}].template"))
                 )
+            if resources.claims:
+                try:
+                    claimed = self._devices.of_claims(scope, resources.claims)
+                    resources = replace(
+                        resources, quota_requests=_added(resources.quota_requests, claimed)
+                    )
+                except Uncountable as why:
+                    refusal = refusal or str(why)
             if breach:
                 fault = fault or breach.message(f"spec.podSets[{index}].template.spec")
             if refusal := refusal or _pod_set_fault(workload, written):
@@ -176,7 +193,7 @@ class RequestsCalculator:
     ) -> tuple[PodSetResources, Breach | None, str]:
         shape = template_shape(template, "")
         spec = shape.spec()
-        refusals = [_NO_CLAIMS] if spec.resource_claims else []
+        refusals: list[str] = []
         if runtime := self._runtimes.get(spec.runtime_class_name):
             refusals += apply_runtime_class(spec, runtime)
         if ranges := list(self._ranges.get(namespace, {}).values()):
@@ -189,11 +206,26 @@ class RequestsCalculator:
         each = self._transformed(
             {name.removeprefix(NO_DOMAIN): n for name, n in (named | dict(on_node)).items()}
         )
+        try:
+            each = self._with_served(each, on_node)
+        except Uncountable as why:
+            refusals.append(str(why))
         classes = spec.priority_class_name, spec.runtime_class_name
         treatment = shape.scheduler_name, shape.priority, shape.may_preempt, *classes
-        resources = PodSetResources(each, on_node, shape.tolerations, shape.node_choice, treatment)
+        resources = PodSetResources(
+            each, on_node, shape.tolerations, shape.node_choice, treatment, spec.resource_claims
+        )
         limits = [limit for each in ranges for limit in each.spec.limits]
         return resources, first_breach(spec, limits), "; ".join(refusals)
+
+    def _with_served(self, counted: Amounts, on_node: Amounts) -> Amounts:
+        """An extended resource that devices serve counts as those, even if it is excluded."""
+        served, replaced = Counter[str](), set[str]()
+        for name, amount in on_node:
+            if amount and (under := self._devices.quota_name(name)):
+                served[under] += amount
+                replaced.add(name)
+        return _added(tuple(each for each in counted if each[0] not in replaced), served)
 
     def _transformed(self, amounts: dict[str, int]) -> Amounts:
         config = self._config
@@ -216,6 +248,12 @@ class RequestsCalculator:
         for name, amount in made.items():
             kept[name] = kept.get(name, 0) + max(0, amount)
         return tuple((name, to_amount(name, kept[name])) for name in sorted(kept))
+
+
+def _added(amounts: Amounts, more: Counter[str]) -> Amounts:
+    total = Counter(dict(amounts))
+    total.update(more)
+    return tuple(sorted(total.items()))
 
 
 def _topology(written: PodSet) -> tuple[str, str]:

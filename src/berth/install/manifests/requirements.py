@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from berth.admission.jobs.objects import READS
+from berth.admission.workload.devices import DEVICE_KINDS
 from berth.api.codec.kind import Kind
 from berth.api.core.membership import GroupApi
 from berth.api.errors import FieldError, InputError, Problem
@@ -123,7 +124,7 @@ def _admission() -> set[Grant]:
         jobs |= allow("patch", kind.group, f"{kind.plural}/status")
         jobs |= allow("update", kind.group, f"{kind.plural}/finalizers")
     return (
-        reading((*READS, *optional_kinds(), NODE_POOL, *PROVISIONING_KINDS))
+        reading((*READS, *optional_kinds(), NODE_POOL, *PROVISIONING_KINDS, *DEVICE_KINDS))
         | allow("get create delete", REQUEST.group, REQUEST.plural)
         | allow("get create patch delete", "", POD_TEMPLATE.plural)
         | allow("update", REQUEST.group, f"{REQUEST.plural}/finalizers")

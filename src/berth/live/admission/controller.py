@@ -18,8 +18,10 @@ from berth.admission.job_keys import JobKey
 from berth.admission.jobs.gate import not_gated_warning
 from berth.admission.jobs.objects import MEMBER, PARENTS, READS
 from berth.admission.jobs.other_owners import KindServed, ReadOwner
+from berth.admission.workload.devices import DEVICE_KINDS
 from berth.api.codec.kind import Kind
 from berth.api.controllers import Controller as Parent
+from berth.api.dra.claims import CLAIM_TEMPLATE
 from berth.api.jobs.kinds import optional_kinds
 from berth.api.kinds import POD, STATEFUL_SET
 from berth.api.kueue.kinds import WORKLOAD
@@ -74,13 +76,17 @@ def add_informers(runner: Runner, client: Client) -> dict[Kind, MutationCache]:
 
 
 def subscribe_to_jobs(controller: Controller, client: Client, handler: Handler) -> None:
-    """The kinds of job, and the autoscalers' objects, that a cluster may lack."""
+    """The kinds of job, and the objects of autoscalers and devices, that a cluster may lack."""
 
     def set_served(kind: Kind, is_served: bool) -> None:
         controller.scheduler.apply(Updated(KindServed(kind.name, is_served), "admission"))
 
     controller.subscribe(client, optional_kinds(), handler, set_served)
-    controller.subscribe(client, _OF_AUTOSCALERS, handler, lambda _kind, _is_served: None)
+    others = *_OF_AUTOSCALERS, *DEVICE_KINDS
+    controller.subscribe(client, others, handler, lambda _kind, _is_served: None)
+    for kind in DEVICE_KINDS:  # An older role forbids them, which must stop no other Workload.
+        if kind is CLAIM_TEMPLATE or not controller.runner.scheduler.has("pods"):
+            controller.runner.informers.get(kind, client).is_dispensable = True
 
 
 class AdmissionController(Controller):

@@ -14,13 +14,13 @@ from berth.pods.plugins.devices.plugin import Deletion, Withdrawal
 from berth.pods.queries import ClusterView
 
 
-def settle(objects: Collection[Object], pods: list[Pod]) -> tuple[list[Object], list[Pod]]:
-    """Gives the objects that are made or changed, and the pods as they then are."""
+def settle(objects: Collection[Object], pods: list[Pod]) -> tuple[list[ResourceClaim], list[Pod]]:
+    """Gives the claims that are made, and the pods as they then are."""
     templates = {(t.namespace, t.name): t for t in objects if isinstance(t, ResourceClaimTemplate)}
     if not templates:
         return [], pods
     existing = {(c.namespace, c.name) for c in objects if isinstance(c, ResourceClaim)}
-    made: list[Object] = []
+    made: list[ResourceClaim] = []
 
     def with_claims(pod: Pod) -> Pod:
         statuses = {each.name: each for each in pod.generated_claims}

@@ -65,7 +65,7 @@ class Holds:
         """A hold just where a pod is, or was."""
         uid = f"hold {next(self._serial)} after {pod.uid}"
         fresh = replace(pod, uid=uid, name=uid, is_hold=True, terminating=False, started=None)
-        if self._state.device_resources:
+        if (self._state.device_resources or pod.generated_claims) and self._state.tracks(Inventory):
             devices = self._state.tracker(Inventory).own_allocations(pod)
             fresh = replace(fresh, held_devices=tuple(devices))
         self.add(fresh)

@@ -11,6 +11,8 @@ from msgspec.structs import replace
 
 from berth.api.core.constraints import NO_POD_TERMS
 from berth.api.core.pod import Pod
+from berth.api.core.pod_spec import PodResourceClaim
+from berth.api.dra.claims import ConsumerReference, ResourceClaim
 from berth.api.storage.volumes import Claim, ClaimKey, default_class
 from berth.pods.bounded_cache import BoundedCache
 from berth.pods.budget import ONE_TRIAL, OverBudget
@@ -158,6 +160,8 @@ class Placer:
         those could turn out to be anywhere.
         """
         state, volumes = self._state, pod.shape.volumes
+        if pod.shape.device_claims and state.tracks(Inventory):
+            pod = self._add_device_claims(pod, trial)
         if volumes is None or not state.tracks(Storage):
             return pod
         storage, unknowable = state.tracker(Storage), set[str]()
@@ -176,6 +180,20 @@ class Placer:
             return pod
         kept = (each for each in volumes.written() if each.name not in unknowable)
         return replace(pod, shape=pod.shape.with_volumes(kept))
+
+    def _add_device_claims(self, pod: Pod, trial: Trial) -> Pod:
+        """One from each template, unless the pod has its claim already."""
+        inventory = self._state.tracker(Inventory)
+        has = inventory.generated_claims(pod)
+        statuses = {each.name: each for each in pod.generated_claims}
+        for entry in pod.shape.device_claims:
+            template = inventory.templates.get((pod.namespace, entry.resource_claim_template_name))
+            if template is not None and entry.name not in has:
+                name = f"{pod.name}-{entry.name}-{next(self._serial)}-"  # No real one ends so.
+                owner = ConsumerReference(pod.name, pod.uid)
+                trial.add_object(ResourceClaim(pod.namespace, name, template.spec, owner))
+                statuses[entry.name] = PodResourceClaim(entry.name, name)
+        return replace(pod, generated_claims=tuple(statuses.values()))
 
     def too_many(self, batches: Sequence[Batch]) -> NoRoom | None:
         """A quick refusal. None promises nothing."""
@@ -269,13 +287,13 @@ class Placer:
         with self._cycle.trial() as trial:
             # Only a ClusterQueue says which Workloads may be preempted.
             trial.limit_victims(VictimScope.UNQUEUED if preempts else VictimScope.NONE)
-            if state.device_resources and any(map(self._awaits_devices, approach.order)):
+            if state.tracks(Inventory) and any(map(self._awaits_devices, approach.order)):
                 trial.on_undo(state.tracker(Inventory).free_departed())
             for batch in approach.order:
                 for _ in range(batch.size):
                     serial, pod = next(self._serial), batch.pod
                     name = pod.name if batch.size == 1 else f"{pod.name}-{serial}"
-                    if pod.shape.volumes is not None:
+                    if pod.shape.has_claims:
                         pod = self.add_claims(replace(pod, name=name), trial)
                     try:
                         plan = self._plan(pod)
@@ -312,10 +330,10 @@ class Placer:
 
     def _awaits_devices(self, batch: Batch) -> bool:
         """A Workload's pods have holds, so they can wait for the devices of pods that leave."""
-        names = (name for name, _ in batch.pod.shape.requests.plain)
-        return batch.pod.holder is not None and not self._state.device_resources.keys().isdisjoint(
-            names
-        )
+        shape, served = batch.pod.shape, self._state.device_resources
+        if batch.pod.holder is None or not (served or shape.device_claims):
+            return False
+        return bool(shape.device_claims) or any(name in served for name, _ in shape.requests.plain)
 
     def _needs_order(self, batches: Sequence[Batch], found: Placement) -> bool:
         """The holds are on their nodes. Pods that are all alike fit in any order."""

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 from berth.api.codec.kind import Auxiliary
 from berth.api.core.constraints import NodeChoice
 from berth.api.core.pod import Pod
-from berth.api.dra.claims import Allocation, ResourceClaim, Result
+from berth.api.dra.claims import Allocation, ResourceClaim, ResourceClaimTemplate, Result
 from berth.api.dra.devices import Device, DeviceClass, DeviceId, PoolId, Reach, ResourceSlice
 from berth.api.dra.taint_rules import DeviceTaintRule
 from berth.pods.cache.state import ClusterState, Tracker
@@ -43,6 +43,12 @@ class Use:
     grant: DeviceAllocation | None  # None if the claim was seen allocated.
     mappings: tuple[RequestMapping, ...] = ()  # If it has any, the claim is yet to be made.
 
+    @property
+    def is_own(self) -> bool:
+        """Whether the claim is made for the pod, and goes with it."""
+        owner = self.claim.owner
+        return bool(self.mappings) or (owner is not None and owner.is_to(self.pod))
+
 
 class Usage(NamedTuple):
     """How much of a pool is allocated. It names no device, so like pools can be compared."""
@@ -60,6 +66,7 @@ class Inventory(Tracker):
         super().__init__(state)
         self.classes: dict[str, DeviceClass] = {}
         self.claims: dict[str, ResourceClaim] = {}
+        self.templates: dict[tuple[str, str], ResourceClaimTemplate] = {}  # Only for trials.
         self.taken: Counter[DeviceId] = Counter()
         # By claim and result, since a claim's status and a pod's hold may both show one share.
         self.shares: dict[DeviceId, Counter[tuple[str, Result]]] = {}
@@ -76,6 +83,11 @@ class Inventory(Tracker):
     def learn(self, obj: Auxiliary, exists: bool) -> ClusterEvent | None:
         if isinstance(obj, ResourceClaim):
             return self._learn_claim(obj, exists)
+        if isinstance(obj, ResourceClaimTemplate):
+            self.templates[obj.namespace, obj.name] = obj
+            if not exists:
+                del self.templates[obj.namespace, obj.name]
+            return None
         if isinstance(obj, ResourceSlice):
             self._learn_slice(obj, exists)
         elif isinstance(obj, DeviceTaintRule):
@@ -108,9 +120,16 @@ class Inventory(Tracker):
         claims = (self.claims[key] for key in keys)
         return [each for each in claims if each.owner and each.owner.is_to(pod)]
 
+    def generated_claims(self, pod: Pod) -> dict[str, ResourceClaim]:
+        """Those that exist from its templates, by its entry's name."""
+        keys = {e.name: f"{pod.namespace}/{e.resource_claim_name}" for e in pod.generated_claims}
+        found = {name: self.claims[key] for name, key in keys.items() if key in self.claims}
+        return {name: claim for name, claim in found.items() if not claim.terminating}
+
     def own_allocations(self, pod: Pod) -> list[tuple[str, Allocation]]:
-        """By claim, the devices that the pod has for its extended resources."""
-        found = [(each.key, each.allocation) for each in self.extended_claims(pod)]
+        """By claim, the devices that the pod has from templates and for extended resources."""
+        claims = *self.extended_claims(pod), *self.generated_claims(pod).values()
+        found = [(each.key, self.allocation(each)) for each in claims]
         found += [(each.claim.key, each.allocation) for each in self.unmade_uses(pod)]
         return [(key, allocation) for key, allocation in found if allocation]
 
@@ -119,18 +138,18 @@ class Inventory(Tracker):
         return [each for each in uses if each.pod.uid == pod.uid]
 
     def free_departed(self) -> Callable[[], None]:
-        """For a trial: frees the extended resources of pods that are on no node. Gives the undo.
+        """For a trial: frees the own devices of pods that are on no node. Gives the undo.
 
         Such a claim goes with its pod, only a little later.
         """
         placed, departed = self.state.placed, []
-        for (namespace, name), keys in self._extended.items():
-            for claim in map(self.claims.__getitem__, keys):
-                assert claim.owner is not None
-                if claim.owner.uid not in placed and f"{namespace}/{name}" not in placed:
-                    departed.append((claim.key, claim.allocation))
+        for claim in self.claims.values():
+            if (owner := claim.owner) is None or owner.uid in placed:
+                continue
+            if _goes_with_its_pod(claim) and f"{claim.namespace}/{owner.name}" not in placed:
+                departed.append((claim.key, claim.allocation))
         for use in chain.from_iterable(self._uses.values()):
-            if use.mappings and use.pod.uid not in placed and use.pod.holder is None:
+            if use.pod.uid not in placed and use.pod.holder is None and use.grant and use.is_own:
                 departed.append((use.claim.key, use.allocation))
 
         def take(sign: int) -> None:
@@ -223,10 +242,13 @@ class Inventory(Tracker):
             keys.remove(old.key)
             if not keys:
                 del self._extended[old.namespace, old.owner.name]
+        if old is not None and _goes_with_its_pod(old):
             # A hold may keep the devices taken, for a pod that waits for them.
             freed |= old.allocation is not None and not (exists and claim.allocation)
         if exists and claim.is_extended and claim.owner:
             self._extended.setdefault((claim.namespace, claim.owner.name), set()).add(claim.key)
+        if self.state.is_in_trial and not exists:  # It stood for one that is yet to be made.
+            self._awaited.pop(claim.key, None)
         if freed or claim.key in self._awaited or len(self._awaited) > _MOST_AWAITED:
             return self._wake()
         self.state.version += 1
@@ -337,6 +359,13 @@ class Inventory(Tracker):
 def unmade_name(pod: Pod) -> str:
     """Of its claim for extended resources, until that is made. No real claim's ends in a dash."""
     return f"{pod.name}-extended-resources-"
+
+
+def _goes_with_its_pod(claim: ResourceClaim) -> bool:
+    """An owner that is not the claim's one consumer may be no pod at all."""
+    if (owner := claim.owner) is None:
+        return False
+    return claim.is_extended or [each.name for each in claim.consumers] == [owner.name]
 
 
 def _count(counts: Counter[Any], key: object, sign: int) -> int:

@@ -124,9 +124,9 @@ class Deletion(PostFilterWrite):
 
 
 def own_devices(reservations: Iterable[Reservation]) -> tuple[tuple[str, Allocation], ...]:
-    """By claim, the devices that were reserved for extended resources."""
+    """By claim, the devices that were reserved for the pod alone."""
     uses = (use for e in reservations if isinstance(e, DeviceReservation) for use in e.uses)
-    return tuple((each.claim.key, each.allocation) for each in uses if each.mappings)
+    return tuple((each.claim.key, each.allocation) for each in uses if each.is_own)
 
 
 class DynamicResources(Plugin):
