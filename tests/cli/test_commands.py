@@ -100,7 +100,7 @@ def test_explain_judges_a_bound_pod_without_counting_it():
 
 @pytest.mark.parametrize(
     ("target", "words"),
-    [("big", "try -n ml"), ("wbe", "not in the input"), ("service/x", "[pod/|job/")],
+    [("big", "try -n ml"), ("wbe", "not in the input"), ("service/x", "berth knows no such kind")],
 )
 def test_explain_of_what_is_not_there(target, words):
     result = explain(target)

@@ -214,6 +214,7 @@ def test_a_user_who_may_not_list_some_kinds_is_told(plane, create):
     for result in live, taken, later:
         assert result.exit_code == 0
         assert "Service objects, so default topology spreading" in result.stderr
+        assert "cluster-autoscaler-status objects, so no node group" in result.stderr
         assert 'User "system:serviceaccount:default:reader" cannot list' in result.stderr
     assert [each["name"] for each in json.loads(later.stdout)["pods"]] == ["plain"]
 

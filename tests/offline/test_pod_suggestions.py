@@ -158,7 +158,7 @@ CASES = {
 
 @pytest.mark.parametrize(("objects", "expected"), CASES.values(), ids=CASES)
 def test_suggestions(objects, expected):
-    _, advice, _ = explain_from_files(load(*objects), "default", "stuck", 0)
+    _, advice, *_ = explain_from_files(load(*objects), "default", "stuck", 0)
 
     assert list(map(str, advice.suggestions)) == expected
 
@@ -208,7 +208,7 @@ def test_a_queued_deployments_pod_that_is_yet_to_be_made_is_changed_in_its_templ
     }
     cluster = node("n1"), queues.flavor(), *queues.queue("small", 2), *queues.queue("big", 9), web
 
-    _, advice, _ = explain_from_files(load(*cluster), "default", "web-0", 0)
+    _, advice, *_ = explain_from_files(load(*cluster), "default", "web-0", 0)
 
     assert {"request 2 cpu or less", "submit it to LocalQueue big"} <= {
         *map(str, advice.suggestions)
@@ -248,7 +248,7 @@ def test_each_suggestion_is_enough_and_none_could_be_smaller():
         probe["spec"]["preemptionPolicy"] = make.choice(["Never", "PreemptLowerPriority"])
         cluster = [*map(make.node, make.node_names), *pods]
 
-        _, found, _ = explain_from_files(
+        _, found, *_ = explain_from_files(
             load(*cluster, probe), probe["metadata"]["namespace"], "probe", 0
         )
 

@@ -207,7 +207,7 @@ def test_what_a_pod_is_expected_to_use(resources, cores):
         loaded("n", samples(NOW, 0.1), 10),
         pod("p", containers=[container(resources=resources)]),
     )
-    found, _, _ = explain_from_files(load(DEFAULT_POLICY, config, *objects), "default", "p", NOW)
+    found, *_ = explain_from_files(load(DEFAULT_POLICY, config, *objects), "default", "p", NOW)
     assert found.load["n"].metrics[0].estimate == pytest.approx(cores / 10)
 
 

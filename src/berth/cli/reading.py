@@ -41,7 +41,9 @@ class Source:
                 "files are read alone: leave out --kubeconfig and --context, or the files"
             )
 
-    def read(self, about: Literal["pods", "queues", "shoots", "everything"] = "pods") -> Loaded:
+    def read(
+        self, about: Literal["pods", "queues", "jobs", "shoots", "everything"] = "pods"
+    ) -> Loaded:
         """`about` picks the kinds that are read from a cluster."""
         with _collector_paused():
             source = self._read_files() if self.paths else self._read_cluster(about)
@@ -78,9 +80,9 @@ class Source:
     def _read_cluster(self, about: str) -> Loaded:
         # The API client is slow to import, and files have no use for it.
         from berth.kube.cluster_reader import ClusterReadError
-        from berth.offline.capture import PODS, QUEUES, SHOOTS, read_cluster
+        from berth.offline.capture import JOBS, PODS, QUEUES, SHOOTS, read_cluster
 
-        scope = {"pods": PODS, "queues": QUEUES, "shoots": SHOOTS}.get(about)
+        scope = {"pods": PODS, "queues": QUEUES, "jobs": JOBS, "shoots": SHOOTS}.get(about)
         with exit_on(ClusterReadError):
             inputs, namespace = read_cluster(
                 self.kubeconfig, self.context, self.config_paths, scope, counted, self._asked

@@ -14,14 +14,13 @@ from berth.api.gardener import kinds as gardener
 from berth.api.jobs.kinds import JOB_KINDS
 from berth.api.kinds import NODE, POD
 from berth.api.kueue import kinds as kueue
-from berth.api.node_pools import AUTOSCALER_STATUS
 from berth.api.registry import KINDS
 from berth.api.text import one_line
 from berth.kube.cluster_reader import ClusterReader, ClusterReadError, open_cluster
 from berth.offline.inputs.loading import Inputs, Loader
 from berth.offline.inputs.version import BY_DEFAULT, Asked
 from berth.offline.pruning import prune
-from berth.offline.snapshot import API_VERSION, Header, Unread, without_kueue
+from berth.offline.snapshot import API_VERSION, Header, Unread, unread_name, without_kueue
 
 # Passes on the objects of one kind, and may show how far the list has come.
 ListProgress: TypeAlias = Callable[[Kind, Iterator[Raw]], Iterator[Raw]]
@@ -32,6 +31,7 @@ class Scope(NamedTuple):
 
     kinds: tuple[Kind, ...]
     required: tuple[Kind, ...]  # Without these there is nothing to judge.
+    fallback: "Scope | None" = None  # For a cluster on which one of those cannot be read.
 
     def with_kinds_of(self, loader: Loader) -> "Scope":
         """With the kinds of job that its configuration describes."""
@@ -41,6 +41,7 @@ class Scope(NamedTuple):
 
 PODS = Scope(tuple(KINDS.values()), (NODE, POD))
 QUEUES = Scope(PODS.kinds, (kueue.KINDS["ClusterQueue"], kueue.WORKLOAD))
+JOBS = QUEUES._replace(fallback=PODS)
 SHOOTS = Scope(gardener.KINDS, gardener.REQUIRED)
 
 
@@ -68,7 +69,10 @@ def read_cluster(
     loader.add_config_files(config_paths)
     loader.check()
     with open_cluster(kubeconfig, context) as cluster:
-        scope = (scope or everything(cluster)).with_kinds_of(loader)
+        scope = scope or everything(cluster)
+        if scope.fallback and any(map(cluster.refusal, scope.required)):
+            scope = scope.fallback
+        scope = scope.with_kinds_of(loader)
         items = items_of(cluster, scope, header_of(cluster, scope), progress, for_plugins=True)
         loader.add_all(each for item in items for each in read_documents(cluster.server, item))
     return loader.finish(), cluster.namespace
@@ -81,11 +85,9 @@ def header_of(cluster: ClusterReader, scope: Scope, configurations: Sequence[Raw
                 raise ClusterReadError(one_line(without_kueue(cluster.server)))
             raise cluster.failure(kind, refused)
     unread = tuple(
-        Unread(kind.api_version, kind.name, refused.status != 404, str(refused))
+        Unread(kind.api_version, unread_name(kind), refused.status != 404, str(refused))
         for kind in scope.kinds
-        # The header could not tell that ConfigMap from Gardener's.
-        if kind not in (*scope.required, AUTOSCALER_STATUS)
-        and (refused := cluster.refusal(kind)) is not None
+        if kind not in scope.required and (refused := cluster.refusal(kind)) is not None
     )
     time = datetime.now(UTC).replace(microsecond=0)
     return Header(API_VERSION, time, __version__, unread, tuple(configurations), cluster.version())
@@ -101,9 +103,7 @@ def items_of(
     yield msgspec.json.encode(header)
     unread = {(each.api_version, each.kind) for each in header.unread}
     for kind in scope.kinds:
-        if kind is AUTOSCALER_STATUS and cluster.refusal(kind):
-            continue
-        if (kind.api_version, kind.name) not in unread:
+        if (kind.api_version, unread_name(kind)) not in unread:
             yield from (
                 prune(kind, data, for_plugins) for data in progress(kind, cluster.objects(kind))
             )

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from berth.api.codec.documents import Document, read_documents
+from berth.api.codec.kind import Kind
 from berth.api.codec.wire import Timestamp, Wire, decode, without_nulls
 from berth.api.core.disruption_budgets import BUDGET
 from berth.api.core.resource_quotas import RESOURCE_QUOTA
@@ -15,10 +16,12 @@ from berth.api.dra.taint_rules import TAINT_RULES
 from berth.api.errors import FieldError, InputError, Problem
 from berth.api.kinds import CONTROLLERS, POLICIES, SERVICE
 from berth.api.names import VERSION as KUEUE
+from berth.api.node_pools import AUTOSCALER_STATUS, STATUS_NAME
 from berth.pods import engine
 
 _GROUP = "snapshot.berth"
 API_VERSION = f"{_GROUP}/v1"
+_STATUS = f"ConfigMap {AUTOSCALER_STATUS.namespace}/{STATUS_NAME}"
 
 # What follows when a kind could not be read.
 _EFFECTS = {
@@ -27,6 +30,7 @@ _EFFECTS = {
     **{kind.name: "pods from manifests are defaulted without them" for kind in POLICIES},
     RESOURCE_QUOTA.name: "no count is held against them",
     BUDGET.name: "no pod is preempted",
+    _STATUS: "no node group of cluster-autoscaler counts as able to grow",
 }
 
 
@@ -40,6 +44,11 @@ class Unread(Struct, rename="camel"):
     def matters(self) -> bool:
         """Nothing is missed of an add-on that is not installed, or of an API that is optional."""
         return self.served or (self.kind in _EFFECTS and self.kind != TAINT_RULES[0].name)
+
+
+def unread_name(kind: Kind) -> str:
+    """Gardener's ConfigMaps are read apart from the autoscaler's."""
+    return _STATUS if kind is AUTOSCALER_STATUS else kind.name
 
 
 class Header(Wire, tag="Snapshot", tag_field="kind"):

@@ -1,6 +1,8 @@
 """Explains a job or a Workload in the input, and reports on the queues as they are given."""
 
+from collections import Counter
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from berth.admission.engine import AdmissionEngine
 from berth.admission.explanation import WorkloadExplanation
@@ -35,12 +37,20 @@ class JobExplanation:
     kubernetes_version: str
 
 
+class NamespaceUse(NamedTuple):
+    """What a namespace's pods request on nodes, by resource."""
+
+    queued: Counter[str]  # By pods whose Workload holds quota.
+    unqueued: Counter[str]  # By all others, which no ClusterQueue counts.
+
+
 @dataclass(frozen=True)
 class QueueSurvey:
     """The queues as they are given, and what would become of those that wait in them."""
 
     engine: AdmissionEngine  # Jobs have their Workloads, and nothing has been admitted.
     outcomes: dict[str, WorkloadOutcome]  # Of a simulation, by the Workload's namespace and name.
+    namespaces: dict[str, NamespaceUse]
 
 
 def explain_job(
@@ -89,7 +99,23 @@ def survey_queues(inputs: Inputs, now: float) -> QueueSurvey:
     assert given is not None
     is_any_waiting = any(each.state == "pending" for each in given.engine.view.workloads())
     outcomes = simulate(inputs, now).workloads if is_any_waiting else []
-    return QueueSurvey(given.engine, {str(each.workload): each for each in outcomes})
+    by_name = {str(each.workload): each for each in outcomes}
+    return QueueSurvey(given.engine, by_name, _use_by_namespace(given))
+
+
+def _use_by_namespace(admitting: Admitting) -> dict[str, NamespaceUse]:
+    jobs, view, found = admitting.jobs, admitting.engine.view, dict[str, NamespaceUse]()
+    holders = {each.uid for each in view.workloads() if each.reserved_in}
+    for pod in admitting.simulator.scheduler.pods.placed.values():
+        if pod.is_hold:
+            continue
+        workload = jobs.workload_of(key) if holders and (key := jobs.key_for(pod)) else None
+        if pod.namespace not in found:
+            found[pod.namespace] = NamespaceUse(Counter(), Counter())
+        use = found[pod.namespace]
+        is_queued = workload is not None and workload.metadata.uid in holders
+        (use.queued if is_queued else use.unqueued).update(dict(pod.shape.requests.plain), pods=1)
+    return dict(sorted(found.items()))
 
 
 def _workload_of_job(admitting: Admitting, key: JobKey, source: str) -> Workload:

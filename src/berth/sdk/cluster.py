@@ -15,13 +15,13 @@ from berth.offline.capture import read_cluster
 from berth.offline.inputs.loading import load_files
 from berth.offline.inputs.version import Asked
 from berth.planning.capacity.pod_template import read_pod_template
+from berth.planning.owners import owner_named
 from berth.planning.what_if.edits import editable, nodes_of
 from berth.planning.what_if.scenario import Addition, Scenario, compare
 from berth.sdk.capacity import DEFAULT_MAX, HIGHEST_MAX, count_copies
 from berth.sdk.explaining import (
     explain_pod,
     explain_shoot,
-    split_job_name,
 )
 from berth.sdk.explaining_jobs import explain_queued, job_result
 from berth.sdk.loaded import Loaded, loaded, notes_on
@@ -85,7 +85,7 @@ class Cluster:
     def explain(self, name: str, namespace: str = "", **changes: Unpack[Changes]) -> PodExplanation:
         """Says why a pod is pending or where it would go, as `berth explain` does.
 
-        With KIND/NAME, it judges the pods of a job together.
+        With KIND/NAME, it judges together the pods of a controller, a job or any other owner.
         """
         return explain_pod(self._changed(changes), *_names(namespace, name))
 
@@ -94,8 +94,9 @@ class Cluster:
     ) -> JobExplanation:
         """Judges a job against its queue. `name` is KIND/NAME, or a Job's name alone."""
         namespace, name = _names(namespace, name)
-        kind, name = split_job_name(name)
-        return job_result(explain_queued(self._changed(changes), kind, namespace, name))
+        source = self._changed(changes)
+        job = owner_named(source.inputs, namespace or source.namespace, name)
+        return job_result(explain_queued(source, *job))
 
     def explain_workload(
         self, name: str, namespace: str = "", **changes: Unpack[Changes]

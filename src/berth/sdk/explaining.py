@@ -3,51 +3,35 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from berth.api.codec.kind import Kind
 from berth.api.core.pod import Holder
-from berth.api.errors import InputError, Problem, did_you_mean
-from berth.api.jobs.kinds import JOB_KINDS
-from berth.api.kinds import STATEFUL_SET
 from berth.cluster.explain.group import GroupExplanation
 from berth.cluster.explain.pod import Explanation, victim_name
 from berth.config.scheduler.dynamic import NAME as DYNAMIC
 from berth.offline.shoots import find_and_explain
 from berth.planning.explaining import JobRoom, explain_from_files, explain_pods_of_job
+from berth.planning.owners import owner_named
 from berth.planning.suggestions.change import Advice
 from berth.pods.plugins.load.tracker import LoadReport
 from berth.sdk import results
+from berth.sdk.autoscaling import growth_of
 from berth.sdk.loaded import Loaded
 from berth.sdk.results import FrozenDict
 
 
 def explain_pod(source: Loaded, namespace: str, name: str) -> results.PodExplanation:
-    """`name` is a pod's, or KIND/NAME for the pods of a job."""
+    """`name` is a pod's, or KIND/NAME for all the pods that something owns."""
     inputs, now, default, is_live = source
     if "/" in name:
-        kind, name = split_job_name(name)
-        job, where = (kind, namespace or default, name), source_words(is_live)
-        found, advice, room = explain_pods_of_job(inputs, job, now, where)
+        owner = owner_named(inputs, namespace or default, name)
+        found = explain_pods_of_job(inputs, owner, now, source_words(is_live))
     else:
-        found, advice, room = explain_from_files(inputs, namespace or default, name, now, is_live)
-    return pod_result(found, advice, inputs.features.version, inputs.unread, room)
-
-
-def job_kind_named(text: str) -> str:
-    """The kind of job that kubectl would take the text for, or else ""."""
-    for kind in *JOB_KINDS.values(), STATEFUL_SET:
-        for name in kind.name.lower(), kind.plural:
-            if text.lower() in (name, f"{name}.{kind.group}"):
-                return kind.name
-    return ""
-
-
-def split_job_name(target: str) -> tuple[str, str]:
-    """The kind and the name of [KIND/]NAME."""
-    written, _, name = target.rpartition("/")
-    if not (kind := job_kind_named(written or "job")):
-        hint = did_you_mean(written.lower(), [each.lower() for each in JOB_KINDS])
-        raise InputError(Problem(target, f'"{written}" is no kind of job that berth knows', hint))
-    return kind, name
+        found = explain_from_files(inputs, namespace or default, name, now, is_live)
+    version = inputs.features.version
+    result = pod_result(found.explanation, found.advice, version, inputs.unread, found.room)
+    return replace(result, autoscaled=growth_of(found.autoscaler), notes=found.notes)
 
 
 def source_words(is_live: bool) -> str:

@@ -209,6 +209,24 @@ class WhatIf(Result, frozen=True):
     before: "Simulation"
 
 
+class PoolGrowth(Result, frozen=True):
+    """What an autoscaler would add to one pool."""
+
+    pool: str  # Such as "NodePool gpu" or "node group spot".
+    nodes: tuple[str, ...]  # Each is named after the node that it copies.
+    # Pods for which it may add a node each, of a kind that the cluster lacks. They stay pending.
+    unverified_pods: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        parts = [f"would add {plural(len(self.nodes), 'node')}"] if self.nodes else []
+        if pods := len(self.unverified_pods):
+            parts.append(
+                f"may add up to {plural(pods, 'node')} for {plural(pods, 'pending pod')}, if it can"
+                " make a kind of node that the cluster lacks"
+            )
+        return f"{self.pool} {', and '.join(parts)}"
+
+
 class Simulation(Result, frozen=True):
     """Where the pending pods, jobs and Shoots would go."""
 
@@ -221,6 +239,7 @@ class Simulation(Result, frozen=True):
     kubernetes_version: str  # The one that it was decided as.
     garden: Garden | None = None
     what_if: WhatIf | None = None
+    autoscaled: tuple[PoolGrowth, ...] = ()
     verdict: Verdict | None = None  # Every what-if has one.
 
     @property
@@ -356,6 +375,8 @@ class PodExplanation(Result, frozen=True):
     search_cut_short: bool
     pod_group: PodGroupVerdict | None = None
     job: JobRoom | None = None
+    autoscaled: tuple[PoolGrowth, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 class FlavorVerdict(Result, frozen=True):

@@ -20,7 +20,6 @@ from berth.pods.gang.batches import Batch, Hints, NoRoom, Placement
 
 # cluster-autoscaler's --max-node-provision-time, and Karpenter's time for a node to register.
 WAITS_FOR_NODES = 900.0
-_EXPENDABLE = -10  # cluster-autoscaler adds no node for a pod of lower priority.
 
 
 class Growth(NamedTuple):
@@ -29,6 +28,7 @@ class Growth(NamedTuple):
     message: str
     amounts: Mapping[tuple[str, str], int] = {}  # By pool and resource.
     lacking: int = 0  # Pods that need them.
+    nodes: int = 0  # How many they need, where the nodes' sizes are known.
 
 
 REQUESTED = Growth("a ProvisioningRequest asks for nodes")
@@ -124,7 +124,8 @@ class GrowthPlanner:
             amounts.update(_cost(*new[name]))
         lacking, titles = len(found.holds), _listed({pool for pool, _ in amounts})
         pods = "1 pod" if lacking == 1 else f"{lacking} pods"
-        return Growth(f"{titles} can grow for {pods}", amounts, lacking) if amounts else ""
+        nodes = 0 if is_open else sum(n for (_, name), n in amounts.items() if name == NODES)
+        return Growth(f"{titles} can grow for {pods}", amounts, lacking, nodes) if amounts else ""
 
     def _offers(
         self,
@@ -152,8 +153,8 @@ class GrowthPlanner:
                 obstacle = "has nodes that are too small for the pod"
             elif pool.title in failed:
                 obstacle = "has just failed to add nodes for it"
-            elif shape.priority < _EXPENDABLE and not pool.requirements:
-                obstacle = f"does not grow for a priority below {_EXPENDABLE}"
+            else:
+                obstacle = pool.refusal_of(pod) or obstacle
             cost, wanted = _cost(pool, node), count
             while wanted > 0 and not obstacle:
                 if short := [

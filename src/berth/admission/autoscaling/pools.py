@@ -23,6 +23,7 @@ from berth.api.node_pools import (
 )
 from berth.pods.queries import NodeLister
 
+_EXPENDABLE = -10  # cluster-autoscaler adds no node for a pod of lower priority.
 _INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 # Karpenter's WellKnownLabels, and its providers'. It sets no other that the pool does not name.
 _WELL_KNOWN = re.compile(
@@ -61,6 +62,11 @@ class Pool(NamedTuple):
                 size = Totals({**dict(pod.shape.requests.plain), PODS: 1})
                 yield Node("", labels, size, self.taints, unschedulable=False, image_sizes={})
                 return
+
+    def refusal_of(self, pod: Pod) -> str:
+        if pod.shape.priority < _EXPENDABLE and not self.requirements:
+            return f"does not grow for a priority below {_EXPENDABLE}"
+        return ""
 
     def may_label(self, labels: Mapping[str, str]) -> bool:
         wanted = tuple(Requirement(key, "In", (value,)) for key, value in labels.items())
@@ -128,6 +134,18 @@ class Pools:
             self._known = [self._of_karpenter(e, by_pool.get(name, [])) for name, e in pools]
             self._known += self._of_groups(by_pool.get("", []))
         return self._known
+
+    def with_models(self, pool: Pool) -> Pool:
+        """A NodePool as if it made only the kinds of node that it has, and that it still allows."""
+        if not pool.requirements:
+            return pool
+        own = [
+            node
+            for node in self._nodes
+            if KARPENTER_POOL in node.labels
+            and _accept((e for e in pool.requirements if e.key in node.labels), node.labels)
+        ]
+        return pool._replace(models=self._models(own))
 
     def _of_karpenter(self, pool: NodePool, nodes: list[Node]) -> Pool:
         """Its sizes are known only if it lists its instance types, and has a node of each."""

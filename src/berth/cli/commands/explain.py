@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import click
 
@@ -12,7 +12,8 @@ from berth.cli.options import files_option, output_option, source_options
 from berth.cli.reading import Source
 from berth.cli.views import explanation_view
 from berth.cli.views.terminal import bad_input_exits, echo_json, say_version
-from berth.sdk.explaining import explain_pod, explain_shoot, job_kind_named
+from berth.planning.owners import kind_named, may_be_queued, owner_named
+from berth.sdk.explaining import explain_pod, explain_shoot
 from berth.sdk.loaded import Loaded
 
 _PODS = ("", "pod", "pods", "po")
@@ -51,8 +52,8 @@ def _pending_pods(context: click.Context, _parameter: click.Parameter, start: st
 @output_option
 def explain(target: str, namespace: str, paths: tuple[str, ...], output: str, **given: Any) -> None:
     """Judge one pod against the cluster as given: which nodes reject it and why, and how the
-    others score. A job of any kind, such as jobset/NAME, is judged against its queue or, if it is
-    in none, by all its pods together. A Shoot is judged against the seeds.
+    others score. Anything that owns pods, such as deployment/NAME or jobset/NAME, is judged by all
+    its pods together, and a queued job against its queue. A Shoot is judged against the seeds.
 
     Without -f, the live cluster is read."""
     written, _, name = target.rpartition("/")
@@ -66,24 +67,21 @@ def explain(target: str, namespace: str, paths: tuple[str, ...], output: str, **
         elif kind in _WORKLOADS:
             _show_queued(source.read("queues"), "Workload", namespace, name, output)
         else:
-            # Only what is read can describe a further kind.
-            may_be_job = job_kind_named(kind) or source.paths or source.config_paths
-            loaded = (
-                source.read("queues" if job_kind_named(kind) == "Job" else "pods")
-                if may_be_job
-                else None
-            )
-            if loaded is None or not (job := job_kind_named(kind)):
-                raise click.UsageError(
-                    f'cannot explain "{target}": write [pod/|job/|workload/|shoot/]NAME or'
-                    " another kind of job, such as jobset/NAME, and -n NAMESPACE"
-                )
-            from berth.planning.queue_reports import NoWorkload
+            if "/" in written:
+                raise click.UsageError(f'cannot explain "{target}": write KIND/NAME -n NAMESPACE')
+            about: Literal["jobs", "pods"] = "jobs" if kind_named(kind) == "Job" else "pods"
+            _show_owner(source.read(about), namespace, target, output)
 
-            try:
-                _show_queued(loaded, job, namespace, name, output)
-            except NoWorkload:
-                _show_pods(loaded, namespace, target, output)
+
+def _show_owner(loaded: Loaded, namespace: str, target: str, output: str) -> None:
+    kind, namespace, name = owner_named(loaded.inputs, namespace or loaded.namespace, target)
+    if may_be_queued(loaded.inputs, (kind, namespace, name)):
+        from berth.planning.queue_reports import NoWorkload
+
+        with suppress(NoWorkload):
+            _show_queued(loaded, kind, namespace, name, output)
+            return
+    _show_pods(loaded, namespace, f"{kind}/{name}", output)
 
 
 def _show_pods(loaded: Loaded, namespace: str, name: str, output: str) -> None:

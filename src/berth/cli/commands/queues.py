@@ -17,8 +17,10 @@ from berth.planning.queue_reports import survey_queues
 @source_options
 @output_option
 def queues(paths: tuple[str, ...], more_paths: tuple[str, ...], output: str, **given: Any) -> None:
-    """Show cohorts and ClusterQueues as they stand: quota, usage, borrowing and waiting jobs, and
-    which queues use each flavor. Without a PATH, the live cluster is read."""
+    """Show cohorts and ClusterQueues as they stand: quota, usage, borrowing and waiting jobs,
+    which queues use each flavor, and what each namespace uses, in a queue or not.
+
+    Without a PATH, the live cluster is read."""
     source = Source(paths + more_paths, **given)
     with bad_input_exits():
         inputs, now, _, _ = source.read("queues")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from berth.api.jobs.kinds import JOB_KINDS
 from berth.api.text import plural, some
 from berth.cli.views.phrases import shoots_on, shortened
 from berth.cli.views.terminal import Terminal
@@ -27,6 +28,10 @@ def show_pod(found: PodExplanation) -> None:
     page = Terminal()
     feasible = (each for each in found.nodes if each.feasible)
     ranked = sorted(feasible, key=lambda each: (-(each.total or 0), each.name))
+    for note in found.notes:
+        page.line(note, "bold yellow")
+    for growth in found.autoscaled:
+        page.line(f"An autoscaler can help: {growth}.", "bold")
     if (job := found.job) and job.waiting:
         page.line(
             f"{job.kind} {found.namespace}/{job.name} has {plural(job.waiting, 'pod')} with no"
@@ -57,10 +62,11 @@ def show_suggestions(page: Terminal, found: PodExplanation | JobExplanation) -> 
     if suggestions := found.suggestions:
         page.line()
         choice = "this change" if len(suggestions) == 1 else "any one of these"
-        is_whole = isinstance(found, PodExplanation) and found.job is not None
-        page.line(
-            f"In a trial, {'the whole job' if is_whole else 'it'} started after {choice}:", "bold"
-        )
+        job = found.job if isinstance(found, PodExplanation) else None
+        subject = "it" if job is None or job.kind == "DaemonSet" else "all its pods"
+        if job is not None and job.kind in JOB_KINDS:
+            subject = "the whole job"
+        page.line(f"In a trial, {subject} started after {choice}:", "bold")
     for each in suggestions:
         page.line(f"  - {each.message}")
     if found.search_cut_short:

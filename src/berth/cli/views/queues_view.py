@@ -9,7 +9,7 @@ from berth.api.codec.quantity import format_amount
 from berth.api.kueue.common import canonical
 from berth.api.kueue.queues import ResourceFlavor
 from berth.api.text import plural
-from berth.cli.views.terminal import Terminal, echo_json, say_version
+from berth.cli.views.terminal import MOST_ROWS, Terminal, echo_json, say_version
 from berth.cli.views.workloads_view import prospect
 from berth.planning.queue_reports import QueueSurvey
 
@@ -37,7 +37,25 @@ def show(survey: QueueSurvey, output: str, version: str) -> None:
             ((name, ", ".join(users) or "(none)") for name, users in flavors.items()),
         )
     _show_waiting(page, survey, list(queues))
+    _show_namespaces(page, survey, {each.resource for line in lines for each in line.totals})
     say_version(version)
+
+
+def _show_namespaces(page: Terminal, survey: QueueSurvey, covered: set[str]) -> None:
+    """Of the resources that have quota. The largest users of devices, then of cpu, come first."""
+    names = sorted(covered or ("cpu", "memory"), key=lambda name: ("/" not in name, name))
+    uses = sorted(
+        survey.namespaces.items(),
+        key=lambda each: [-each[1].queued[name] - each[1].unqueued[name] for name in names],
+    )
+    rows = []
+    for namespace, (queued, unqueued) in uses[:MOST_ROWS]:
+        for at, name in enumerate(each for each in names if queued[each] or unqueued[each]):
+            amounts = queued[name], unqueued[name], queued[name] + unqueued[name]
+            rows.append(("" if at else namespace, name, *(format_amount(name, n) for n in amounts)))
+    if rows:
+        page.table(("NAMESPACE", "RESOURCE", "QUEUED", "UNQUEUED", "TOTAL"), rows)
+        page.left_out(len(uses))
 
 
 def _rows(line: QuotaLine) -> Iterator[tuple[str | int, ...]]:
@@ -102,6 +120,14 @@ def _as_data(survey: QueueSurvey) -> dict[str, Any]:
         "clusterQueues": queues,
         "flavors": [
             {"name": name, "usedBy": users} for name, users in _flavor_users(engine).items()
+        ],
+        "namespaces": [
+            {"name": namespace}
+            | {
+                key: {name: canonical(name, amount) for name, amount in sorted(amounts.items())}
+                for key, amounts in use._asdict().items()
+            }
+            for namespace, use in survey.namespaces.items()
         ],
         "unqueued": [
             {"name": str(e.workload), "message": _why(survey, e)} for e in _unqueued(engine)

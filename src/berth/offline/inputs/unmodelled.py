@@ -64,6 +64,7 @@ class Unmodelled(NamedTuple):
     reason: str  # Why it may make pods. Empty if nothing in the object itself says so.
     scales: _Key | None = None  # An autoscaler's target,
     least: int = 0  # and the size that it would raise that to.
+    job_template: object = None  # A CronJob's.
 
     def __str__(self) -> str:
         return f"{self.kind} {'/'.join(filter(None, (self.namespace, self.name)))}"
@@ -109,7 +110,8 @@ def suspect(document: Document, reason: str = "") -> Unmodelled | None:
         return _autoscaler(found, tree)
     if is_timer:
         is_suspended = _at(tree, "spec", "suspend") is True
-        return found._replace(reason="" if is_suspended else "it makes Jobs on a schedule")
+        reason = "" if is_suspended else "it makes Jobs on a schedule"
+        return found._replace(reason=reason, job_template=_at(tree, "spec", "jobTemplate"))
     if _at(tree, "spec", "updatePolicy", "updateMode") == "Off":  # It only recommends requests.
         return found
     return found._replace(reason=reason or _sign_of_pods(tree.get("spec")))

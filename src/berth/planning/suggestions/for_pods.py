@@ -20,6 +20,7 @@ from berth.planning.suggestions.node_changes import AddNodes, Uncordon
 from berth.planning.suggestions.pod_changes import RemoveGate
 from berth.planning.suggestions.pod_fixes import PodFixes
 from berth.planning.suggestions.search import CandidateFix, OutOfTrials, Start, search, utmost
+from berth.planning.what_if.new_nodes import join_in_trial
 from berth.pods.engine import PodEngine
 from berth.pods.framework.interface import PluginError
 from berth.pods.gang.batches import Batch, NoRoom, Placement
@@ -173,17 +174,11 @@ class WaitingPods:
         engine = self._engine
         added = [new for each in changes if isinstance(each, AddNodes) for new in each.new_nodes()]
         opened = [node for each in changes if isinstance(each, Uncordon) for node in each.opened()]
-        driver_objects = [each for new in added for each in new.driver_objects.values()]
-        self._effort -= len(added) + len(opened)
+        self._effort -= len(opened) + sum(1 + len(new.pods) for new in added)
         with engine.trial() as trial:
-            for each in driver_objects:
-                trial.add_object(each)
-            for node in (*opened, *(new.node for new in added)):
+            for node in opened:
                 trial.add_node(node)
-            for daemon in (pod for new in added for pod in new.pods):
-                self._effort -= 1
-                if not engine.obstacle(daemon):
-                    trial.place(daemon)
+            join_in_trial(engine, trial, added)
             yield trial, engine.nodes.indexes(new.node.name for new in added)
 
     def _place(self, trial: Trial, pods: list[Pod]) -> tuple[list[str], list[Pod]]:

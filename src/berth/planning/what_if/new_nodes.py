@@ -1,10 +1,12 @@
 """A node like one that exists, as it would be on joining the cluster."""
 
+import dataclasses
+import os
 import re
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
-from itertools import count
+from itertools import count, islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -13,17 +15,22 @@ from berth.api.codec.kind import Auxiliary
 from berth.api.core.defaulting import Defaulter
 from berth.api.core.node import Node
 from berth.api.core.pod import Pod
-from berth.api.core.selectors import HOSTNAME, Requirement, Selector
+from berth.api.core.selectors import HOSTNAME, ZONE, Requirement, Selector
 from berth.api.dra.devices import RESOURCE_SLICE, Reach, ResourceSlice
+from berth.api.errors import InputError, Problem
 from berth.api.kinds import NODE
 from berth.api.node_pools import is_passing
 from berth.api.storage.csi import CAPACITY, CSI_NODE, CsiNode, StorageCapacity
+from berth.api.text import plural, some
 from berth.offline.controllers.workloads import Expansion, pinned
-from berth.offline.inputs.loading import Inputs
-from berth.planning.what_if.edits import set_node, unborn
+from berth.offline.inputs.loading import Inputs, load_files
+from berth.planning.what_if.edits import nodes_of, set_node, unborn
+from berth.pods.engine import PodEngine
 from berth.pods.queries import NodeLister
+from berth.pods.trial import Trial
 
 _NAMES_A_NODE = re.compile(r"(host|node)(-?name|-?id)?$", re.I)
+_FILE = re.compile(r"\.(json|ya?ml)(\.gz)?$", re.I)
 # A node's daemons start before the pods that were waiting for it.
 _BEFORE_ALL = datetime.fromtimestamp(0, UTC)
 
@@ -57,9 +64,9 @@ class NodeCopier:
             if owner and is_resident and (owner.kind, pod.namespace, owner.name) not in inputs.apps:
                 self._residents[pod.node_name].append(pod)
 
-    def copies(self, model: Node) -> Iterator[NewNode]:
+    def copies(self, model: Node, word: str = "new") -> Iterator[NewNode]:
         """Without end, each under a name that the input does not have."""
-        names = (f"{model.name}-new-{number}" for number in count(1))
+        names = (f"{model.name}-{word}-{number}" for number in count(1))
         free = (name for name in names if (NODE.name, "", name) not in self._inputs.objects)
         return (self._copy(model, name) for name in free)
 
@@ -135,6 +142,70 @@ class NodeCopier:
 def _early(daemon: Pod) -> Pod:
     # Only a pod that is yet to be made gets its ephemeral claims.
     return daemon if daemon.shape.volumes else replace(daemon, created=_BEFORE_ALL)
+
+
+def add_nodes(
+    inputs: Inputs, size: int, like: str, select: Callable[[str], list[Node]]
+) -> tuple[str, list[str]]:
+    """Gives what was done, in words, and the new names. `select` finds nodes by name or labels."""
+    is_file = (os.path.isfile(like) or _FILE.search(like)) and "=" not in os.path.basename(like)
+    if is_file and (NODE.name, "", like) not in inputs.objects:
+        described = load_files([like])
+        inputs.warnings = [*inputs.warnings, *described.warnings]
+        models = _described_nodes(described, like)
+        known = dataclasses.replace(inputs, objects=inputs.objects | described.objects)
+    else:
+        models, known = select(like), inputs
+    copier, added, parts = NodeCopier(known), [], []
+    for model, share in _shares_by_zone(models, size):
+        for new in islice(copier.copies(model), share):
+            add_node(inputs, new)
+            added.append(new.node.name)
+        parts.append((model, share))
+    if len(parts) < 2:
+        return (
+            f"add {plural(size, 'node')} like {(parts[0][0] if parts else models[0]).name}",
+            added,
+        )
+    zones = [f"{share:,} in {model.labels.get(ZONE, 'no zone')}" for model, share in parts]
+    return f"add {plural(size, 'node')} like {like} ({some(zones, 6)})", added
+
+
+def _described_nodes(described: Inputs, file: str) -> list[Node]:
+    if not (nodes := list(nodes_of(described).values())):
+        raise InputError(Problem(file, "holds no Node"))
+    for node in nodes:
+        if not node.allocatable["pods"]:
+            where = f"{file}: Node {node.name}: status.allocatable.pods"
+            raise InputError(Problem(where, "is missing, so it would take no pod", "110 is usual"))
+    return nodes
+
+
+def _shares_by_zone(nodes: Iterable[Node], size: int) -> Iterator[tuple[Node, int]]:
+    """The first node of each zone, with that zone's share by the largest remainder."""
+    firsts, counts = dict[str, Node](), Counter[str]()
+    for node in nodes:
+        firsts.setdefault(zone := node.labels.get(ZONE, ""), node)
+        counts[zone] += 1
+    total = counts.total()
+    shares = {zone: size * count // total for zone, count in counts.items()}
+    by_remainder = sorted(counts, key=lambda zone: -(size * counts[zone] % total))
+    for zone in by_remainder[: size - sum(shares.values())]:
+        shares[zone] += 1
+    return ((firsts[zone], share) for zone, share in shares.items() if share)
+
+
+def join_in_trial(engine: PodEngine, trial: Trial, added: Sequence[NewNode]) -> None:
+    """With their daemons on them."""
+    for new in added:
+        for each in new.driver_objects.values():
+            trial.add_object(each)
+        trial.add_node(new.node)
+    for pod in (pod for new in added for pod in new.pods):
+        if pod.node_name:
+            trial.add(pod)
+        elif not engine.obstacle(pod):
+            trial.place(pod)
 
 
 def add_node(inputs: Inputs, new: NewNode) -> None:

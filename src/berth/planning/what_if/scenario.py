@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
 from typing import NamedTuple
 
 from berth.api.core.disruption_budgets import BUDGET
@@ -16,7 +16,7 @@ from berth.offline.simulation import Simulation, simulate
 from berth.planning.what_if.disruption import BudgetFinding, judge_budgets
 from berth.planning.what_if.draining import DrainedPod, evict, fates
 from berth.planning.what_if.edits import editable, nodes_of
-from berth.planning.what_if.new_nodes import NodeCopier, add_node
+from berth.planning.what_if.new_nodes import add_nodes
 from berth.planning.what_if.scaling import Scaling, scale
 
 
@@ -75,11 +75,10 @@ def compare(given: Inputs, scenario: Scenario, now: float, seed: int = 0) -> Com
     changes, added, scaled_away = [], [], []
     drained: dict[str, Node] = {}
     for size, like in scenario.additions:
-        model = select_nodes(nodes, like, f"--add-nodes {size}:{like}")[0]
-        for new in islice(NodeCopier(inputs).copies(model), size):
-            add_node(inputs, new)
-            added.append(new.node.name)
-        changes.append(f"add {size:,} node{'s' * (size != 1)} like {model.name}")
+        select = partial(select_nodes, nodes, where=f"--add-nodes {size}:{like}")
+        change, names = add_nodes(inputs, size, like, select)
+        changes.append(change)
+        added += names
     for scaling in scenario.scalings:
         change, deleted = scale(inputs, scaling)
         changes.append(change)
