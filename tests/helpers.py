@@ -6,6 +6,7 @@ import json
 from click.testing import CliRunner
 
 from berth.api.codec.documents import read_documents
+from berth.api.dra.claims import CLAIM_TEMPLATE
 from berth.api.features import OLDEST, features_of
 from berth.cli.main import berth
 from berth.cluster.explain.pod import explain_pod
@@ -17,7 +18,7 @@ from berth.offline.inputs.version import Asked
 from berth.offline.simulation import prepare, simulate
 from berth.pods.engine import KINDS
 
-PARSERS = {kind.name: kind.parse for kind in KINDS}
+PARSERS = {kind.name: kind.parse for kind in (*KINDS, CLAIM_TEMPLATE)}
 
 
 def parse(manifest):

@@ -43,7 +43,7 @@ def is_good_placed(result):
 @pytest.mark.parametrize(
     ("where", "key"),
     [
-        *(("annotations", key) for key in names.ANNOTATIONS if key not in names.UNIMPLEMENTED),
+        *(("annotations", key) for key in names.ANNOTATIONS),
         *(("labels", key) for key in LABELS),
     ],
 )

@@ -140,7 +140,10 @@ REFUSED = {
         {"notes": marks(job_min_parallelism="few")},
         '"few" is not a positive whole number',
     ),
-    "elastic": ({"notes": marks(elastic_job="true")}, "elastic-job: berth does not implement it"),
+    "elastic": (
+        {"notes": marks(elastic_job="true", job_min_parallelism=1)},
+        "cannot be used in an elastic job",
+    ),
     "MultiKueue": (
         {"managedBy": "kueue.x-k8s.io/multikueue"},
         "berth does not implement MultiKueue",

@@ -52,6 +52,7 @@ RULES = [
     rule("apps", "deployments statefulsets", "list watch"),
     rule("scheduling.k8s.io", "priorityclasses", "list watch"),
     rule("node.k8s.io", "runtimeclasses", "list watch"),
+    rule("resource.k8s.io", "deviceclasses resourceclaimtemplates resourceslices", "list watch"),
     rule("events.k8s.io", "events", "create patch"),
     rule("coordination.k8s.io", "leases", "create get update"),
 ]

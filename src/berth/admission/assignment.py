@@ -203,6 +203,7 @@ class CycleEntry(Struct, frozen=True):
     is_hopeless: bool = False  # Until something changes.
     victims: tuple[Target, ...] = ()
     is_nominated: bool = False  # What it has preempted for is kept for it.
+    is_skipped: bool = False  # It had victims, and an earlier entry took them or their quota.
 
     @property
     def awaits_preemption(self) -> bool:

@@ -168,7 +168,7 @@ class AdmissionCycle:
             is_first = queue in self._preemptors.first and self._is_nominated(assignment)
             if assignment.mode is FIT and self.victims and is_first:
                 return self._defer(assignment, _DEFERRED)
-            return CycleEntry(assignment, _OVERTAKEN)
+            return CycleEntry(assignment, _OVERTAKEN, is_skipped=bool(victims))
         if assignment.must_wait:
             return self._preempt(assignment)
         if not self._cache.unready:
@@ -182,7 +182,12 @@ class AdmissionCycle:
 
     def _defer(self, assignment: Assignment, pending_reason: PendingReason) -> CycleEntry:
         self._promise(assignment.queue, assignment.usage, assignment.topology_usage)
-        return CycleEntry(assignment, pending_reason, is_nominated=self._is_nominated(assignment))
+        return CycleEntry(
+            assignment,
+            pending_reason,
+            is_nominated=self._is_nominated(assignment),
+            is_skipped=pending_reason is _DEFERRED,
+        )
 
     @contextmanager
     def _after_preemptions(self, assignment: Assignment) -> Iterator[None]:

@@ -19,7 +19,7 @@ from berth.admission.assignment import (
     QuotaShortfall,
     Target,
 )
-from berth.admission.cache.cache import Cache
+from berth.admission.cache.cache import Cache, charge_of
 from berth.admission.cache.hierarchy import ClusterQueueState
 from berth.admission.gang.gangs import Gangs
 from berth.admission.gang.node_fit import Barred, best_on_nodes
@@ -28,13 +28,14 @@ from berth.admission.preemption.fair_sharing import fair_preemptions
 from berth.admission.preemption.preemptors import Preemptors
 from berth.admission.preemption.targets import IN_QUEUE, TargetSearch
 from berth.admission.resource_node import FlavorResource
-from berth.admission.workload.info import NO_ROOM, LastTriedFlavors, WorkloadInfo
+from berth.admission.workload.info import NO_ROOM, LastTriedFlavors, WorkloadInfo, held_admission
 from berth.admission.workload.resources import PodSetResources
 from berth.api.core.constraints import NodeChoice
 from berth.api.core.requests import PODS
 from berth.api.core.taints import BLOCKING, untolerated
 from berth.api.kueue.common import canonical
 from berth.api.kueue.queues import FlavorFungibility
+from berth.api.kueue.workload import Admission
 from berth.config.kueue import AdmissionConfig
 
 _MILDEST_FIRST = (NO_ROOM, "WaitingForQuota", "ExceedsMaxQuota", "NoMatchingFlavor")
@@ -60,10 +61,22 @@ class FlavorAssigner:
         self._awaited = preemptors.awaited_by(info, queue) if preemptors else ()
         self._spared = spared = preemptors.spared_by(info) if preemptors else ()
         self._exempt = {*gone, *(each.uid for each in spared)} if spared else gone
+        # By pod set, what the slice that it would replace holds.
+        self._held: dict[str, dict[FlavorResource, int]] = {}
+        if info.is_slice and (old := cache.slices.replaced_by(info, queue.name)):
+            self._take_over(old)
         self._starts: Mapping[tuple[int, int], int] = {}
         self._pinned: list[PodSetAssignment] = []
         self._barred: Barred = {}
         self._searched: dict[tuple[FlavorResource, int], list[Target]] = {}
+
+    def _take_over(self, old: WorkloadInfo) -> None:
+        """One that is being evicted has nothing to hand on."""
+        if (admission := held_admission(old.workload)) and not old.is_evicted:
+            self._exempt = {*self._exempt, old.uid}
+            for each in admission.pod_set_assignments:
+                part = Admission(admission.cluster_queue, (each,))
+                self._held[each.name] = charge_of(old, part, self._cache.hierarchy).usage
 
     def assign(
         self, last_tried: LastTriedFlavors = (), like: Assignment | None = None
@@ -143,19 +156,26 @@ class FlavorAssigner:
             pod_set = self._unassigned(resources, cut, slack)
             assignment.pod_sets.append(pod_set)
             if resources.partner is None:
-                self._assign_requests(assignment, pod_set, pod_set.requests, pod_set.flavors)
+                totals = self._beyond_held(pod_set) if self._held else pod_set.requests
+                self._assign_requests(assignment, pod_set, totals, pod_set.flavors)
             else:
                 self._assign_in_group(assignment, pod_set, resources.partner, shared)
             if assignment.mode is NO_FIT:
                 return assignment
             if pod_set.count and (resources.topology or self._queue.has_only_topologies):
                 needs_nodes = True
+        if self._held:  # What it no longer needs is free only once the old slice has finished.
+            assignment.usage = {fr: max(0, amount) for fr, amount in assignment.usage.items()}
         if needs_nodes:
             self._assign_topology(assignment)
         if NO_FIT < assignment.mode < FIT:
             on_nodes = assignment if needs_nodes else None
             assignment.victims = self._get_targets(assignment.usage, assignment.short, on_nodes)
         return assignment
+
+    def _beyond_held(self, pod_set: PodSetAssignment) -> dict[str, int]:
+        held = {name: n for (_, name), n in self._held.get(pod_set.resources.name, {}).items()}
+        return {name: amount - held.get(name, 0) for name, amount in pod_set.requests.items()}
 
     def _unassigned(self, resources: PodSetResources, cut: int, slack: int) -> PodSetAssignment:
         count = resources.count - (resources.count - resources.min_count) * cut // slack
@@ -372,6 +392,13 @@ class FlavorAssigner:
     def _check_flavor(self, resources: PodSetResources, name: str, requests: Container[str]) -> str:
         """Kueue's `checkFlavorForPodSets`: why its topology, taints or labels do not suit."""
         spec = self._cache.hierarchy.flavors[name].spec
+        if self._held:
+            for flavor, resource in self._held.get(resources.name, ()):
+                if flavor != name and resource in requests:
+                    why = f"the original workload is assigned: {flavor}"
+                    return f"could not assign {name} flavor since {why}"
+            if spec.topology_name:
+                return f'Flavor "{name}" has a topology, in which an elastic job cannot grow'
         if (resources.topology or spec.topology_name) and (
             why := self._check_topology(resources, name, requests)
         ):

@@ -77,6 +77,8 @@ def owner_uids_of(workload: Workload) -> dict[OwnerKey, str]:
     """The keys under which its pods are found, each with its object's UID if that is known."""
     meta = workload.metadata
     found: dict[OwnerKey, str] = {workload_key(meta.scope, meta.name): ""}
+    if workload.is_elastic:
+        found[workload_key(meta.scope, workload.first_slice)] = ""
     if meta.annotations.get(names.IS_GROUP) == "true":
         return found | {(_GROUP, meta.scope, meta.name): ""}
     return found | {key_of(meta.scope, each): each.uid for each in meta.owner_references}

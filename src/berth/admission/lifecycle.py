@@ -70,7 +70,8 @@ class Lifecycle:
     def _take_report(self, update: StatusUpdate, report: JobReport) -> None:
         status = update.status
         if report.reclaimable is not None:
-            old = {each.name: each for each in status.reclaimable_pods if status.reservation}
+            is_kept = status.reservation and not update.stored.is_elastic  # That may have shrunk.
+            old = {each.name: each for each in status.reclaimable_pods if is_kept}
             for each in report.reclaimable:  # While quota is reserved a count can only rise.
                 if each.count >= old.get(each.name, each).count:
                     old[each.name] = each

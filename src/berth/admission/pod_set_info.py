@@ -19,7 +19,7 @@ from berth.api.kueue.queues import ResourceFlavor
 from berth.api.kueue.workload import PodSetAssignment, TopologyAssignment, Workload
 
 _DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
-_MARKS = (names.POD_SET, names.LOCAL_QUEUE, names.CLUSTER_QUEUE, names.WORKLOAD)
+_MARKS = (names.POD_SET, names.LOCAL_QUEUE, names.CLUSTER_QUEUE, names.WORKLOAD, names.FIRST_SLICE)
 _NO_RANK = 2**63
 
 
@@ -81,6 +81,8 @@ def _pod_set_info(
         {names.POD_SET: part.name, **labels},
         {names.WORKLOAD: workload.name},
     )
+    if workload.is_elastic:
+        found.annotations[names.FIRST_SLICE] = workload.first_slice
     if part.topology_assignment and not _asks_for_topology(workload, part.name):
         found.annotations[names.ANY_TOPOLOGY] = "true"
     for name in sorted(set(part.flavors.values())):

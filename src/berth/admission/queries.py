@@ -152,6 +152,10 @@ class AdmissionView:
     def workload_count(self) -> int:
         return len(self._workloads)
 
+    def was_skipped(self, queue: str) -> bool:
+        """Whether its last head had victims, and lost them or their quota to another."""
+        return queue in self._cache.skipped
+
     def workload(self, uid: str) -> WorkloadView | None:
         info = self._workloads.get(uid)
         return view_of(info) if info else None

@@ -104,6 +104,8 @@ class AdmissionScheduler:
         """Keeps what later cycles need: its nomination and its holds."""
         assignment, preemptors = entry.assignment, self._preemptors
         info, queue = assignment.info, assignment.queue
+        skipped = self._cache.skipped
+        (skipped.add if entry.is_skipped else skipped.discard)(queue.name)
         if entry.is_hopeless and preemptors.spared_by(info):
             info.is_tried_alone = True
         # StrictFIFO lets another pass a preemptor, but not once that has cost a victim two runs.
@@ -132,7 +134,7 @@ class AdmissionScheduler:
         """Kueue's `requeueAndUpdate`."""
         assignment = entry.assignment
         info, queue = assignment.info, assignment.queue
-        is_bounded = entry.is_hopeless and not self._config.fair_strategies
+        is_bounded = entry.is_hopeless and not (self._config.fair_strategies or info.is_slice)
         needs = needs_of(assignment) if is_bounded else None
         starts_over = entry.awaits_preemption or entry.is_hopeless
         info.last_tried = () if starts_over else assignment.last_tried

@@ -22,6 +22,7 @@ from berth.admission.queues.usage_ledger import UsageLedger
 from berth.admission.workload.info import (
     NO_ROOM,
     ON_HOLD,
+    SLICE_REPLACED,
     Eviction,
     PendingReason,
     QuotaUsage,
@@ -42,6 +43,9 @@ _UNEVALUATED = PendingReason(
     "PendingEvaluation", "Workload is pending evaluation in the scheduling queue"
 )
 _OBSTACLES = "Suspended", "Deactivated", "OnHold", GATED
+_REPLACED = (
+    "Replaced to accommodate a workload (UID: {}, JobUID: {}) due to workload slice aggregation"
+)
 _AFTER_A_FAULT = 60.0
 _REPORT_AGAIN_AFTER, _REPORTS_A_SECOND = 60.0, 2
 
@@ -73,6 +77,7 @@ class WorkloadController:
         self._failed_until: dict[str, float] = {}
         self._set_aside: dict[str, PendingReason] = {}
         self._timers: list[tuple[float, str]] = []
+        self._syncing: set[WorkloadInfo] = set()
 
     def update(self, workload: Workload) -> None:
         uid = workload.metadata.uid
@@ -96,6 +101,9 @@ class WorkloadController:
                 info.reserving = None
             if workload.is_finished:
                 self._preemptors.forget(info)
+        if workload.is_elastic and self._config.has_elastic_jobs:
+            info.is_slice = True
+            info.is_tried_alone |= bool(workload.replaces)  # It needs less than it asks for.
         self._queues.join_local_queue(info)
         self.provisioning.notice(workload)
         self.sync(info)
@@ -113,6 +121,7 @@ class WorkloadController:
         self.provisioning.refusals.pop(info.uid, None)
         if self._gangs is not None:
             self._gangs.follow(info)
+        self._sync_replacement(info)
         self._queues.leave_local_queue(info, info.local_queue)
         if len(self._timers) > 2 * len(self.workloads):  # Its timer may be days from due.
             self._timers = sorted((e.due_at, e.uid) for e in self.workloads.values() if e.due_at)
@@ -196,6 +205,26 @@ class WorkloadController:
         if rule is not None and rule.blocks_admission:
             is_starting = info.reserving or (info.is_admitted and not info.is_unattended)
             self._set_ready(info, not is_starting or status.condition("PodsReady") is not None)
+        if info.is_slice:
+            self._sync_replacement(info)
+
+    def _sync_replacement(self, info: WorkloadInfo) -> None:
+        """What that counts for depends on what this slice holds."""
+        new = self._cache.slices.replacement_of(info)
+        if new is not None and new is not info and new not in self._syncing:
+            self._syncing.add(new)  # Annotations written by hand may form a ring.
+            try:
+                self.sync(new)
+            finally:
+                self._syncing.remove(new)
+
+    def _link_slices(self, info: WorkloadInfo, charge: QuotaUsage | None) -> QuotaUsage | None:
+        was, charge = info.replaces, self._cache.slices.link(info, charge)
+        for old in filter(None, (was, info.replaces)):
+            self.due[old.uid] = None
+            if self._gangs is not None and was is not info.replaces:
+                self._gangs.follow(old)
+        return charge
 
     def set_queue(self, info: WorkloadInfo, queue: ClusterQueueState | None) -> None:
         if (left := self._queues.move(info, queue)) and self._preemptors.nomination_of(info, left):
@@ -203,6 +232,8 @@ class WorkloadController:
 
     def _set_charge(self, info: WorkloadInfo, charge: QuotaUsage | None) -> None:
         cache, queues, old = self._cache, self._queues, info.charge
+        if info.is_slice:
+            charge = self._link_slices(info, charge)
         for each in old, charge:
             if each is not None:
                 queue = self._hierarchy.queues[each.queue.name]
@@ -273,6 +304,9 @@ class WorkloadController:
             update.drop(names.NODES_CHECKED)
             if gangs is not None:
                 gangs.hold_manager.set_condition(info, update)
+        elif (new := info.replaced_by) is not None and new.workload.may_run:
+            job_uid = new.workload.metadata.labels.get(names.JOB_UID, "")
+            update.set("Finished", True, SLICE_REPLACED, _REPLACED.format(new.uid, job_uid))
         elif info.eviction is not None:
             self._lifecycle.evict_whole(update, info.eviction)
         elif info.preemption is not None:

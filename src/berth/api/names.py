@@ -52,8 +52,9 @@ SLICE_LAYERS = f"{GROUP}/podset-slice-required-topology-constraints"
 POD_SET_GROUP = f"{GROUP}/podset-group-name"
 SLICES_AND_GROUPS = (SLICE_TOPOLOGY, SLICE_SIZE, SLICE_LAYERS, POD_SET_GROUP)
 
-# These ask for what berth does not implement.
-UNIMPLEMENTED = (f"{GROUP}/elastic-job",)
+ELASTIC = f"{GROUP}/elastic-job"  # An annotation of a job and its Workloads, and its pods' gate.
+FIRST_SLICE = f"{GROUP}/workload-slice-name"  # On each of its Workloads, and on its pods.
+REPLACES = f"{GROUP}/workload-slice-replacement-for"
 
 # The API groups of the other kinds of job that Kueue itself starts, stops and finishes.
 INTEGRATED_GROUPS = (
@@ -85,5 +86,5 @@ ANNOTATIONS = (
     *(SERVING, FAST_ADMISSION, GROUP_INDEX_LABEL, PREBUILT, GROUP_INDEX, SUSPENDING_PARENT),
     *(GATED_BY, NODE_CHECK, HOLD_AFTER),
     *(*SLICES_AND_GROUPS, POD_INDEX_OFFSET),
-    *(REQUIRED_TOPOLOGY, PREFERRED_TOPOLOGY, ANY_TOPOLOGY, *UNIMPLEMENTED),
+    *(REQUIRED_TOPOLOGY, PREFERRED_TOPOLOGY, ANY_TOPOLOGY, ELASTIC, FIRST_SLICE, REPLACES),
 )

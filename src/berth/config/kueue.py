@@ -219,6 +219,10 @@ class AdmissionConfig:
     gates_off: frozenset[str]  # Those that the file turns off.
     warnings: list[Problem] = field(default_factory=list)
 
+    @property
+    def has_elastic_jobs(self) -> bool:
+        return "ElasticJobsViaWorkloadSlices" not in self.gates_off
+
 
 def is_admission_config(document: Document) -> bool:
     return document.kind == KIND and document.api_version.startswith(f"{_GROUP}/")

@@ -51,10 +51,10 @@ _OFF = _names(
     WorkloadRequestUseMergePatch"""
 )
 _HONOURED = _names(
-    """KueueDRAIntegration KueueDRAIntegrationExtendedResource
+    """AdmissionFairSharing DisableWaitForPodsReady ElasticJobsViaWorkloadSlices
+    KueueDRAIntegration KueueDRAIntegrationExtendedResource
     KueueDRAIntegrationPartitionableDevices KueueDRARejectWorkloadsWhenDRADisabled
-    AdmissionFairSharing
-    DisableWaitForPodsReady LocalQueueMetrics MetricsForCohorts QuotaCheckStrategy
+    LocalQueueMetrics MetricForWorkloadCreationLatency MetricsForCohorts QuotaCheckStrategy
     SparkApplicationIntegration WorkloadPriorityClassDefaulting"""
 )
 # These tune Kueue's own process, and bear on no decision.
@@ -65,13 +65,12 @@ _INTERNAL = _names(
 )
 # berth always behaves as Kueue does when these are not at their defaults.
 _REVERSED = _names(
-    """ElasticJobsViaWorkloadSlices
-    MetricForWorkloadCreationLatency MultiKueue MultiKueueAdaptersForCustomJobs
-    MultiKueueIncrementalDispatcherConfig MultiKueueIncrementalDispatcherRespectConfigOrder
+    """MultiKueue MultiKueueAdaptersForCustomJobs MultiKueueIncrementalDispatcherConfig
+    MultiKueueIncrementalDispatcherRespectConfigOrder
     MultiKueueRedoAdmissionOnEvictionInWorker MultiKueueRemoteSpecSync
-    MultiKueueWaitForWorkloadAdmitted PrioritizePreemptorWorkloads
-    TASFailedNodeReplacement TASFailedNodeReplacementFailFast TASReplaceNodeOnNodeTaints
-    TASReplaceNodeOnPodTermination VisibilityOnDemand"""
+    MultiKueueWaitForWorkloadAdmitted PrioritizePreemptorWorkloads TASFailedNodeReplacement
+    TASFailedNodeReplacementFailFast TASReplaceNodeOnNodeTaints TASReplaceNodeOnPodTermination
+    VisibilityOnDemand"""
 )
 
 

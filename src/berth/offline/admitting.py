@@ -101,7 +101,8 @@ class Admitting:
         self._settle()
         gone = self._remake_jobs() | self._drop_refused()
         for pod in self.fresh:
-            if names.TOPOLOGY_GATE in pod.shape.gates and pod.uid not in members:
+            is_gated = names.TOPOLOGY_GATE in pod.shape.gates or names.ELASTIC in pod.shape.gates
+            if is_gated and pod.uid not in members:
                 self._tell(self._member(pod))
         self._settle()
         gone |= self._drop(lambda pod: pod.uid in store.deleted_pods)
@@ -157,6 +158,7 @@ class Admitting:
             return "", ""
         if (workload := self.jobs.workload_of(key)) is None:
             return "", self.store.refusals.get(key, "some of its pods are missing")
+        workload = self.jobs.replacement_of(key, workload) or workload
         view = self.engine.view.workload(workload.metadata.uid)
         assert view is not None
         return view.uid, self.reason(view).message

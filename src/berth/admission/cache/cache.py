@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from berth.admission.cache.hierarchy import ClusterQueueState, Hierarchy
+from berth.admission.cache.slices import Slices
 from berth.admission.cache.tas_cache import TASCache, topology_usage_of
 from berth.admission.resource_node import FlavorResource
 from berth.admission.workload.info import PendingReason, QuotaUsage, TopologyUsage, WorkloadInfo
@@ -24,6 +25,8 @@ class Cache:
     def __init__(self) -> None:
         self.hierarchy = Hierarchy()
         self.tas = TASCache()
+        self.slices = Slices()
+        self.skipped: set[str] = set()  # The queues whose last head lost its victims to another.
         self.on_topology: set[str] = set()  # The uids of those with a topology assignment.
         self.unready: set[str] = set()  # Of those that `blockAdmission` waits for.
         self.removed: set[WorkloadInfo] = set()  # For the length of a search or of one entry.

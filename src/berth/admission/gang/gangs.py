@@ -90,9 +90,11 @@ class Gangs:
             if was_evicted:  # The pod engine's watch may not show them terminating yet.
                 self.owners.leaving.update(self.owners.placed(info.workload))
             self.hold_manager.drop(info)
+        elif info.replaced_by is not None:  # That has its pods now.
+            self.hold_manager.drop(info)
         else:
             self.hold_manager.keep(info)
-            if info.is_evicted:
+            if info.is_evicted and info.replaces is None:  # Or else its pods run on.
                 self._placements.evicted[uid] = info
         if info.waits_in is None:
             self.withdraw(info)

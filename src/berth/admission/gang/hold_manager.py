@@ -104,6 +104,8 @@ class HoldManager:
             if gang is None and has_fitted and awaits_nodes(info.workload):
                 self._planner.promise(info.uid, Growth("an autoscaler may add nodes"))
             self._by_owner |= dict.fromkeys(admitted.owner_uids, admitted)
+        elif info.is_slice:  # Another slice of its job may have had these keys meanwhile.
+            self._by_owner |= dict.fromkeys(admitted.owner_uids, admitted)
         self._due[info.uid] = admitted
         if info.is_evicted:
             admitted.gang.release()

@@ -200,6 +200,10 @@ class NodeFit:
         with self._trial as trial:
             for gang in self._nominations.yielding_to(self._assignment):
                 trial.remove(*gang.uids())
+            info, placed = self._assignment.info, self._pods.placed
+            queue = self._assignment.queue.name
+            if info.is_slice and (old := self._cache.slices.replaced_by(info, queue)):
+                trial.remove(*(u for u in self._uids_of(old) if u in placed and placed[u].is_hold))
             yield
 
     def _preempt(self, search: VictimSearch, hints: Hints, began: float) -> bool:

@@ -32,6 +32,8 @@ def gate_reason(manager: JobManager, pod: Pod) -> str:
         return f"waiting to learn whether {key} is queued"
     if workload := next((each for each in manager.workloads_of(key) if each.may_run), None):
         if job is not None:
+            if names.ELASTIC in pod.shape.gates and manager.replacement_of(key, workload):
+                return f"waiting for {key} to be admitted at its new size"
             if runs_as_admitted(pod, job, workload, _node_labels(manager, workload)):
                 return ""
         elif (member := manager.members.get(pod.uid)) and has_started(member, workload):

@@ -1,7 +1,6 @@
 """What the reconciler asks of a job, and the writes that it answers with."""
 
 import hashlib
-from collections.abc import Iterable
 from typing import Protocol
 
 import msgspec
@@ -74,9 +73,9 @@ class GenericJob(Protocol):
         """It has been deactivated for longer than `afterDeactivatedByKueue`."""
 
 
-def workload_name(subject: ObjectRef) -> str:
+def workload_name(subject: ObjectRef, *more: str) -> str:
     kind, meta = subject
-    identity = "\n".join((kind.name, kind.group, meta.name, meta.uid))
+    identity = "\n".join((kind.name, kind.group, meta.name, meta.uid, *more))
     digest = hashlib.sha1(identity.encode()).hexdigest()
     return f"{f'{kind.name.lower()}-{meta.name}'[:247]}-{digest[:5]}"
 
@@ -134,7 +133,6 @@ def default_class_noted(subject: ObjectRef, workload: Workload | None) -> list[W
 
 def pod_set_of(name: str, count: int, template: Tree, ranks: Ranks = NO_RANKS) -> Tree:
     notes = template.get("metadata", {}).get("annotations", {})
-    refuse_unimplemented(notes)
     request = request_of(notes, count)
     pod_set = {"name": name, "count": count, "template": template}
     if ranks.index_label:
@@ -148,7 +146,6 @@ def pod_set_of(name: str, count: int, template: Tree, ranks: Ranks = NO_RANKS) -
     return pod_set
 
 
-def refuse_unimplemented(keys: Iterable[str]) -> None:
-    for key in keys:
-        if key in names.UNIMPLEMENTED:
-            raise FieldError(key, "berth does not implement it")
+def refuse_elastic(meta: FullMetadata) -> None:
+    if meta.annotations.get(names.ELASTIC) == "true":
+        raise FieldError(names.ELASTIC, "only a Job and the Ray kinds can be elastic")

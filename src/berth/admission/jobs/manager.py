@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from berth.admission.engine import AdmissionEngine, Known
 from berth.admission.job_keys import JobKey, job_key_of, named_workload, plain_key, workload_key
+from berth.admission.jobs.elastic import ElasticJob, current_slice
 from berth.admission.jobs.interface import TOPOLOGY_KEYS, GenericJob
 from berth.admission.jobs.objects import Member
 from berth.admission.jobs.other_owners import (
@@ -135,6 +136,10 @@ class JobManager:
                 if is_wanted or (index and not all(map(is_let_go, pods))):
                     return ServingGroup(job, index, pods, queue, now)
                 return None
+            if self._is_elastic(job):
+                named = job.scaled_child()
+                child = self.jobs.get(JobKey(named[0], key.namespace, named[1])) if named else None
+                return ElasticJob(job, queue, pods, self.guarded, now, child)
             return SuspendableJob(job, queue, pods, self.guarded, now)
         if members := [each for each in pods if not is_let_go(each)]:
             first = members[0].pod
@@ -147,11 +152,18 @@ class JobManager:
         return self._workloads.get(key).values()
 
     def workload_of(self, key: JobKey, job: GenericJob | None = None) -> Workload | None:
-        """A job that Kueue has resized has several, of which one holds its quota."""
+        """An elastic job may have several, of which one holds its quota."""
         if (job := job or self.job(key, 0)) is None:
             return None
-        owned = filter(job.owns, self.workloads_of(key))
-        return min(owned, key=lambda e: (e.is_finished, not e.status.reservation), default=None)
+        owned = list(filter(job.owns, self.workloads_of(key)))
+        return owned[0] if len(owned) == 1 and not owned[0].is_finished else current_slice(owned)
+
+    def replacement_of(self, key: JobKey, own: Workload) -> Workload | None:
+        """The slice in which an elastic job waits to grow."""
+        if not (own.is_elastic and own.may_run):
+            return None
+        slices = (each for each in self.workloads_of(key) if each.replaces == str(own))
+        return next((each for each in slices if not (each.is_finished or each.is_deleted)), None)
 
     def unowned_workload(self, namespace: str, name: str) -> Workload | None:
         return self._unowned.get(workload_key(namespace, name))
@@ -265,6 +277,10 @@ class JobManager:
 
     def _is_enabled(self, type_: type[JobObject]) -> bool:
         return type_.is_described or type_.framework() in self.engine.config.frameworks
+
+    def _is_elastic(self, job: JobObject) -> bool:
+        asks = job.metadata.annotations.get(names.ELASTIC) == "true"
+        return asks and job.may_be_elastic and self.engine.config.has_elastic_jobs
 
     def _has_queues(self, namespace: str) -> bool:
         return namespace in self._queue_counts or self.engine.config.manages_all_jobs
@@ -429,6 +445,10 @@ class JobManager:
             self._due.update(dict.fromkeys(map(key.replica, self._groups.get(key, ()))))
             _put(self._groups, key, dict.fromkeys(job.groups()), exists)
         self._update_owner(key, exists, meta.uid, meta.controller, _started_for(job))
+        if (owner := meta.controller) and job.may_be_elastic:
+            parent = self.jobs.get(above := JobKey(owner.kind, meta.scope, owner.name))
+            if parent is not None and parent.scaled_child() == (job.kind, meta.name):
+                self._due[above] = None
 
     def _update_stateful_set(self, seen: Controller, exists: bool) -> None:
         key = JobKey(seen.kind, seen.namespace, seen.name)

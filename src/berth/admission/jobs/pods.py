@@ -260,7 +260,7 @@ class Pods(PodJob):
     def _check(self) -> None:
         for each in self._runnable:
             meta = each.metadata
-            interface.refuse_unimplemented((*meta.labels, *meta.annotations))
+            interface.refuse_elastic(meta)
             if self._group and interface.prebuilt_name(meta) not in ("", self._group):
                 raise FieldError(names.PREBUILT, f"must be the same as {names.POD_GROUP}")
             if (queue_named_by(meta) or self.queue_name) != self.queue_name:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from berth.admission.job_keys import JobKey
 from berth.admission.jobs import interface
+from berth.admission.jobs.elastic import OUT_OF_SYNC, REPLACED, ElasticJob
 from berth.admission.jobs.interface import GenericJob
 from berth.admission.jobs.manager import JobManager
 from berth.admission.pod_set_info import Conflict, pod_set_infos_of
@@ -38,15 +39,19 @@ class JobReconciler:
 
     def reconcile(self, key: JobKey, now: float, sees_every_job: bool = True) -> Step:
         """`ReconcileGenericJob`. Offline, a job that is missing may still exist."""
-        step, own = Step(), None
+        step, own, slices = Step(), None, list[Workload]()
         if job := self._manager.job(key, now):
             step = self._step(job, own := self._manager.workload_of(key, job))
             step.again_at = job.again_at
             if own is not None and not own.spec.active:
                 self._expire(job, own, step, now)
+            if own is not None and own.is_elastic:
+                slices = self._follow_slices(key, job, own, step)
         self._manager.await_workload(key, job.prebuilt_name if job and own is None else "")
         if sees_every_job:
             for other in [each for each in self._manager.workloads_of(key) if each is not own]:
+                if other in slices:
+                    continue
                 is_in_the_way = job is not None and job.workload_name == other.name
                 # No garbage collector removes that of a replica, whose owner lives on.
                 is_spare = key.is_serving and key.whole in self._manager.jobs
@@ -55,6 +60,29 @@ class JobReconciler:
         if not (job or step.changes):
             step.changes, step.again_at = self._manager.upkeep.writes(key, now)
         return step
+
+    def _follow_slices(
+        self, key: JobKey, job: GenericJob, own: Workload, step: Step
+    ) -> list[Workload]:
+        """Kueue's `normalizeActiveSlices`. Gives the job's other slices that have not finished."""
+        is_elastic = isinstance(job, ElasticJob) and not job.outcome(own)
+        new = self._manager.replacement_of(key, own) if is_elastic else None
+        others = [
+            each
+            for each in filter(job.owns, self._manager.workloads_of(key))
+            if each is not own and not (each.is_finished or each.is_deleted)
+        ]
+        for each in others:
+            if each is new:  # No pod runs under it, so an eviction has none to wait for.
+                self._report(each, JobReport(has_stopped=True))
+            else:
+                why = REPLACED if own.replaces == str(each) else job.outcome(each) or OUT_OF_SYNC
+                self._report(each, JobReport(why))
+        is_held = is_elastic and own.status.reservation and not (own.is_finished or own.is_deleted)
+        is_free = not step.refusal and all(e.subject.kind is not WORKLOAD for e in step.changes)
+        if isinstance(job, ElasticJob) and is_held and is_free and not own.unreadable:
+            step.changes = step.changes + job.resize(own, new)
+        return others
 
     def _expire(self, job: GenericJob, workload: Workload, step: Step, now: float) -> None:
         """A job is deleted only once it has stopped and has given its quota back."""

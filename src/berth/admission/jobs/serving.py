@@ -61,7 +61,7 @@ class ServingGroup(PodJob):
 
     def describe(self) -> Tree | None:
         whole, meta = self._whole, self._whole.metadata
-        interface.refuse_unimplemented((*meta.labels, *meta.annotations))
+        interface.refuse_elastic(meta)
         pod_sets = [
             interface.pod_set_of(
                 each.name, each.count, msgspec.json.decode(each.source), each.ranks

@@ -1,6 +1,7 @@
 """Starts and stops a job of any kind that has a suspend flag. Its own controller makes the pods."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Container, Iterable, Sequence
 from itertools import zip_longest
 
@@ -74,7 +75,7 @@ class SuspendableJob:
             pod_sets.append(interface.pod_set_of(each.name, each.count, template, each.ranks))
             if least := job.min_counts().get(each.name):
                 pod_sets[-1]["minCount"] = least
-        owners = [self.subject.reference() | {"controller": True, "blockOwnerDeletion": True}]
+        owners = [self._owner_reference()]
         spec = {"podSets": pod_sets, "priorityClassName": job.priority_class()}
         return {"metadata": {"ownerReferences": owners}, "spec": spec}
 
@@ -117,7 +118,7 @@ class SuspendableJob:
         if job.is_active() or self._awaits_its_controller(workload):
             return []
         new = tree_of(job)
-        job.inject(new, lambda index, template: _inject(template, infos[index][1]))
+        job.inject(new, lambda index, template: self._inject(template, infos[index][1]))
         if job.is_edited_at_rest and not self._is_injected:
             return [self._patch(new)]
         _set_flag(new, job, False)
@@ -149,12 +150,22 @@ class SuspendableJob:
     def release(self) -> list[Write]:
         return []
 
+    def _owner_reference(self) -> Tree:
+        return self.subject.reference() | {"controller": True, "blockOwnerDeletion": True}
+
+    def _inject(self, template: Tree, info: PodSetInfo) -> None:
+        info.apply(template)
+        if info.domains:
+            add_gate(template["spec"], names.TOPOLOGY_GATE)
+
     def _check(self) -> None:
         job, named = self._job, [each.name for each in self._pod_sets]
-        interface.refuse_unimplemented((*job.metadata.labels, *job.metadata.annotations))
+        if not job.may_be_elastic:
+            interface.refuse_elastic(job.metadata)
         if job.is_run_elsewhere():
             raise FieldError(path_text(job.managed_by_path), "berth does not implement MultiKueue")
         job.check_queueable()
+        self._check_resizing()
         if fault := job.fault:
             raise FieldError(fault.field, fault.message)
         if not 0 < len(named) <= MOST_POD_SETS:
@@ -162,6 +173,11 @@ class SuspendableJob:
         for name in named:
             if named.count(name) > 1:
                 raise FieldError("spec", f'has two pod sets named "{name}"')
+
+    def _check_resizing(self) -> None:
+        if at := self._job.autoscaling_field():
+            message = f'would grow it past its quota, unless it has {names.ELASTIC}: "true"'
+            raise FieldError(at, message)
 
     def _has_size_of(self, ours: JobPodSet, theirs: PodSet, granted: int) -> bool:
         job = self._job
@@ -213,6 +229,25 @@ class SuspendableJob:
     def _patch(self, new: Tree, *events: JobEvent) -> Write:
         return Write("patch", self.subject, difference(tree_of(self._job), new), events)
 
+    def _ungate_granted(self, workload: Workload) -> list[Write]:
+        """Kueue's `elasticJobUngater`: as many pods of each pod set as there is quota for."""
+        room, gated = Counter({each.name: each.count for each in workload.spec.pod_sets}), []
+        for each in self._pods:
+            if not each.pod.finished and (own := _pod_set_of(each.pod, self._pod_sets)):
+                if names.ELASTIC not in each.pod.shape.gates:
+                    room[own.name] -= 1
+                elif not each.pod.terminating:
+                    gated.append((own.name, each))
+        writes = []
+        for name, member in sorted(gated, key=lambda each: each[1].pod.name):
+            if room[name] > 0:
+                room[name] -= 1
+                old, new = tree_of(member), tree_of(member)
+                ungate(new["spec"], names.ELASTIC)
+                subject = ObjectRef(MEMBER, member.metadata)
+                writes.append(Write("patch", subject, difference(old, new)))
+        return writes
+
     def _update_pods(
         self, workload: Workload, infos: list[tuple[JobPodSet, PodSetInfo]]
     ) -> list[Write]:
@@ -224,7 +259,12 @@ class SuspendableJob:
             if not each.pod.node_name and _predates_start(each.pod, self._job, workload)
         ]:
             return outdated
+        if workload.is_elastic and (writes := self._ungate_granted(workload)):
+            return writes
         writes = []
+        live = {
+            uid: each for uid, each in live.items() if names.ELASTIC not in each.pod.shape.gates
+        }
         for pod_set, info in infos:
             if info.domains is None:
                 continue
@@ -251,10 +291,12 @@ def runs_as_admitted(
     if uid and all(each.uid != uid for each in workload.metadata.owner_references):
         return False
     counts = zip_longest((each.count for each in pod_sets), _granted_counts(workload), fillvalue=0)
+    is_gated = workload.is_elastic and all(map(_has_elastic_gate, pod_sets))
+    has_grown = not is_gated and any(ours > granted for ours, granted in counts)
     return not (
         job.is_suspended()
         or job.fault
-        or (any(ours > granted for ours, granted in counts) and not workload.unreadable)
+        or (has_grown and not workload.unreadable)
         or any(map(_was_started_by_hand, pod_sets, node_labels))
         or _predates_start(pod, job, workload)
     )
@@ -267,6 +309,10 @@ def _granted_counts(workload: Workload) -> list[int]:
         return [each.count for each in asked]
     given = {each.name: each.count for each in admission.pod_set_assignments}
     return [given.get(each.name) or each.count for each in asked]
+
+
+def _has_elastic_gate(pod_set: JobPodSet) -> bool:
+    return any(each.name == names.ELASTIC for each in pod_set.template.spec.scheduling_gates)
 
 
 def _is_injected(pod_set: JobPodSet) -> bool:
@@ -312,11 +358,9 @@ def _restore(template: Tree, stored: PodSet, own_labels: Container[str]) -> None
     template["metadata"] = without_empty(meta | {"labels": meta.get("labels", {}) | own})
 
 
-def _inject(template: Tree, info: PodSetInfo) -> None:
-    info.apply(template)
-    if info.domains:
-        ungate(template["spec"], names.TOPOLOGY_GATE)
-        template["spec"].setdefault("schedulingGates", []).append({"name": names.TOPOLOGY_GATE})
+def add_gate(spec: Tree, gate: str) -> None:
+    if {"name": gate} not in (gates := spec.setdefault("schedulingGates", [])):
+        gates.append({"name": gate})
 
 
 def _set_flag(tree: Tree, job: JobObject, is_suspended: bool) -> None:

@@ -17,7 +17,7 @@ from berth.api.dra.devices import (
     ResourceSlice,
 )
 from berth.config.kueue import AdmissionConfig, CounterSource
-from berth.pods.plugins.devices.extended import classes_by_resource
+from berth.pods.device_queries import selects, serving_classes
 
 DeviceObject: TypeAlias = DeviceClass | ResourceClaimTemplate | ResourceSlice
 DEVICE_KINDS = DEVICE_CLASS, CLAIM_TEMPLATE, RESOURCE_SLICE
@@ -58,12 +58,7 @@ class DeviceQuota:
             if not exists:
                 del self._classes[obj.name]
             if self._off.isdisjoint(("KueueDRAIntegration", "KueueDRAIntegrationExtendedResource")):
-                served = classes_by_resource(self._classes.values()).items()
-                self._by_resource = {
-                    resource: name
-                    for resource, name in served
-                    if self._classes[name].extended_resource_name == resource
-                }
+                self._by_resource = serving_classes(self._classes)
         self._counted, self._has_read_slices = {}, False
         return True
 
@@ -173,11 +168,8 @@ def _whole_pools(slices: list[ResourceSlice]) -> list[ResourceSlice]:
 
 
 def _is_selected(device: Device, selectors: Iterable[str]) -> bool:
-    from berth.pods.plugins.devices.cel_selectors import evaluate, visible
-
     for expression in selectors:
-        answer, _ = evaluate(expression, visible(expression, device.traits))
-        if isinstance(answer, str):
+        if isinstance(answer := selects(expression, device), str):
             raise Uncountable(answer)
         if not answer:
             return False

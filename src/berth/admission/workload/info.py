@@ -27,6 +27,7 @@ Needs: TypeAlias = tuple[tuple[tuple[FlavorResource, int], ...], ...]
 Lack: TypeAlias = tuple[FlavorResource, int]
 
 
+SLICE_REPLACED = "WorkloadSliceReplaced"  # A reason to finish.
 NO_ROOM = "WaitingForNodes"  # A `PendingReason.reason`.
 
 
@@ -118,6 +119,10 @@ class WorkloadInfo:
     eviction: Eviction | None = None
     real_pods: dict[str, Pod] = field(default_factory=dict)  # By pod set, as its pods turned out.
     is_tried_alone: bool = False  # Nodes may refuse it and take another with equal requests.
+    is_slice: bool = False  # Of an elastic job.
+    # While two slices of one job both hold quota, each has the other.
+    replaces: "WorkloadInfo | None" = None
+    replaced_by: "WorkloadInfo | None" = None
     is_unattended: bool = False  # Nothing would start its job, or stop it.
     told_at: float = 0.0  # When it was last told that the nodes have no room.
     report: JobReport = _NO_REPORT

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from berth.admission.workload.devices import DeviceObject, DeviceQuota, Uncountable
 from berth.admission.workload.topology_requests import group_fault, partner_of, request_fault
-from berth.api import names
 from berth.api.caches import memoized
 from berth.api.codec.quantity import NANO, parse_quantities, to_amount
 from berth.api.core.constraints import NodeChoice, Value
@@ -284,10 +283,6 @@ def _fault(workload: Workload) -> str:
         return "spec.priority should not be nil when priorityClassRef is set"
     if spec.preemption_gates:
         return "berth does not implement spec.preemptionGates"
-    if notes := workload.metadata.annotations:
-        for key in names.UNIMPLEMENTED:
-            if key in notes:
-                return f"berth does not implement {key}"
     if not spec.pod_sets or len({each.name for each in spec.pod_sets}) < len(spec.pod_sets):
         return "spec.podSets must have at least one pod set, each with a name of its own"
     return ""

@@ -19,7 +19,7 @@ from berth.api.core.selectors import Labels, share_labels
 from berth.api.core.shape import Shape, shape_of
 from berth.api.errors import FieldError
 from berth.api.features import Features
-from berth.api.names import NODE_SELECTOR, POD_SET, WORKLOAD
+from berth.api.names import FIRST_SLICE, NODE_SELECTOR, POD_SET, WORKLOAD
 
 JOB_INDEX = "batch.kubernetes.io/job-completion-index"
 
@@ -145,7 +145,9 @@ def parse_pod(data: Json) -> Pod:
     notes = decode(data, _Annotated).metadata.annotations
     if not wire.spec.node_name:
         wire.spec.node_selector |= _flavor_selector(notes.get(NODE_SELECTOR, "{}"))
-    return replace(build_pod(wire), workload=shared_text(notes.get(WORKLOAD, "")))
+    # An elastic job's pods outlive the Workload that they were started for.
+    workload = notes.get(FIRST_SLICE) or notes.get(WORKLOAD, "")
+    return replace(build_pod(wire), workload=shared_text(workload))
 
 
 def _flavor_selector(written: str) -> dict[str, str]:

@@ -61,6 +61,7 @@ class Job(JobObject):
     kept = """spec.completionMode spec.completions spec.parallelism spec.podReplacementPolicy
         spec.selector status.active status.completedIndexes status.failedIndexes status.ready
         status.succeeded status.uncountedTerminatedPods"""
+    may_be_elastic = True
     generated_labels = frozenset(
         prefix + key
         for prefix in ("", "batch.kubernetes.io/")

@@ -88,6 +88,7 @@ class JobObject(Wire, gc=True, dict=True):
     generated_labels: ClassVar[Collection[str]] = ()  # Kubernetes adds these to its templates.
     # Its templates may change only while it is suspended and has no pods.
     is_edited_at_rest: ClassVar[bool] = False
+    may_be_elastic: ClassVar[bool] = False
     is_serving: ClassVar[bool] = False  # It has no flag: see `ServingSet`.
     is_described: ClassVar[bool] = False  # By a user's file, which also enables it.
 
@@ -154,6 +155,14 @@ class JobObject(Wire, gc=True, dict=True):
 
     def check_queueable(self) -> None:
         """Raises FieldError for what Kueue's webhook would refuse, or berth does not implement."""
+
+    def autoscaling_field(self) -> str:
+        """The field by which it would resize itself, if that is set."""
+        return ""
+
+    def scaled_child(self) -> tuple[str, str] | None:
+        """The kind and name of the job of its own that an autoscaler resizes in its place."""
+        return None
 
     def is_run_elsewhere(self) -> bool:
         return str(self.at(*self.managed_by_path)).startswith(names.GROUP)

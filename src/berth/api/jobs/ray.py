@@ -47,10 +47,12 @@ class _Resources(Wire):
 
 class _RayObject(JobObject):
     cluster: ClassVar[Path]  # Of its RayClusterSpec.
+    child_name: ClassVar[Path] = ()  # Where it names the RayCluster that it has made.
 
     api_version = "ray.io/v1"
     annotations = (_FAULT_TOLERANT,)
     endings = {}
+    may_be_elastic = True
     name_label = "ray.io/cluster"
 
     @classmethod
@@ -66,16 +68,20 @@ class _RayObject(JobObject):
             count = self.count_at(*group, "replicas") * max(self.count_at(*group, "numOfHosts"), 1)
             yield self.pod_set(self.read((*group, "groupName"), str), count, (*group, "template"))
 
-    def check_queueable(self) -> None:
-        if self.at(*(path := (*self.cluster, "enableInTreeAutoscaling"))):
-            raise FieldError(path_text(path), "a queued cluster would grow past its quota")
+    def autoscaling_field(self) -> str:
+        path = *self.cluster, "enableInTreeAutoscaling"
+        return path_text(path) if self.at(*path) else ""
+
+    def scaled_child(self) -> tuple[str, str] | None:
+        name = self.child_name and self.autoscaling_field() and self.at(*self.child_name)
+        return ("RayCluster", str(name)) if name else None
 
     def pod_template_of(self, pod_set: JobPodSet) -> Tree:
         return self._head() if pod_set.name == "head" else self.template_of(pod_set)
 
     def kept_paths(self) -> list[str]:
         own = (f"{path_text(self.cluster)}.{each}" for each in _OF_A_CLUSTER.split())
-        return [*self.kept.split(), *own]
+        return [*self.kept.split(), *own, *filter(None, [path_text(self.child_name)])]
 
     def _head(self) -> Tree:
         """With the containers that the operator adds."""
@@ -121,7 +127,7 @@ class RayService(_RayObject):
 
     kind, cluster, kept = "RayService", ("spec", "rayClusterConfig"), ""
     suspend_path = *cluster, "suspend"
-    child_kinds = ("RayCluster",)
+    child_kinds, child_name = ("RayCluster",), ("status", "activeServiceStatus", "rayClusterName")
 
     def is_active(self) -> bool:
         return self.status.condition("Ready") is not None
@@ -136,7 +142,7 @@ class RayJob(_RayObject):
     kind, cluster = "RayJob", ("spec", "rayClusterSpec")
     kept = """spec.clusterSelector spec.shutdownAfterJobFinishes spec.submissionMode
         status.jobDeploymentStatus status.jobStatus status.rayClusterStatus.state"""
-    child_kinds = ("RayCluster", "Job")
+    child_kinds, child_name = ("RayCluster", "Job"), ("status", "rayClusterName")
 
     status: _JobStatus = field(default_factory=_JobStatus)
 
@@ -172,7 +178,6 @@ class RayJob(_RayObject):
         if not self.at("spec", "shutdownAfterJobFinishes"):
             message = "must be true, or its cluster would outlast its quota"
             raise FieldError("spec.shutdownAfterJobFinishes", message)
-        super().check_queueable()
 
     def inject(self, tree: Tree, edit: TemplateEdit) -> None:
         if self.starts_in_stages():

@@ -4,6 +4,7 @@ from typing import Annotated, ClassVar, Literal, TypeAlias
 
 from msgspec import Meta, Raw, field
 
+from berth.api import names
 from berth.api.caches import memoized
 from berth.api.codec.quantity import Quantity
 from berth.api.codec.wire import Frozen, Timestamp, Whole, Wire, decode
@@ -252,6 +253,20 @@ class Workload(Resource):
     @property
     def is_admitted(self) -> bool:
         return bool(self.status.reservation and self.status.condition("Admitted"))
+
+    @property
+    def is_elastic(self) -> bool:
+        return self.metadata.annotations.get(names.ELASTIC) == "true"
+
+    @property
+    def first_slice(self) -> str:
+        """The name of an elastic job's first Workload."""
+        return self.metadata.annotations.get(names.FIRST_SLICE) or self.name
+
+    @property
+    def replaces(self) -> str:
+        """The namespace/name of the Workload whose quota it takes over, as its job grows."""
+        return self.metadata.annotations.get(names.REPLACES, "")
 
     @property
     def may_run(self) -> bool:

@@ -1,6 +1,8 @@
 """Kueue's gauges, which are worked out at each scrape."""
 
 import math
+import platform
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
 from itertools import chain
@@ -8,12 +10,18 @@ from itertools import chain
 from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
 
+from berth._version import __version__
 from berth.admission.queries import AdmissionView, ClusterQueueView, CohortView, LocalQueueView
+from berth.api.kueue.queues import LocalQueue
 from berth.live.admission.metrics import LOCAL, ROLE, is_served
 
 _QUEUE, _RESOURCE = ("cluster_queue",), ("flavor", "resource")
 _BY_RESOURCE, _PLACE = ("cohort", *_QUEUE, *_RESOURCE), ("parent_cohort", "root_cohort")
+_WHY = *_QUEUE, "reason", "underlying_cause"
 _GAUGES = {
+    "admission_cycle_preemption_skips": ("1 if its last head lost its victims.", _QUEUE),
+    "unadmitted_workloads": ("Workloads that are not admitted, by why.", _WHY),
+    "local_queue_unadmitted_workloads": ("Workloads not admitted, by why.", (*LOCAL, *_WHY)),
     "pending_workloads": ("Workloads with no quota.", (*_QUEUE, "status")),
     "reserving_active_workloads": ("Workloads that hold quota.", _QUEUE),
     "admitted_active_workloads": ("Workloads that are admitted.", _QUEUE),
@@ -59,6 +67,19 @@ def gauges(
             if name in families and (is_fair or not name.endswith("weighted_share")):
                 families[name].add_metric((*labels, ROLE), value)
     yield from families.values()
+    yield _build_info()
+
+
+def _build_info() -> Metric:
+    """berth's own version, under Kueue's labels."""
+    labels = dict.fromkeys(("git_commit", "build_date", "go_version"), "") | {
+        "git_version": f"v{__version__}",
+        "compiler": f"{platform.python_implementation()} {platform.python_version()}",
+        "platform": f"{sys.platform}/{platform.machine()}",
+    }
+    family = GaugeMetricFamily("kueue_build_info", "The version of berth.", labels=list(labels))
+    family.add_metric(list(labels.values()), 1)
+    return family
 
 
 def _samples(view: AdmissionView) -> Iterator[_Sample]:
@@ -69,7 +90,28 @@ def _samples(view: AdmissionView) -> Iterator[_Sample]:
         yield from _of_local_queue(local, queues.get(local.cluster_queue))
     for name, queue in queues.items():
         yield from _of_cluster_queue(queue, members[name])
+        yield "admission_cycle_preemption_skips", (name,), view.was_skipped(name)
+    yield from _unadmitted(view)
     yield from chain.from_iterable(map(_of_cohort, view.cohorts()))
+
+
+def _unadmitted(view: AdmissionView) -> Iterator[_Sample]:
+    """By the reasons that are stored, which may be some seconds behind."""
+    local_queues, counts = view.objects(LocalQueue), Counter[tuple[str, tuple[str, ...]]]()
+    for each in view.workloads():
+        workload = each.workload
+        if each.state in ("admitted", "finished") or workload.is_deleted:
+            continue
+        own = workload.spec.queue_name, workload.metadata.scope
+        if (local := local_queues.get(f"{own[1]}/{own[0]}")) is None:
+            continue
+        said = workload.status.condition("Admitted", "False")
+        refusal = workload.status.condition("QuotaReserved", "False")
+        unsaid = "" if workload.status.reservation else "PendingEvaluation"
+        why = said.reason if said else "NoReservation", refusal.reason if refusal else unsaid
+        counts["unadmitted_workloads", (local.spec.cluster_queue, *why)] += 1
+        counts["local_queue_unadmitted_workloads", (*own, local.spec.cluster_queue, *why)] += 1
+    return ((name, labels, count) for (name, labels), count in counts.items())
 
 
 def _of_cluster_queue(queue: ClusterQueueView, members: list[LocalQueueView]) -> Iterator[_Sample]:

@@ -26,9 +26,18 @@ _SINGLE = {
     "evicted_workloads_once_total": ("First evictions for a reason.", (*_CAUSE, *_CLASS)),
     "pods_ready_to_evicted_time_seconds": ("From ready to evicted.", _CAUSE),
     "workload_eviction_latency_seconds": ("From evicted to pending.", ("reason",)),
+    "replaced_workload_slices_total": ("Slices of elastic jobs that were replaced.", ()),
 }
 _IN_COHORT = "cohort_subtree_admitted_workloads_total"
+_CREATION, _UNGATING = "workload_creation_latency_seconds", "pod_scheduling_gate_removal_seconds"
+_BUCKETS = {
+    "admission_wait_time_seconds": (1, *(2.5 * 2**power for power in range(15))),
+    _CREATION: tuple(0.01 * 2**power for power in range(11)),
+    _UNGATING: (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10),
+}
+_WAITS = 1, *(2.5 * 2**power for power in range(13))
 _GATES = {
+    _CREATION: "MetricForWorkloadCreationLatency",
     "local_queue_": "LocalQueueMetrics",
     "cohort_info": "MetricsForCohorts",
     "cluster_queue_info": "MetricsForCohorts",
@@ -56,13 +65,11 @@ class Metrics:
             if not is_served(name, gates_off):
                 return
             described = f"kueue_{name}", about, (*owner, *rest, "replica_role")
-            powers = range(15 if name == "admission_wait_time_seconds" else 13)
-            waits = (1, *(2.5 * 2**power for power in powers))
             self._owners[name] = owner
             self._families[name] = (
                 Counter(*described, registry=registry)
                 if name.endswith("total")
-                else Histogram(*described, buckets=waits, registry=registry)
+                else Histogram(*described, buckets=_BUCKETS.get(name, _WAITS), registry=registry)
             )
 
         for name, (about, labels) in (_TWINNED | _SINGLE).items():
@@ -73,6 +80,9 @@ class Metrics:
         declare(
             "preempted_workloads_total", "Preemptions.", ("preempting_cluster_queue",), ("reason",)
         )
+        declare(_CREATION, "From a job's creation to its Workload's.", (), ("job_kind",))
+        about = "From admitted to a pod's gate being taken off."
+        declare(_UNGATING, about, ("cluster_queue",), ("name", "is_group"))
         by_result = "result", "replica_role"
         self._attempts = Counter(
             "kueue_admission_attempts_total", "Cycles.", by_result, registry=registry

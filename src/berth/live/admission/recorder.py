@@ -1,9 +1,10 @@
 """Events and counters for what has been written."""
 
 import logging
+from collections.abc import Iterable
 
 from berth.admission.decisions import WorkloadFault
-from berth.admission.workload.info import PreemptionCause
+from berth.admission.workload.info import SLICE_REPLACED, PreemptionCause
 from berth.admission.writes import JobEvent, ObjectRef
 from berth.api.kueue.common import Condition
 from berth.api.kueue.kinds import WORKLOAD
@@ -91,6 +92,24 @@ class Recorder:
 
     def finished(self, workload: Workload, queue: str) -> None:
         self._metrics.add_for("finished_workloads_total", workload, queue)
+        if (why := workload.status.condition("Finished")) and why.reason == SLICE_REPLACED:
+            self._metrics.add("replaced_workload_slices_total", (queue,))
+            self._tell(workload, why.reason, why.message)
+
+    def created_workload(self, job: ObjectRef, now: float) -> None:
+        """A job that has been edited may have waited for its user."""
+        if (created := job.metadata.creation_timestamp) and job.metadata.generation <= 1:
+            waited = now - created.timestamp()
+            self._metrics.add("workload_creation_latency_seconds", (job.kind.name,), waited)
+
+    def ungated(self, gates: Iterable[str], workload: Workload, is_group: bool, now: float) -> None:
+        admission, admitted = workload.status.admission, workload.status.condition("Admitted")
+        if admission and admitted:
+            for gate in gates:
+                labels = admission.cluster_queue, gate, str(is_group).lower()
+                self._metrics.add(
+                    "pod_scheduling_gate_removal_seconds", labels, now - admitted.since
+                )
 
     def _count_eviction(self, old: Workload, new: Workload, queue: str, now: float) -> None:
         if (evicted := new.status.condition("Evicted")) is None:

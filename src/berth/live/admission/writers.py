@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from berth.admission.decisions import UpdateQueue
 from berth.admission.job_keys import JobKey
 from berth.admission.jobs.interface import without_finalizer
+from berth.admission.jobs.objects import MEMBER
 from berth.admission.writes import JobEvent, ObjectRef, Write
 from berth.api import names
 from berth.api.codec.kind import Kind
@@ -153,7 +154,20 @@ class Writers:
         return are_made
 
     async def _change(self, change: Write) -> bool:
-        if is_made := await self._caches[change.subject.kind].write(change):
+        kind, meta = change.subject
+        member = self._scheduler.jobs.members.get(meta.uid) if kind is MEMBER else None
+        if is_made := await self._caches[kind].write(change):
             for notice in change.events:
                 self._recorder.note(notice)
+                if kind is WORKLOAD and change.verb == "create":
+                    self._recorder.created_workload(notice.about, now())
+            if member and "schedulingGates" in (spec := change.body.get("spec", {})):
+                left = {each["name"] for each in spec["schedulingGates"] or ()}
+                self._count_ungating(meta.uid, set(member.pod.shape.gates) - left)
         return is_made
+
+    def _count_ungating(self, pod_uid: str, gates: set[str]) -> None:
+        jobs = self._scheduler.jobs
+        key = jobs.key_of(pod_uid)
+        if key and (workload := next((e for e in jobs.workloads_of(key) if e.may_run), None)):
+            self._recorder.ungated(gates, workload, key.is_group or key.is_serving, now())
