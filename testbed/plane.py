@@ -182,22 +182,26 @@ class ControlPlane:
         ]
         return process(command, self.folder / f"{name}.log", **options)
 
-    def controller_manager(self, *controllers: str) -> Any:
+    def controller_manager(self, *controllers: str, more: Mapping[str, Any] | None = None) -> Any:
         flags = {
             "kubeconfig": self.admin_kubeconfig(),
             "controllers": ",".join(controllers),
             "secure-port": 0,
             "leader-elect": "false",
             "kube-api-qps": 500,
+            **(more or {}),
         }
         name = "kube-controller-manager"
         return process(
             [*self._command(name, flags), *self._gate_flags], self.folder / f"{name}.log"
         )
 
-    def kubectl(self, *arguments: str) -> bytes:
+    def kubectl_command(self, *arguments: str) -> list[str]:
         cache = f"--cache-dir={self.folder / 'kubectl'}"
-        command = [binary("kubectl"), f"--kubeconfig={self.admin_kubeconfig()}", cache, *arguments]
+        return [binary("kubectl"), f"--kubeconfig={self.admin_kubeconfig()}", cache, *arguments]
+
+    def kubectl(self, *arguments: str) -> bytes:
+        command = self.kubectl_command(*arguments)
         return subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
 
     def _command(self, name: str, flags: dict[str, Any]) -> list[str]:
