@@ -30,10 +30,11 @@ _SINGLE = {
 }
 _IN_COHORT = "cohort_subtree_admitted_workloads_total"
 _CREATION, _UNGATING = "workload_creation_latency_seconds", "pod_scheduling_gate_removal_seconds"
+_SHORT = 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10
 _BUCKETS = {
     "admission_wait_time_seconds": (1, *(2.5 * 2**power for power in range(15))),
     _CREATION: tuple(0.01 * 2**power for power in range(11)),
-    _UNGATING: (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10),
+    _UNGATING: _SHORT,
 }
 _WAITS = 1, *(2.5 * 2**power for power in range(13))
 _GATES = {
@@ -91,6 +92,7 @@ class Metrics:
             "kueue_admission_attempt_duration_seconds",
             "A cycle's length.",
             by_result,
+            buckets=_SHORT,
             registry=registry,
         )
 
