@@ -8,6 +8,7 @@ import pytest
 
 from berth.offline.simulation import simulate
 from berth.planning.queue_reports import explain_job
+from berth.planning.suggestions import for_workloads
 from berth.sdk.explaining import suggestions_of
 from testbed import storage
 from testbed.objects import GPU, HOSTNAME, apart, container, node, pod, taint, term
@@ -271,3 +272,45 @@ def test_each_suggestion_is_enough_and_none_could_be_smaller():
         "addNodes",
         "nodeCheckOff",
     }, seen
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    monkeypatch.setattr(for_workloads, "_CHEAP_RUN", 0)
+
+
+@pytest.mark.usefixtures("as_if_large")
+@pytest.mark.parametrize(("objects", "expected"), CASES.values(), ids=CASES)
+def test_a_trial_in_its_turn_gives_the_same(objects, expected):
+    # A job that the run has admitted stays so, where a run afresh would put this one first.
+    is_too_late = "add 3 more nodes like n1" in expected
+    test_suggestions(objects, [e for e in expected if not (is_too_late and "priority" in e)])
+
+
+@pytest.mark.usefixtures("as_if_large")
+def test_behind_a_long_line_it_may_go_first_and_others_are_counted():
+    line = [job(f"j{n}", "team", 1) for n in range(9)]
+    others = [*queue("far", 0), job("far", "far", 1)]
+    objects = flavor(), *queue("team", 0), *line, *others, job("stuck", "team", 1)
+
+    found = explain_job(load(*objects), "Job", "default", "stuck", 0, "").advice
+
+    assert list(map(str, found.suggestions)) == [
+        MORE.format(10),
+        f"{MORE.format(1)}, and raise its priority to 1 or more",
+    ]
+    assert found.rivals == 1
+
+
+def test_only_its_own_victims_are_listed():
+    """More quota also lets the job ahead start, by preempting."""
+    objects = [
+        *queue("team", 2, preemption=preempts("LowerPriority"), queueingStrategy="StrictFIFO"),
+        running("old", "team", 2, priority=0),
+        workload("ahead", "team", 4, priority=5),
+        workload("stuck", "team", 1, priority=3),
+    ]
+
+    found = explain_job(load(flavor(), *objects), "Workload", "default", "stuck", 0, "").advice
+
+    assert str(found.suggestions[0]) == MORE.format(3)

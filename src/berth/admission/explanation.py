@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import takewhile
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from berth.api.kueue.queues import ClusterQueueSpec
 from berth.api.kueue.workload import Admission, Workload
 from berth.config.kueue import AdmissionConfig
 from berth.pods.gang.batches import Batch
+from berth.pods.trial import Trial
 
 __all__ = [
     "MODE_TEXT",
@@ -44,6 +46,7 @@ class TrialAssignment(NamedTuple):
     victims: tuple[Workload, ...]
     lacks_nodes: bool  # There is quota for it, and the nodes have no room.
     within_quota: tuple[Admission, ...]  # Those that the nodes refused.
+    pod_victims: tuple[Pod, ...]  # In no queue.
 
     @classmethod
     def of(cls, found: Assignment) -> "TrialAssignment":
@@ -57,6 +60,9 @@ class TrialAssignment(NamedTuple):
             tuple(each.info.workload for each in found.victims),
             bool(found.node_failures),
             tuple(each.admission() for each in found.within_quota),
+            tuple(pod for _, pods in found.placement.victims for pod in pods)
+            if found.placement
+            else (),
         )
 
 
@@ -122,6 +128,37 @@ class Explainer:
             queue.spec.queueing_strategy,
             TrialAssignment.of(self._assign(info, queue)) if self._is_open(info, queue) else None,
         )
+
+    def in_its_turn(self, uid: str, trial: Trial) -> tuple[TrialAssignment | None, int]:
+        """What it gets once those ahead of it have taken what they can, and how many were tried.
+
+        None if it gets no turn. What the others would preempt stays, so it errs towards no room.
+        """
+        info = self._workloads[uid]
+        if (queue := self._queues.queue_of(info)) is None or not self._is_open(info, queue):
+            return None, 0
+        taken, refused = list[Assignment](), set[object]()
+        try:
+            for other in takewhile(lambda each: each is not info, queue.pending.in_order()):
+                kind = other.total_requests, other.priority
+                if kind in refused or not self._is_open(other, queue):
+                    continue
+                if not (found := self._assign(other, queue)).is_viable:
+                    refused.add(kind)
+                    if queue.spec.queueing_strategy == "StrictFIFO":
+                        return None, len(taken) + 1
+                    continue
+                taken.append(found)
+                queue.add(found.usage)
+                self._cache.tas.add(found.topology_usage)
+                if found.placement is not None:
+                    for _, hold in found.placement.holds:
+                        trial.add(hold)
+            return TrialAssignment.of(self._assign(info, queue)), len(taken) + len(refused) + 1
+        finally:
+            for each in taken:
+                queue.add(each.usage, -1)
+                self._cache.tas.add(each.topology_usage, -1)
 
     def reasons(self) -> dict[str, Reason]:
         """By uid, for those in a queue. Of Workloads that are alike, the first speaks for all."""

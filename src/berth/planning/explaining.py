@@ -62,7 +62,7 @@ def explain_pods_of_job(inputs: Inputs, job: OwnerKey, now: float, source: str) 
         explanation = _explain(prepared, unfit[0]) if unfit else None
     pod, room = (unfit or own)[0], JobRoom(job, len(waiting), len(waiting) - len(unfit))
     if workload := _awaited(prepared, pod):
-        return _explain_gated(inputs, prepared, pod, workload, now)
+        return _explain_gated(inputs, prepared, pod, workload)
     load = explain_load(prepared.engine, inputs.config, pod)
     explanation = replace(explanation or _explain(prepared, pod), load=load)
     if kind == "DaemonSet":  # Each of its pods has a node of its own to mend.
@@ -77,7 +77,7 @@ def _advised(
     waiting: list[Pod],
     room: JobRoom | None = None,
 ) -> ExplainedPod:
-    engine, notes = prepared.engine, []
+    engine, notes = prepared.engine, list[str]()
     advice = suggest_for_pods(inputs, engine, waiting) if waiting else Advice()
     autoscaler = None if explanation.preemptions else autoscaler_of(inputs)
     if autoscaler is not None:
@@ -108,17 +108,18 @@ def _on_its_scheduler(engine: PodEngine, explanation: Explanation) -> Iterator[s
 
 
 def _explain_gated(
-    inputs: Inputs, prepared: Prepared, pod: Pod, workload: Workload, now: float
+    inputs: Inputs, prepared: Prepared, pod: Pod, workload: Workload
 ) -> ExplainedPod:
     # Only an input with queues pays for importing admission.
     from berth.planning.suggestions.for_workloads import suggest_for_workload
 
     load = explain_load(prepared.engine, inputs.config, pod)
     explanation = _explain(prepared, pod)
-    advice = suggest_for_workload(inputs, workload, now, run=prepared)
     run_to_end(prepared, inputs)  # Only then is its Workload's reason known.
     if _awaited(prepared, pod):
         explanation = _explain(prepared, pod)
+    simulator = prepared.simulator
+    advice = suggest_for_workload(inputs, simulator.scheduler, workload, simulator.now)
     return ExplainedPod(replace(explanation, load=load), advice)
 
 
@@ -138,7 +139,7 @@ def explain_from_files(
     pods = {pod.uid: pod for pod in known if not pod.is_hold}
     if uid in pods:
         if workload := _awaited(prepared, pods[uid]):
-            return _explain_gated(inputs, prepared, pods[uid], workload, now)
+            return _explain_gated(inputs, prepared, pods[uid], workload)
         if prepared.admitting:
             prepared.admitting.engine.restore_node_reservations()
         load = explain_load(engine, inputs.config, pods[uid])

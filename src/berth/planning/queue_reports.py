@@ -1,7 +1,9 @@
 """Explains a job or a Workload in the input, and reports on the queues as they are given."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from berth.admission.engine import AdmissionEngine
@@ -32,9 +34,14 @@ class JobExplanation:
     was_preempted: bool
     is_new: bool  # It got its quota in this run.
     overtakers: list[Workload]  # Those that got quota of its queue in this run, before it.
-    advice: Advice
+    find_advice: Callable[[], Advice]
     held: dict[Holder, int]  # If the nodes refuse it, how many holds each job has.
     kubernetes_version: str
+
+    @cached_property
+    def advice(self) -> Advice:
+        """Searched for when first read, so that the rest can be shown before."""
+        return self.find_advice()
 
 
 class NamespaceUse(NamedTuple):
@@ -65,15 +72,10 @@ def explain_job(
         uid = _workload_named(admitting, namespace, name, source).metadata.uid
     else:
         uid = _workload_of_job(admitting, JobKey(kind, namespace, name), source).metadata.uid
-    before, job = engine.view.workload(uid), admitting.jobs.key_of(uid)
-    assert before is not None
-    advice = suggest_for_workload(inputs, before.workload, now, run=run)
+    job = admitting.jobs.key_of(uid)
     run_to_end(run, inputs)
     after = engine.view.workload(uid)
     assert after is not None
-    # If a pod preempted, the search did not foresee it.
-    if bool(after.reserved_in) != bool(before.reserved_in):
-        advice = Advice()
     about = engine.explainer.explain(uid, admitting.reason(after))
     order = list(store.admitted)
     place = order.index(uid) if uid in order else 0 if after.reserved_in else None
@@ -87,7 +89,7 @@ def explain_job(
         uid in store.preempted,
         uid in order,
         overtakers,
-        advice,
+        partial(suggest_for_workload, inputs, run.simulator.scheduler, after.workload, now),
         held,
         inputs.features.version,
     )

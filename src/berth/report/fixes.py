@@ -20,8 +20,7 @@ from berth.report.backlog import Diagnosis, Rejected
 _POD_SEARCHES = 24
 _PODS_TRIED_TOGETHER = 300
 _WORKLOAD_SEARCHES = 12
-# A search for a Workload admits afresh in each trial, so it costs as the input is big, in pods.
-_WORKLOAD_EFFORT, _DEAREST_SEARCH = 30_000, 100_000
+_WORKLOAD_EFFORT = 100_000  # A search for a Workload costs as the input is big, in pods.
 _MOST_FIXES = 4
 
 
@@ -34,7 +33,7 @@ class Fixer:
         self._pod_searches, self._pods_together = _POD_SEARCHES, _PODS_TRIED_TOGETHER
         pods = len(result.engine.placed) + len(result.outcomes)
         cost = cost_of_a_run(inputs, pods, len(result.workloads))
-        affordable = max(int(cost <= _DEAREST_SEARCH), _WORKLOAD_EFFORT // (cost + 1))
+        affordable = max(1, _WORKLOAD_EFFORT // (cost + 1))
         self._workload_searches = min(affordable, _WORKLOAD_SEARCHES)
 
     def for_pods(self, pods: Sequence[Pod]) -> Diagnosis | None:
@@ -67,7 +66,9 @@ class Fixer:
         if not self._workload_searches:
             return None
         self._workload_searches -= 1
-        found = suggest_for_workload(self._inputs, workload, self._now, self._seed, self._run)
+        found = suggest_for_workload(
+            self._inputs, self._run.simulator.scheduler, workload, self._now, self._seed
+        )
         return _diagnosis(found, 1)
 
     @cached_property

@@ -52,4 +52,5 @@ def job_result(found: JobExplanation) -> results.JobExplanation:
         suggestions=suggestions_of(found.advice),
         kubernetes_version=found.kubernetes_version,
         search_cut_short=found.advice.is_cut_short,
+        untried_rivals=found.advice.rivals,
     )

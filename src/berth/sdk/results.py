@@ -409,6 +409,7 @@ class JobExplanation(Result, frozen=True):
     suggestions: tuple[Suggestion, ...]
     kubernetes_version: str  # The one that it was decided as.
     search_cut_short: bool
+    untried_rivals: int = 0  # Jobs of other queues that wait, and took no part in the trials.
 
 
 class SeedVerdict(SeedUse, frozen=True):

@@ -69,6 +69,9 @@ def show_suggestions(page: Terminal, found: PodExplanation | JobExplanation) -> 
         page.line(f"In a trial, {subject} started after {choice}:", "bold")
     for each in suggestions:
         page.line(f"  - {each.message}")
+    if suggestions and isinstance(found, JobExplanation) and found.untried_rivals:
+        others = plural(found.untried_rivals, "job")
+        page.line(f"Other queues have {others} waiting, which may take added room first.", "dim")
     if found.search_cut_short:
         page.line()
         missed = ", so other changes may also do" if suggestions else " before it found a change"

@@ -9,12 +9,13 @@ from berth.cli.views.simulation_view import size_and_flavors
 from berth.cli.views.terminal import Terminal
 from berth.offline.admitting import WorkloadOutcome
 from berth.planning.queue_reports import JobExplanation
+from berth.sdk.explaining import held_room
 from berth.sdk.explaining_jobs import job_result
 from berth.sdk.simulating import pod_set_outcomes
 
 
 def show_explanation(explanation: JobExplanation) -> None:
-    page, about, result = Terminal(), explanation.about, job_result(explanation)
+    page, about = Terminal(), explanation.about
     page.line(_headline(explanation), "bold green" if about.subject.reserved_in else "bold red")
     if about.message:
         page.line(about.message, "dim")
@@ -27,8 +28,8 @@ def show_explanation(explanation: JobExplanation) -> None:
         page.line(f"Admitted before it: {some(list(map(str, explanation.overtakers)), 5)}")
     if about.assignment is not None:
         _show_assignment(page, about.assignment)
-    show_held(page, result.held_for)
-    show_suggestions(page, result)
+    show_held(page, held_room(explanation.held))
+    show_suggestions(page, job_result(explanation))
 
 
 def _headline(explanation: JobExplanation) -> str:

@@ -43,6 +43,7 @@ class QueueStore:
         self._cluster = cluster
         self.faults: dict[str, None] = {}
         self.preempted: set[str] = set()
+        self.preemptors: dict[str, str] = {}  # For whom each was preempted, by uid.
         self.admitted: dict[str, None] = {}  # Those that got quota in this run, in order.
         self.refusals: dict[JobKey, str] = {}
         self.changed_jobs: set[JobKey] = set()
@@ -62,6 +63,10 @@ class QueueStore:
             self.faults[f"berth failed on Workload {decision.workload}: {decision.error!r}"] = None
 
     def _store(self, old: Workload, new: Workload) -> None:
+        if new.status.condition("Evicted"):
+            view = self._cluster.scheduler.admission.view.workload(new.metadata.uid)
+            if view is not None and view.preemption is not None:
+                self.preemptors[view.uid] = view.preemption.by.metadata.uid
         self._cluster.update(new, "admission")
         if new.status.reservation is None:
             return

@@ -70,6 +70,7 @@ class Advice:
 
     suggestions: Sequence[Suggestion] = ()
     is_cut_short: bool = False  # The search ran out of trials, so it may have missed some.
+    rivals: int = 0  # Jobs that wait in other queues, and took no part in the trials.
 
 
 def edited(spec: PodSpec, changes: Iterable[SuggestedChange]) -> PodSpec:

@@ -16,11 +16,10 @@ from berth.cluster.explain.group import explain_group
 from berth.cluster.explain.pod import victim_name
 from berth.offline.inputs.loading import Inputs
 from berth.planning.suggestions.change import Advice, Changes, SuggestedChange, edited
-from berth.planning.suggestions.node_changes import AddNodes, Uncordon
+from berth.planning.suggestions.node_changes import AddNodes, NodeChanges
 from berth.planning.suggestions.pod_changes import RemoveGate
 from berth.planning.suggestions.pod_fixes import PodFixes
 from berth.planning.suggestions.search import CandidateFix, OutOfTrials, Start, search, utmost
-from berth.planning.what_if.new_nodes import join_in_trial
 from berth.pods.engine import PodEngine
 from berth.pods.framework.interface import PluginError
 from berth.pods.gang.batches import Batch, NoRoom, Placement
@@ -171,15 +170,11 @@ class WaitingPods:
     @contextmanager
     def _cluster(self, changes: Changes) -> Iterator[tuple[Trial, Indexes]]:
         """Also gives the rows of the nodes that were added."""
-        engine = self._engine
-        added = [new for each in changes if isinstance(each, AddNodes) for new in each.new_nodes()]
-        opened = [node for each in changes if isinstance(each, Uncordon) for node in each.opened()]
-        self._effort -= len(opened) + sum(1 + len(new.pods) for new in added)
+        engine, nodes = self._engine, NodeChanges.of(changes)
+        self._effort -= nodes.size
         with engine.trial() as trial:
-            for node in opened:
-                trial.add_node(node)
-            join_in_trial(engine, trial, added)
-            yield trial, engine.nodes.indexes(new.node.name for new in added)
+            nodes.make(engine, trial)
+            yield trial, engine.nodes.indexes(new.node.name for new in nodes.added)
 
     def _place(self, trial: Trial, pods: list[Pod]) -> tuple[list[str], list[Pod]]:
         """Stops at the first pod that cannot start. Gives the nodes so far, and the victims."""

@@ -1,4 +1,4 @@
-"""Suggestions for a queued job. Each trial runs admission afresh, rivals and all."""
+"""Suggestions for a queued job. In a small cluster each trial admits afresh, rivals and all."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,31 +9,37 @@ from msgspec.structs import replace
 
 from berth.admission.job_keys import JobKey
 from berth.admission.queries import AdmissionView, WorkloadView
-from berth.api.codec.merge_patch import Tree, as_tree, merged
-from berth.api.codec.wire import Json, convert, decode
+from berth.api.codec.merge_patch import Tree, merged
+from berth.api.codec.wire import decode
 from berth.api.core.pod import Pod
-from berth.api.core.pod_spec import PodSpec
 from berth.api.core.selectors import share_labels
 from berth.api.core.shape import shape_of
 from berth.api.errors import FieldError
 from berth.api.jobs.paths import value_at
 from berth.api.kueue.workload import Workload
+from berth.cluster.scheduler import Scheduler
 from berth.offline.inputs.apps import rewritten
 from berth.offline.inputs.loading import Inputs
 from berth.offline.simulation import Prepared, prepare
-from berth.planning.suggestions.change import Advice, Changes, SuggestedChange, edited
+from berth.planning.suggestions.change import Advice, Changes, edited
 from berth.planning.suggestions.for_pods import WaitingPods
+from berth.planning.suggestions.in_its_turn import JobInItsTurn
 from berth.planning.suggestions.job_fixes import JobFixes
-from berth.planning.suggestions.node_changes import AddNodes, Uncordon
-from berth.planning.suggestions.queue_changes import FewerPods, JobChange
+from berth.planning.suggestions.node_changes import NodeChanges
+from berth.planning.suggestions.queue_changes import (
+    FewerPods,
+    JobChange,
+    edited_template,
+    edited_workload,
+)
 from berth.planning.suggestions.search import CandidateFix, OutOfTrials, Start, search
 from berth.planning.what_if.edits import editable, ownership
 from berth.planning.what_if.scaling import resize
 
-_EFFORT = 2_500_000
+_CHEAP_RUN = 3_000  # About 25 jobs, or 30 ms.
 _COST_OF_AN_OBJECT = 5
 _COST_OF_A_JOB = 100
-_FEWEST_RUNS, _MOST_RUNS = 8, 200
+_MOST_RUNS = 200
 
 
 class QueuedJob(NamedTuple):
@@ -45,28 +51,40 @@ class QueuedJob(NamedTuple):
 
 
 def suggest_for_workload(
-    inputs: Inputs, workload: Workload, now: float, seed: int = 0, run: Prepared | None = None
+    inputs: Inputs, scheduler: Scheduler, workload: Workload, now: float, seed: int = 0
 ) -> Advice:
     """Changes to `inputs` that would get quota for a Workload that a run of them left pending.
 
-    `run` is that run, if it is at hand.
+    `scheduler` is that run's, and must decide no more.
     """
-    run = run or prepare(inputs, seed, now)
-    assert run.admitting is not None
-    engine, job_manager = run.admitting.engine, run.admitting.jobs
+    engine, job_manager = scheduler.admission, scheduler.jobs
     subject = _named(engine.view, str(workload))
     if subject is None or subject.workload.is_finished:
         return Advice()
     if (uid := subject.uid) in engine.explainer.unfit():
         # Another admitted it. A change to its spec would send it back to its queue.
         waiting = [e for e in engine.explainer.pods_of(subject.workload) if not e.node_name]
-        return (
-            search(WaitingPods(inputs, run.engine, waiting, _is_to_nodes)) if waiting else Advice()
-        )
+        pods_alone = WaitingPods(inputs, scheduler.pods, waiting, NodeChanges.includes)
+        return search(pods_alone) if waiting else Advice()
+    if subject.reserved_in:
+        return Advice()
     key = job_manager.key_of(uid)
-    pods = tuple(job_manager.pods_of(key)) if key else ()
-    found = search(job := _WaitingJob(inputs, QueuedJob(str(workload), key, pods), now, seed, run))
-    return Advice(found.suggestions, found.is_cut_short or job.has_missed_fixes)
+    job: _WaitingJob | JobInItsTurn
+    rivals = 0
+    all_pods = len(scheduler.pods.placed) + len(scheduler.pods.pending())
+    if cost_of_a_run(inputs, all_pods, engine.view.workload_count) <= _CHEAP_RUN:
+        pods = tuple(job_manager.pods_of(key)) if key else ()
+        job = _WaitingJob(inputs, QueuedJob(str(workload), key, pods), now, seed)
+    else:
+        job = JobInItsTurn(inputs, scheduler, subject, _can_shrink(inputs, key), now)
+        rivals = sum(e.waits_in not in (None, subject.waits_in) for e in engine.view.workloads())
+    found = search(job)
+    return Advice(found.suggestions, found.is_cut_short or job.has_missed_fixes, rivals)
+
+
+def _can_shrink(inputs: Inputs, key: JobKey | None) -> bool:
+    app = inputs.apps.get(key) if key else None
+    return key is None or (key.is_suspendable and not (app and app.parts))
 
 
 def cost_of_a_run(inputs: Inputs, pods: int, jobs: int) -> int:
@@ -78,23 +96,14 @@ def _named(view: AdmissionView, name: str) -> WorkloadView | None:
     return next((each for each in view.workloads() if str(each.workload) == name), None)
 
 
-def _is_to_nodes(change: SuggestedChange) -> bool:
-    return isinstance(change, AddNodes | Uncordon)
-
-
 class _WaitingJob:
-    def __init__(
-        self, inputs: Inputs, job: QueuedJob, now: float, seed: int, run: Prepared
-    ) -> None:
+    def __init__(self, inputs: Inputs, job: QueuedJob, now: float, seed: int) -> None:
         self._inputs, self._job, self._now, self._seed = inputs, job, now, seed
+        run = prepare(inputs, seed, now)
         self._latest: tuple[Changes, Prepared] = (), run
         self._starts: dict[Changes, Start | None] = {}
-        assert run.admitting is not None
-        self._preempted_anyway = self._preempted(run)
         self.has_missed_fixes = False
-        pods = len(run.engine.placed) + len(run.pending)
-        cost = cost_of_a_run(inputs, pods, run.admitting.engine.view.workload_count)
-        self._runs_left = max(_FEWEST_RUNS, min(_MOST_RUNS, _EFFORT // cost))
+        self._runs_left = _MOST_RUNS
 
     def attempt(self, changes: Changes) -> Start | None:
         if changes not in self._starts:
@@ -102,8 +111,7 @@ class _WaitingJob:
             with suppress(FieldError):
                 workload_view = self._workload_view(run := self._run(changes))
                 if workload_view is not None and workload_view.reserved_in:
-                    victims = self._preempted(run) - self._preempted_anyway
-                    self._starts[changes] = Start(preempted=tuple(sorted(victims)))
+                    self._starts[changes] = Start(preempted=_victims_of(workload_view.uid, run))
         return self._starts[changes]
 
     def candidate_fixes(self, changes: Changes, focus: None) -> Iterator[CandidateFix]:
@@ -111,8 +119,7 @@ class _WaitingJob:
             run, key = self._run(changes), self._job.key
             assert run.admitting is not None
             if (workload_view := self._workload_view(run)) is not None:
-                app = self._inputs.apps.get(key) if key else None
-                can_shrink = key is None or (key.is_suspendable and not (app and app.parts))
+                can_shrink = _can_shrink(self._inputs, key)
                 candidate_fixes = JobFixes(
                     run.admitting.inputs, run.simulator.scheduler, workload_view, can_shrink
                 )
@@ -135,9 +142,12 @@ class _WaitingJob:
             return view.workload(workload.metadata.uid)
         return _named(view, self._job.workload)
 
-    def _preempted(self, run: Prepared) -> set[str]:
-        assert run.admitting is not None
-        return {str(each.workload) for each in run.admitting.outcomes() if each.was_preempted}
+
+def _victims_of(uid: str, run: Prepared) -> tuple[str, ...]:
+    assert run.admitting is not None
+    preemptors = run.admitting.store.preemptors
+    own = (e for e in run.admitting.outcomes() if preemptors.get(e.workload.metadata.uid) == uid)
+    return tuple(sorted(str(each.workload) for each in own))
 
 
 def with_changes(given: Inputs, job: QueuedJob, changes: Changes) -> Inputs:
@@ -155,14 +165,7 @@ def with_changes(given: Inputs, job: QueuedJob, changes: Changes) -> Inputs:
             _edit_pod(inputs, pod.uid, changes, labels)
     stored = inputs.queues.objects.get(key := (Workload.__name__, job.workload))
     if isinstance(stored, Workload):
-        pod_sets = tuple(
-            replace(e, template=msgspec.Raw(msgspec.json.encode(_template(e.template, changes))))
-            for e in stored.spec.pod_sets
-        )
-        spec = replace(stored.spec, pod_sets=pod_sets)
-        for each in own:
-            spec = each.edit_workload(spec)
-        inputs.queues.objects[key] = replace(stored, spec=spec)
+        inputs.queues.objects[key] = edited_workload(stored, changes)
     return inputs
 
 
@@ -175,24 +178,13 @@ def _deployment_to_make(inputs: Inputs, pods: tuple[Pod, ...]) -> JobKey | None:
     return key if key in inputs.queues.apps else None
 
 
-def _template(written: Json, changes: Changes) -> Tree:
-    template = merged({}, decode(written, Tree))
-    spec = convert(template.get("spec", {}), PodSpec)
-    before = as_tree(spec)
-    return (
-        template
-        if (after := as_tree(edited(spec, changes))) == before
-        else template | {"spec": after}
-    )
-
-
 def _edit_job(inputs: Inputs, key: JobKey, changes: Changes, labels: dict[str, str]) -> None:
     tree = merged(decode(inputs.queues.apps[key], Tree), {"metadata": {"labels": labels}})
     app = inputs.apps[key]
     for path in [e.path for e in app.job.pod_sets()] if app.job else [("spec", "template")]:
         # One that is built from other fields cannot be edited.
         if value_at(template := value_at(tree, path), ("spec", "containers")):
-            template |= _template(msgspec.json.encode(template), changes)
+            template |= edited_template(msgspec.json.encode(template), changes)
             own = template.get("metadata", {}).get("labels", {})
             own |= {name: labels[name] for name in labels.keys() & own.keys()}  # A pod's own wins.
     data = inputs.queues.apps[key] = msgspec.json.encode(tree)

@@ -33,16 +33,24 @@ from berth.planning.suggestions.search import search
 from berth.pods.gang.batches import NoRoom
 
 _MOST_OTHER_QUEUES = 4
+_SHORT_LINE = 5
 _MOST_NODES_FOR_OTHERS = 1_000
 _MOST_PODS = 20_000
 
 
 class JobFixes:
-    """Proposes fixes for a job, the likeliest first, since each trial is a whole run."""
+    """Proposes fixes for a job, the likeliest first, since a trial may be a whole run."""
 
     def __init__(
-        self, inputs: Inputs, scheduler: Scheduler, subject: WorkloadView, can_shrink: bool
+        self,
+        inputs: Inputs,
+        scheduler: Scheduler,
+        subject: WorkloadView,
+        can_shrink: bool,
+        is_alone: bool = False,
     ) -> None:
+        """With `is_alone`, no job of another queue takes what is added."""
+        self._is_alone = is_alone
         self._inputs, self._scheduler, self._subject = inputs, scheduler, subject
         self._view, self._explainer = scheduler.admission.view, scheduler.admission.explainer
         self._can_shrink = can_shrink
@@ -53,8 +61,13 @@ class JobFixes:
         about = self._explainer.explain(self._subject.uid)
         yield tuple(self._switches())
         if about.queue is not None and about.assignment is not None:
+            # Behind a long line, going first saves adding enough for all of it.
+            first_in_line = self._priority() if len(about.ahead) > _SHORT_LINE else ()
             for pod_set, attempt in _attempts(about.assignment):
-                yield from self._for_flavor(about.assignment, pod_set, attempt)
+                for fix in self._for_flavor(about.assignment, pod_set, attempt):
+                    if first_in_line and not all(isinstance(e, edit.JobChange) for e in fix):
+                        yield (*fix, *first_in_line)
+                    yield fix
             if about.ahead and about.queueing_strategy == "StrictFIFO":
                 first = self._explainer.explain(about.ahead[0].uid).assignment
                 yield from (self._quota(about.queue, each) for _, each in _attempts(first))
@@ -119,7 +132,9 @@ class JobFixes:
         """Other waiting jobs may take new nodes first, so it may take enough for them too."""
         if not isinstance(change, AddNodes):
             return change
-        others = (each for each in self._others() if each.waits_in)
+        others = [each for each in self._others() if each.waits_in]
+        if self._is_alone:
+            others = [each for each in others if each.waits_in == self._subject.waits_in]
         pods = sum(want.count for each in others for want in each.requests.pod_sets)
         return dataclasses.replace(change, most=change.most + min(pods, _MOST_NODES_FOR_OTHERS))
 
@@ -159,7 +174,7 @@ class JobFixes:
         return (each for each in self._view.workloads() if each.uid != self._subject.uid)
 
     def _rivals(self, queue: str) -> Iterator[WorkloadView]:
-        for name in self._view.sharing_quota_with(queue):
+        for name in [queue] if self._is_alone else self._view.sharing_quota_with(queue):
             yield from (*self._view.reserving_in(name), *self._view.pending_in(name))
 
 

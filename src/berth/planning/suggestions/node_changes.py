@@ -3,16 +3,26 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from berth.api.core.node import Node
 from berth.api.core.taints import UNSCHEDULABLE
 from berth.offline.inputs.loading import Inputs
-from berth.planning.suggestions.change import SuggestedChange
+from berth.planning.suggestions.change import Changes, SuggestedChange
 from berth.planning.what_if.edits import set_node
-from berth.planning.what_if.new_nodes import NewNode, NodeCopier, add_node
+from berth.planning.what_if.new_nodes import NewNode, NodeCopier, add_node, join_in_trial
+from berth.pods.engine import PodEngine
+from berth.pods.trial import Trial
+
+_IN_BYTES = "memory", "ephemeral-storage"
+
+
+def rough_size(node: Node) -> Hashable:
+    """Machines of one type differ by a few MiB."""
+    sizes = node.allocatable.items()
+    return frozenset((name, size >> 30 if name in _IN_BYTES else size) for name, size in sizes)
 
 
 @dataclass(frozen=True)
@@ -25,7 +35,7 @@ class AddNodes(SuggestedChange):
     copier: NodeCopier = field(compare=False)
 
     def gist(self) -> Hashable:
-        return frozenset(self.model.allocatable.items())
+        return rough_size(self.model)
 
     def new_nodes(self) -> list[NewNode]:
         return list(islice(self.copier.copies(self.model), self.amount))
@@ -77,3 +87,31 @@ class Uncordon(SuggestedChange):
     def __str__(self) -> str:
         more = f" and {self.amount - 3:,} more" if self.amount > 3 else ""
         return f"uncordon {', '.join(self.names[: min(3, self.amount)])}{more}"
+
+
+class NodeChanges(NamedTuple):
+    """The part of some changes that concerns nodes."""
+
+    added: list[NewNode]
+    opened: list[Node]
+
+    @classmethod
+    def of(cls, changes: Changes) -> "NodeChanges":
+        return cls(
+            [new for each in changes if isinstance(each, AddNodes) for new in each.new_nodes()],
+            [node for each in changes if isinstance(each, Uncordon) for node in each.opened()],
+        )
+
+    @staticmethod
+    def includes(change: SuggestedChange) -> bool:
+        return isinstance(change, AddNodes | Uncordon)
+
+    @property
+    def size(self) -> int:
+        """In nodes and pods."""
+        return len(self.opened) + sum(1 + len(each.pods) for each in self.added)
+
+    def make(self, engine: PodEngine, trial: Trial) -> None:
+        for node in self.opened:
+            trial.add_node(node)
+        join_in_trial(engine, trial, self.added)

@@ -14,7 +14,7 @@ from berth.api.core.taints import BLOCKING, untolerated
 from berth.api.node_pools import is_passing
 from berth.offline.inputs.loading import Inputs
 from berth.planning.suggestions import pod_changes as edit
-from berth.planning.suggestions.node_changes import AddNodes, Uncordon
+from berth.planning.suggestions.node_changes import AddNodes, Uncordon, rough_size
 from berth.planning.suggestions.search import CandidateFix
 from berth.planning.what_if.new_nodes import NodeCopier
 from berth.pods.engine import PodEngine
@@ -131,7 +131,7 @@ class PodFixes:
 
     def _models(self, pod: Pod, rows: Indexes) -> list[Node]:
         """A node of each pool: first those that the pod selects and that are big enough."""
-        shape, pools = pod.shape, dict[Hashable, list[int]]()
+        shape, pools = pod.shape, dict[tuple[Hashable, ...], list[int]]()
         terms = shape.pod_terms.affinity + shape.pod_terms.anti_affinity
         keys = {*self._pool_labels, *rules_by_key(shape.node_choice)}
         keys |= {each.topology_key for each in shape.spread}
@@ -149,8 +149,13 @@ class PodFixes:
             devices = self._copier.devices_on(node) if shape.device_claims else 0
             return not wanted[pool[0]], is_small, -devices, -len(pool)
 
-        best = sorted(pools.values(), key=promise)[:_MOST_MODELS]
-        return [self._nodes.at(pool[0]) for pool in best]
+        best: dict[Hashable, Node] = {}
+        for kind, pool in sorted(pools.items(), key=lambda each: promise(each[1])):
+            node = self._nodes.at(pool[0])
+            best.setdefault((rough_size(node), *kind[1:]), node)
+            if len(best) == _MOST_MODELS:
+                break
+        return list(best.values())
 
     @cached_property
     def _copier(self) -> NodeCopier:

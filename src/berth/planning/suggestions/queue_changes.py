@@ -3,17 +3,18 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from berth.api import names
-from berth.api.codec.merge_patch import as_tree
-from berth.api.codec.wire import convert
+from berth.api.codec.merge_patch import Tree, as_tree, merged
+from berth.api.codec.wire import Json, convert, decode
 from berth.api.core.pod_spec import PodSpec
 from berth.api.kueue.common import FullMetadata, canonical
 from berth.api.kueue.queues import ClusterQueue, LocalQueue, ResourceFlavor, WorkloadPriorityClass
-from berth.api.kueue.workload import WorkloadSpec
+from berth.api.kueue.workload import Workload, WorkloadSpec
 from berth.offline.inputs.loading import Inputs
-from berth.planning.suggestions.change import SuggestedChange
+from berth.planning.suggestions.change import Changes, SuggestedChange, edited
 from berth.planning.suggestions.pod_changes import RaisePriority
 
 _TRIAL_CLASS = "berth-trial"
@@ -26,6 +27,28 @@ class JobChange(SuggestedChange):
 
     def edit_workload(self, spec: WorkloadSpec) -> WorkloadSpec:
         return spec
+
+
+def edited_workload(workload: Workload, changes: Changes) -> Workload:
+    """Raises a FieldError for a template that cannot be read."""
+    pod_sets = []
+    for each in workload.spec.pod_sets:
+        template = edited_template(each.template, changes)
+        is_same = template == merged({}, decode(each.template, Tree))
+        written = msgspec.Raw(msgspec.json.encode(template))
+        pod_sets.append(each if is_same else replace(each, template=written))
+    spec = replace(workload.spec, pod_sets=tuple(pod_sets))
+    for change in changes:
+        if isinstance(change, JobChange):
+            spec = change.edit_workload(spec)
+    return replace(workload, spec=spec)
+
+
+def edited_template(written: Json, changes: Changes) -> Tree:
+    template = merged({}, decode(written, Tree))
+    spec = convert(template.get("spec", {}), PodSpec)
+    before, after = as_tree(spec), as_tree(edited(spec, changes))
+    return template if after == before else template | {"spec": after}
 
 
 @dataclass(frozen=True)
