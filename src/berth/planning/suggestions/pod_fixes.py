@@ -139,8 +139,8 @@ class PodFixes:
         for index in rows.tolist():
             node = self._nodes.at(index)
             labels = map(node.labels.get, keys)
-            kind = id(node.allocatable), node.taints, self._copier.devices_on(node), *labels
-            pools.setdefault(kind, []).append(index)
+            like = id(node.allocatable), node.taints, self._copier.devices_on(node), *labels
+            pools.setdefault(like, []).append(index)
         wanted = self._nodes.selected_by(shape.node_choice)
 
         def promise(pool: list[int]) -> tuple[bool, bool, int, int]:
