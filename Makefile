@@ -15,7 +15,7 @@ test: .venv/.tools chromium
 
 # OPENB is a folder with the openb trace; see docs/performance.md.
 bench: .venv/.tools chromium
-	$(BIN)/python -m benchmarks $(if $(OPENB),--openb "$(OPENB)") $(ARGS)
+	$(BIN)/python -m benchmarks $(if $(OPENB),--openb "$(OPENB)") $(if $(TRACES),--traces "$(TRACES)") $(ARGS)
 
 screenshot: .venv/.tools chromium
 	$(BIN)/python -m testbed.screenshot docs/report.png

@@ -20,6 +20,7 @@ from benchmarks import (
     races,
     report,
     shoots,
+    traces,
 )
 from benchmarks.workloads import RACES, Setting
 
@@ -40,7 +41,7 @@ REPORTS = {
     "report": (report.TITLES, report.report_page),
     "shoots": (_AGAINST_A_TARGET, shoots.report_shoots),
 }
-PARTS = ("offline", *REPORTS, "packing", "client", "live")
+PARTS = ("offline", *REPORTS, "packing", "traces", "client", "live")
 
 
 def _row(*cells: object) -> None:
@@ -57,10 +58,16 @@ def _header(*titles: str) -> None:
 @click.option("--part", "parts", type=click.Choice(PARTS), multiple=True, default=PARTS)
 @click.option("--only", "names", type=click.Choice(list(RACES)), multiple=True, default=list(RACES))
 @click.option("--openb", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--traces", "folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--scale", default=1.0, help="Multiplies the generated nodes and pods.")
 @click.option("--runs", default=3, help="How often each side runs a live race of pods.")
 def main(
-    parts: tuple[str, ...], names: tuple[str, ...], openb: Path | None, scale: float, runs: int
+    parts: tuple[str, ...],
+    names: tuple[str, ...],
+    openb: Path | None,
+    folder: Path | None,
+    scale: float,
+    runs: int,
 ) -> None:
     compileall.compile_dir(Path(berth.__file__).parent, quiet=1)  # As an installed copy would be.
     if openb is None and "openb" in names:
@@ -76,13 +83,17 @@ def main(
         _header(*titles)
         for cells in rows(scale):
             _row(*cells)
-    if "packing" in parts and openb is None:
-        print("Not run: packing. Give the folder that holds the trace as OPENB.")
-    elif "packing" in parts:
-        for titles, rows in packing.tables(openb):
-            _header(*titles)
-            for cells in rows:
-                _row(*cells)
+    for part, tables, path, variable in (
+        ("packing", packing.tables, openb, "OPENB"),
+        ("traces", traces.tables, folder, "TRACES"),
+    ):
+        if part in parts and path is None:
+            print(f"Not run: {part}. Give the folder that holds its traces as {variable}.")
+        elif part in parts:
+            for titles, rows in tables(path):
+                _header(*titles)
+                for cells in rows:
+                    _row(*cells)
     if "client" in parts:
         ours, theirs = (seconds * 1e6 for seconds in clients.cpu_a_request())
         print(f"\nCPU a POST: {ours:.0f} µs in berth's client, {theirs:.0f} µs in aiohttp.")

@@ -13,7 +13,8 @@ from berth._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from berth.api.errors import InputError
-    from berth.sdk.cluster import Cluster, connect, load
+    from berth.sdk.cluster import Cluster, connect, load, replay
+    from berth.sdk.replay_results import JobReplay
     from berth.sdk.results import (
         Capacity,
         JobExplanation,
@@ -41,6 +42,7 @@ __all__ = [
     "Cluster",
     "InputError",
     "JobExplanation",
+    "JobReplay",
     "NodeUse",
     "PodExplanation",
     "PodOutcome",
@@ -49,8 +51,10 @@ __all__ = [
     "WorkloadOutcome",
     "connect",
     "load",
+    "replay",
 ]
 _HOMES = {
     "InputError": "berth.api.errors",
-    **dict.fromkeys(("Cluster", "connect", "load"), "berth.sdk.cluster"),
+    "JobReplay": "berth.sdk.replay_results",
+    **dict.fromkeys(("Cluster", "connect", "load", "replay"), "berth.sdk.cluster"),
 }

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+import berth
 from testbed import objects, queues
 from testbed.objects import GPU
 from tests.helpers import run_cli
@@ -226,3 +227,15 @@ def test_a_csv_needs_pools_or_files():
 
     assert result.exit_code == 2
     assert "give its pools with --pools" in result.stderr
+
+
+def test_the_python_api_gives_the_commands_json_and_each_job():
+    jobs = random_jobs(0, 20)
+    printed = data(as_swf(jobs), "--policy", "fifo", "--jitter", 9, "--seed", 3)
+
+    shaken, plain = berth.replay("trace", policy="fifo", jitter=9, seed=3), berth.replay("trace")
+
+    assert shaken.to_dict() == printed
+    assert {e.job: e.start for e in plain.policies["fifo"].schedule} == starts(jobs, "fifo")
+    with pytest.raises(berth.InputError, match='"fgd" is not a policy'):
+        berth.replay("trace", policy=["fgd"])

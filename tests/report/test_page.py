@@ -227,3 +227,23 @@ def test_cells_stay_text_at_any_load(opened, tmp_path, load):
     assert page.locator(".pool h3").inner_text() == HOSTILE
     page.set_viewport_size({"width": 320, "height": 700})
     assert page.evaluate(OVERFLOW) == 0
+
+
+def test_a_replay_of_jobs_has_figures_and_curves_and_names_stay_text(opened, tmp_path):
+    pool = "<b>x</b>"
+    (pools := tmp_path / "pools.csv").write_text(f"vc,nodes,gpus_per_node\n{pool},1,8\nb,1,8\n")
+    rows = f"1,{pool},4,0,100\n2,{pool},8,0,100\n3,{pool},4,0,100\n4,b,1,0,300\n"
+    (jobs := tmp_path / "jobs.csv").write_text(f"job_id,vc,gpu_num,submit_time,duration\n{rows}")
+
+    page = opened("replay", "--jobs", jobs, "--pools", pools, "--policy", "fifo", "best-effort")
+
+    assert text(page.locator("h1")) == (
+        "Replayed 4 jobs on 16 GPUs. The mean wait is least under best-effort: 25 s."
+    )
+    assert page.locator("tr", has_text=pool).count() == 1
+    backlog = page.locator(".card", has_text="Jobs waiting").locator("polyline").first
+    heights = [float(each.split(",")[1]) for each in backlog.get_attribute("points").split()]
+    assert [heights[at] for at in (20, 60, 100)] == [0, 50, 100]  # Two jobs, one, and none.
+    assert page.locator("polyline").count() == 8
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate(OVERFLOW) == 0

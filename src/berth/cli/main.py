@@ -47,6 +47,7 @@ class LazyGroup(click.Group):
         "convert": "Rewrite manifests of older API versions.",
         "demo": "Schedule a generated cluster, and explain one pending pod.",
         "explain": "Say why a pod, job or Shoot is pending, or where it would go.",
+        "history": "Record a live cluster's queued jobs as a trace, for replay.",
         "manifests": "Print what installs berth in a cluster.",
         "preflight": "List what stands in the way of running berth on a cluster.",
         "queues": "Show the cohort tree with its usage and its waiting jobs.",

@@ -1,7 +1,7 @@
 """Reads a cluster once, a page at a time, for the commands that only look."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 
 import msgspec
@@ -12,7 +12,7 @@ from berth.api.codec.merge_patch import Tree
 from berth.kube.auth.credentials import Credentials, CredentialsError
 from berth.kube.client.rest import Client
 from berth.kube.client.retry import Backoff, NoReply, Refused, RequestFailed
-from berth.kube.reflector import PAGE, Expired, Page, read_page, selecting
+from berth.kube.reflector import PAGE, Expired, Listener, Page, Reflector, read_page, selecting
 from berth.kube.version import ask_version
 
 _TRIES = 4
@@ -58,6 +58,22 @@ class ClusterReader:
             yield from page.items or ()
             if not (next_page := page.metadata.next_page):
                 return
+
+    def follow(self, kind: Kind, listener: Listener, until: Callable[[], Awaitable[None]]) -> None:
+        """Lists and then watches, through any outage, until that returns or raises."""
+
+        async def watch() -> None:
+            reflector = Reflector(self._client, kind.path, kind.field_selector, listener)
+            tasks = asyncio.ensure_future(reflector.run()), asyncio.ensure_future(until())
+            try:
+                done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+                done.pop().result()
+            finally:
+                for task in tasks:
+                    task.cancel()
+                await asyncio.wait(tasks)
+
+        self._run(watch())
 
     def get(self, path: str) -> Tree | None:
         """None if there is no such object. Raises Refused."""

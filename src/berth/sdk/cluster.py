@@ -25,6 +25,7 @@ from berth.sdk.explaining import (
 )
 from berth.sdk.explaining_jobs import explain_queued, job_result
 from berth.sdk.loaded import Loaded, loaded, notes_on
+from berth.sdk.replay_results import JobReplay
 from berth.sdk.results import Capacity, JobExplanation, PodExplanation, ShootExplanation, Simulation
 from berth.sdk.simulating import MOST_ADDED_NODES, parse_scaling, run_scenario, simulation_result
 
@@ -120,6 +121,30 @@ class Cluster:
         inputs, now, _, _ = self._changed(changes)
         return count_copies(inputs, template, now, most)
 
+    def replay(
+        self,
+        jobs: Path,
+        *,
+        pools: Path | None = None,
+        policy: str | Iterable[str] = (),
+        jitter: int = 0,
+        seed: int = 0,
+        **changes: Unpack[Changes],
+    ) -> JobReplay:
+        """Runs a trace of jobs through time on this cluster, as `berth replay --jobs -f` does."""
+        # Only a replay pays for importing admission.
+        from berth.sdk.replaying import MOST_JITTER, replay_files
+
+        is_many = isinstance(policy, Iterable) and not isinstance(policy, str)
+        return replay_files(
+            _path("jobs", jobs),
+            None if pools is None else _path("pools", pools),
+            self._changed(changes),
+            list(map(str, policy)) if is_many else [str(policy)],
+            _whole("jitter", jitter, 0, MOST_JITTER),
+            _whole("seed", seed, -_LARGEST_SEED, _LARGEST_SEED),
+        )
+
     def _changed(self, changes: Changes) -> Loaded:
         """A copy, which the question is free to edit."""
         given, now, _, _ = self._source
@@ -179,6 +204,20 @@ def connect(
     source = loaded(inputs, moment, namespace, is_live=True)
     _warn(source.warnings())
     return Cluster(source)
+
+
+def replay(
+    jobs: Path,
+    *,
+    pools: Path | None = None,
+    policy: str | Iterable[str] = (),
+    jitter: int = 0,
+    seed: int = 0,
+    kubernetes_version: str = "",
+) -> JobReplay:
+    """Runs a trace of jobs through time on its own machine or pools, as `berth replay --jobs`."""
+    empty = Cluster(loaded(load_files((), asked=_asked(kubernetes_version, None)), None))
+    return empty.replay(jobs, pools=pools, policy=policy, jitter=jitter, seed=seed)
 
 
 def _asked(version: object, gates: object) -> Asked:

@@ -22,14 +22,13 @@ from berth.offline.inputs.version import Asked
 from berth.planning.job_replay import policies as queueing
 from berth.planning.job_replay.job_csv import read_pools
 from berth.planning.job_replay.reading import read_jobs
-from berth.planning.job_replay.replaying import MOST_JITTER, replay_jobs
 from berth.planning.job_replay.setups import set_up
 from berth.planning.replay import run
 from berth.planning.replay.trace import read_trace
 from berth.sdk.loaded import Loaded, loaded
+from berth.sdk.replaying import MOST_JITTER, replay_jobs
 
 POLICIES = ("best-fit", "fgd", "berth", "default")
-_JOB_POLICIES = (*queueing.POLICIES, queueing.CONFIGURED)
 _FOR_JOBS = {
     "pools": "--pools",
     "paths": "-f",
@@ -107,7 +106,7 @@ def _check_load(
     "policies",
     metavar="NAME...",
     multiple=True,
-    help=f"For jobs, any of {', '.join(_JOB_POLICIES)}. For pods, any of {', '.join(POLICIES)}."
+    help=f"For jobs, any of {', '.join(queueing.NAMES)}. For pods, any of {', '.join(POLICIES)}."
     " Default: all, or the queues in the files as they are configured.",
 )
 @click.option(
@@ -133,7 +132,7 @@ def replay(
     """
     if jobs is not None:
         _refuse({"--nodes": nodes, "--pods": pods, "--load": load}, "is for pods, not for --jobs")
-        _replay_jobs(jobs, _checked(policies, _JOB_POLICIES), **given)
+        _replay_jobs(jobs, _checked(policies, queueing.NAMES), **given)
         return
     if nodes is None or pods is None:
         missing = "--nodes" if nodes is None else "--pods"
@@ -212,6 +211,10 @@ def _replay_jobs(
     job_replay_view.show(results, change, output)
     if schedule is not None:
         job_replay_view.write_schedule(schedule, results[0].policies[policies[0]])
+    if report_path:
+        from berth.report.html.job_replay_page import write_report  # Slow, for Jinja.
+
+        write_report(report_path, results, change, [*sources, *compared])
 
 
 def _is_csv(path: str) -> bool:

@@ -7,10 +7,10 @@ import click
 from berth.api.codec.writing import whole_file
 from berth.api.text import printable
 from berth.cli.views.terminal import MOST_ROWS, Terminal, echo_json, say_version
-from berth.planning.job_replay import wording
-from berth.planning.job_replay.figures import LARGE
 from berth.planning.job_replay.job_csv import as_cell, csv_lines
-from berth.planning.job_replay.replaying import JobReplay, PolicyReplay
+from berth.report import job_replay_wording as wording
+from berth.sdk.replay_figures import LARGE
+from berth.sdk.replay_results import JobReplay, PolicyReplay
 
 
 def show(results: Sequence[JobReplay], change: str, output: str) -> None:
@@ -18,13 +18,13 @@ def show(results: Sequence[JobReplay], change: str, output: str) -> None:
     for remark in wording.remarks(results, change):
         click.echo(printable(remark), err=True)
     if output == "json":
-        compared = {"compared": results[1].as_data()} if results[1:] else {}
-        echo_json(results[0].as_data() | compared)
+        compared = {"compared": results[1].to_dict()} if results[1:] else {}
+        echo_json(results[0].to_dict() | compared)
         return
     page, rows = Terminal(), wording.rows_of(results, change)
     titles = [each.upper() for each in wording.TITLES]
     page.line(f"{wording.summary(results, change)}.", "bold")
-    page.table(("POLICY", *titles), ((title, *wording.cells(e.overall)) for title, e in rows))
+    page.table(("POLICY", *titles), ((title, *wording.cells(e)) for title, e in rows))
     queues = sorted({name for _, each in rows for name in each.queues})
     if len(queues) > 1:
         by_queue: Iterable[Sequence[str | int]] = (

@@ -19,6 +19,10 @@ from berth.api.kueue.workload import PodSet, TopologyRequest, template_shape
 Sizes = Mapping[str, int]  # By resource, in the scheduler's units.
 
 
+def is_gpu(resource: str) -> bool:
+    return resource.endswith("/gpu")
+
+
 class RecordedPodSet(Whole):
     """What a trace keeps of a pod set. No command, variable or image is among it."""
 

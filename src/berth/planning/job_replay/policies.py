@@ -24,6 +24,7 @@ POLICIES = {
     "fifo": Policy("StrictFIFO", {}, {names.HOLD_AFTER: "never"}),
     "best-effort": Policy("BestEffortFIFO", {}, {names.HOLD_AFTER: "never"}),
 }
+NAMES = (*POLICIES, CONFIGURED)
 
 
 def default_policies(inputs: Inputs) -> list[str]:

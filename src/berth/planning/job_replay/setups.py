@@ -30,7 +30,7 @@ from berth.offline.inputs.version import Asked
 from berth.offline.simulation import simulate
 from berth.planning.job_replay import machines
 from berth.planning.job_replay.job_csv import Pool
-from berth.planning.job_replay.pod_sets import parse_pod_sets, split
+from berth.planning.job_replay.pod_sets import is_gpu, parse_pod_sets, split
 from berth.planning.job_replay.trace import Demand, JobTrace
 from berth.planning.what_if.edits import delete_pods, editable, nodes_of, ownership
 
@@ -65,7 +65,7 @@ class Setup:
         if demand.pod_sets and not route.is_pool:
             return parse_pod_sets(demand.pod_sets)
         covered = _nominal(self._queue(route))
-        gpu = next(filter(_is_gpu, sorted(covered, key=GPU.__ne__)), GPU)
+        gpu = next(filter(is_gpu, sorted(covered, key=GPU.__ne__)), GPU)
         totals = {"cpu": demand.cpus * 1000, "memory": demand.memory}
         totals = {name: size for name, size in totals.items() if name in covered}
         if demand.gpus:
@@ -80,12 +80,12 @@ class Setup:
         if route is not None:
             amounts = [_nominal(self._queue(route))]
         elif self.nodes:
-            amounts = [Counter(node.allocatable) for node in self.nodes]
+            amounts = [Counter(node.allocatable) for node in self.nodes if not node.unschedulable]
         else:
             owners = self.inputs.queues.objects.values()
             amounts = [_nominal(e) for e in owners if isinstance(e, ClusterQueue | Cohort)]
         if counts_gpus:
-            return sum(size for each in amounts for name, size in each.items() if _is_gpu(name))
+            return sum(size for each in amounts for name, size in each.items() if is_gpu(name))
         return sum(each["cpu"] for each in amounts) / 1000
 
     def _queue(self, route: Route) -> ClusterQueue:
@@ -108,10 +108,6 @@ class Setup:
             ]
             self._most_gpus[route.cluster_queue] = max(sizes, default=0)
         return self._most_gpus[route.cluster_queue]
-
-
-def _is_gpu(resource: str) -> bool:
-    return resource.endswith("/gpu")
 
 
 def _nominal(owner: ClusterQueue | Cohort) -> Counter[str]:

@@ -42,7 +42,7 @@ class _Axis(NamedTuple):
 
 def allocated(curves: Sequence[Sequence[Point]]) -> Chart:
     series = [[(0.0, 0.0), *((100 * x, 100 * y) for x, y in curve)] for curve in curves]
-    return _chart(series, "%")
+    return chart_of(series, "%", "%")
 
 
 def lost(curves: Sequence[Sequence[Point]], gpus: float) -> Chart:
@@ -52,10 +52,10 @@ def lost(curves: Sequence[Sequence[Point]], gpus: float) -> Chart:
         [(100 * x, gpus * max(0, min(x, 1) - y)) for x, y in curve if x >= start]
         for curve in curves
     ]
-    return _chart(series, "")
+    return chart_of(series, "%", "")
 
 
-def _chart(series: list[Series], unit: str) -> Chart:
+def chart_of(series: list[Series], unit_across: str, unit: str) -> Chart:
     xs, ys = zip(*(point for each in series for point in each), strict=True)
     width, top = max(max(xs) - min(xs), 1), max(*ys, 1)
     across = _Axis(min(xs), min(xs) + width, _round_step(width))
@@ -66,7 +66,7 @@ def _chart(series: list[Series], unit: str) -> Chart:
             " ".join(f"{across.place(x)},{100 - up.place(y):.2f}" for x, y in each)
             for each in series
         ],
-        [Tick(across.place(x), f"{x:g}%") for x in across.marks()],
+        [Tick(across.place(x), f"{x:g}{unit_across}") for x in across.marks()],
         [Tick(100 - up.place(y), f"{y:,g}{unit}") for y in up.marks()],
     )
 

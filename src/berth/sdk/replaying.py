@@ -1,79 +1,36 @@
 """Replays a trace on one set-up under each policy, and sums up what happened."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
 
+from msgspec.structs import asdict
+
+from berth.api.errors import InputError, Problem
 from berth.api.kueue.workload import PodSet
-from berth.planning.job_replay.figures import (
-    ReplayFigures,
-    figures_of,
-    size_of,
-    window_of,
-)
-from berth.planning.job_replay.reading import no_job_left
+from berth.planning.job_replay.job_csv import read_pools
+from berth.planning.job_replay.policies import NAMES, default_policies
+from berth.planning.job_replay.reading import no_job_left, read_jobs
 from berth.planning.job_replay.run import JobRun, TracePlayer, jittered
-from berth.planning.job_replay.setups import Setup
+from berth.planning.job_replay.setups import Setup, set_up
 from berth.planning.job_replay.trace import Demand, JobTrace
+from berth.sdk.loaded import Loaded
+from berth.sdk.replay_figures import figures_of, window_of
+from berth.sdk.replay_results import JobReplay, PolicyReplay, ReplayedJob
+from berth.sdk.results import FrozenDict
 
 MOST_JITTER = 10**9
 
 
-class ReplayedJob(NamedTuple):
-    """One job's times, in seconds on the trace's clock. One that never ended has no start."""
-
-    job: str
-    queue: str
-    size: int
-    submit: int
-    start: int | None
-    end: int | None
-    evicted_runs: tuple[tuple[int, int], ...]  # The start and end of each earlier run.
-
-
-@dataclass(frozen=True)
-class PolicyReplay:
-    """What one policy made of a trace."""
-
-    overall: ReplayFigures
-    queues: dict[str, ReplayFigures]
-    unfinished: dict[str, int]  # How many jobs never ended, by reason.
-    schedule: list[ReplayedJob] = field(repr=False)  # In the trace's order.
-
-
-@dataclass(frozen=True)
-class JobReplay:
-    """A trace's replays on one set-up."""
-
-    jobs: int
-    dropped: dict[str, int]  # By reason.
-    unit: str  # Of sizes and utilisation: "GPU" or "processor".
-    capacity: float
-    jitter: int
-    seed: int
-    policies: dict[str, PolicyReplay]
-    notes: list[str]
-    kubernetes_version: str
-
-    def as_data(self) -> dict[str, Any]:
-        """As `berth replay --jobs -o json` prints it."""
-        policies = {
-            name: {
-                **_camel(each.overall),
-                "unfinishedReasons": each.unfinished,
-                "queues": {title: _camel(own) for title, own in each.queues.items()},
-            }
-            for name, each in self.policies.items()
-        }
-        return _camel(self) | {"policies": policies}
-
-
-def _camel(result: ReplayFigures | JobReplay) -> dict[str, Any]:
-    return {
-        re.sub("_(.)", lambda e: e[1].upper(), key): value for key, value in vars(result).items()
-    }
+def replay_files(
+    jobs: str, pools: str | None, given: Loaded, policies: Sequence[str], jitter: int, seed: int
+) -> JobReplay:
+    for each in policies:
+        if each not in NAMES:
+            hint = f"choose from {', '.join(NAMES)}"
+            raise InputError(Problem("policy", f'"{each}" is not a policy', hint))
+    trace = read_jobs(jobs)
+    setup = set_up(trace, read_pools(pools) if pools else (), given.inputs, given.now)
+    return replay_jobs(trace, setup, policies or default_policies(given.inputs), jitter, seed)
 
 
 def replay_jobs(
@@ -92,13 +49,13 @@ def replay_jobs(
         notes += list(player.queue_store.faults)[:3]
     return JobReplay(
         jobs=len(runs),
-        dropped=dict(dropped.most_common()),
+        dropped=FrozenDict(dropped.most_common()),
         unit="GPU" if counts_gpus else "processor",
         capacity=setup.capacity(counts_gpus),
         jitter=jitter,
         seed=seed,
-        policies=results,
-        notes=notes,
+        policies=FrozenDict(results),
+        warnings=tuple(notes),
         kubernetes_version=setup.inputs.features.version,
     )
 
@@ -127,25 +84,23 @@ def _runnable(
 
 
 def _summary(runs: list[JobRun], setup: Setup, counts_gpus: bool) -> PolicyReplay:
-    window, by_queue = window_of(runs), dict[str, list[JobRun]]()
+    schedule, by_queue, routes = [], dict[str, list[ReplayedJob]](), {}
     for run in runs:
-        by_queue.setdefault(run.route.title, []).append(run)
+        title, demand = run.route.title, run.job.demand
+        size = demand.gpus if counts_gpus else demand.cpus
+        job = ReplayedJob(run.job.id, title, size, run.submit, run.start, run.end, run.evicted_runs)
+        schedule.append(job)
+        by_queue.setdefault(title, []).append(job)
+        routes[title] = run.route
+    window = window_of(schedule)
     queues = {
-        title: figures_of(own, counts_gpus, setup.capacity(counts_gpus, own[0].route), window)
-        for title, own in sorted(by_queue.items())
+        title: figures_of(by_queue[title], setup.capacity(counts_gpus, routes[title]), window)
+        for title in sorted(by_queue)
     }
     reasons = Counter(run.why_unfinished for run in runs if run.why_unfinished)
-    schedule = [
-        ReplayedJob(
-            run.job.id,
-            run.route.title,
-            size_of(run, counts_gpus),
-            run.submit,
-            run.start,
-            run.end,
-            run.evicted_runs,
-        )
-        for run in runs
-    ]
-    overall = figures_of(runs, counts_gpus, setup.capacity(counts_gpus), window)
-    return PolicyReplay(overall, queues, dict(reasons.most_common()), schedule)
+    return PolicyReplay(
+        **asdict(figures_of(schedule, setup.capacity(counts_gpus), window)),
+        unfinished_reasons=FrozenDict(reasons.most_common()),
+        queues=FrozenDict(queues),
+        schedule=tuple(schedule),
+    )

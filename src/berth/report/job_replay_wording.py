@@ -1,11 +1,10 @@
 """A replay's figures in words, for the terminal and the page alike."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from berth.api.text import plural
-from berth.planning.job_replay.figures import ReplayFigures
-from berth.planning.job_replay.replaying import JobReplay, PolicyReplay
+from berth.sdk.replay_results import JobReplay, PolicyReplay, ReplayFigures
 
 TITLES = (
     *("mean wait", "median", "p99", "slowdown"),
@@ -59,18 +58,18 @@ def span(seconds: float | None) -> str:
 
 def remarks(results: Sequence[JobReplay], change: str) -> list[str]:
     """What the figures leave out, or rest on."""
-    found = dict.fromkeys(note for each in results for note in each.notes)
+    found = dict.fromkeys(note for each in results for note in each.warnings)
     found |= dict.fromkeys(_by_reason(results[0].dropped, "dropped"))
     if results[-1].dropped != results[0].dropped:
         found[f"with {change} other jobs are dropped, so the figures are of other jobs"] = None
         found |= dict.fromkeys(_by_reason(results[-1].dropped, f"dropped with {change}"))
     for title, result in rows_of(results, change):
         fate = f"never ended under {title}, and count in no wait"
-        found |= dict.fromkeys(_by_reason(result.unfinished, fate))
+        found |= dict.fromkeys(_by_reason(result.unfinished_reasons, fate))
     return list(found)
 
 
-def _by_reason(counts: dict[str, int], fate: str) -> Iterator[str]:
+def _by_reason(counts: Mapping[str, int], fate: str) -> Iterator[str]:
     for why, count in list(counts.items())[:_MOST_REASONS]:
         yield f"{plural(count, 'job')} {fate}: {why}"
     if rest := sum(list(counts.values())[_MOST_REASONS:]):

@@ -1,0 +1,109 @@
+"""Queueing policies on two real traces of jobs, as means of ten runs with a minute's jitter."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import NamedTuple
+
+import berth
+
+_SEEDS, _JITTER, _HOUR = range(10), 60, 3600
+_POLICIES = "fifo", "best-effort", "easy", "berth"
+
+
+class _Trace(NamedTuple):
+    jobs: str
+    pools: str | None
+    # The mean wait in seconds and the slowdown that an independent model of each policy gives.
+    reference: dict[str, tuple[int, float]]
+
+
+_TRACES = {
+    "KTH": _Trace(
+        "kth-sp2.swf",
+        None,
+        {"fifo": (352_077, 6783.6), "best-effort": (5694, 72.0), "easy": (6771, 90.6)},
+    ),
+    "Venus": _Trace(
+        "helios-venus-sep-2020.csv",
+        "helios-venus-pools.csv",
+        {"fifo": (56_495, 732.2), "best-effort": (4067, 37.9), "easy": (8298, 81.0)},
+    ),
+}
+# A figure of the policy `berth`, the policy that it is divided by, and the two targets.
+_TARGETS = (
+    ("mean wait", "wait", "best-effort", 1.0, 0.9),
+    ("slowdown", "slowdown", "easy", 0.65, 0.55),
+    ("large jobs' p99 wait", "large_p99", "easy", 1.35, 1.35),
+)
+
+
+class Run(NamedTuple):
+    wait: float
+    slowdown: float
+    large_p99: float
+    large_max: float
+    cpu_seconds: float
+
+
+Runs = dict[tuple[str, str], list[Run]]  # By trace and policy.
+Table = tuple[tuple[str, ...], Iterator[tuple[str, ...]]]
+
+
+def run_once(folder: Path, name: str, policy: str, seed: int) -> Run:
+    trace, started = _TRACES[name], time.process_time()
+    pools = folder / trace.pools if trace.pools else None
+    result = berth.replay(
+        folder / trace.jobs, pools=pools, policy=policy, jitter=_JITTER, seed=seed
+    )
+    seconds, found = time.process_time() - started, result.policies[policy]
+    assert not found.unfinished, found.unfinished_reasons
+    return Run(found.mean_wait, found.slowdown, found.large_p99_wait, found.large_max_wait, seconds)
+
+
+def tables(folder: Path) -> list[Table]:
+    runs = {
+        (name, policy): [run_once(folder, name, policy, seed) for seed in _SEEDS]
+        for name in _TRACES
+        for policy in _POLICIES
+    }
+    return tables_of(runs)
+
+
+def tables_of(runs: Runs) -> list[Table]:
+    titles = "trace", "policy", "mean wait s", "spread", "slowdown", "large p99 h", "large max h"
+    return [
+        ((*titles, "model's wait and slowdown", "CPU s"), _figures(runs)),
+        (("`berth`", *_TRACES, "must", "aim"), _ratios(runs)),
+    ]
+
+
+def _mean(runs: list[Run]) -> Run:
+    return Run(*map(fmean, zip(*runs, strict=True)))
+
+
+def _figures(runs: Runs) -> Iterator[tuple[str, ...]]:
+    for (name, policy), own in runs.items():
+        mean, reference = _mean(own), _TRACES[name].reference.get(policy)
+        yield (
+            name,
+            policy,
+            f"{mean.wait:,.0f}",
+            f"{stdev(each.wait for each in own) / mean.wait:.0%}",
+            f"{mean.slowdown:,.1f}",
+            f"{mean.large_p99 / _HOUR:.1f}",
+            f"{mean.large_max / _HOUR:.1f}",
+            "{:,} and {:,.1f}".format(*reference) if reference else "",
+            f"{mean.cpu_seconds:.0f}",
+        )
+
+
+def _ratios(runs: Runs) -> Iterator[tuple[str, ...]]:
+    for title, figure, other, must, aim in _TARGETS:
+        ratios = (
+            getattr(_mean(runs[name, "berth"]), figure) / getattr(_mean(runs[name, other]), figure)
+            for name in _TRACES
+        )
+        cells = (f"{each:.2f}" + " **missed**" * (each > must) for each in ratios)
+        yield f"{title}, over {other}'s", *cells, f"{must:g}", f"{aim:g}"

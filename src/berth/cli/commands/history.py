@@ -1,0 +1,47 @@
+"""`berth history`."""
+
+import time
+from contextlib import suppress
+
+import click
+
+from berth.api.kueue.kinds import WORKLOAD
+from berth.api.text import plural, printable
+from berth.cli.options import cluster_options
+from berth.cli.views.terminal import bad_input_exits, exit_on
+from berth.kube.cluster_reader import ClusterReadError, open_cluster
+from berth.planning.job_replay.history import Recorder
+from berth.planning.job_replay.history_file import open_history
+
+
+@click.command()
+@click.argument("path", metavar="FILE")
+@click.option("--once", is_flag=True, help="Record the jobs that have already ended, and stop.")
+@cluster_options
+def history(path: str, once: bool, kubeconfig: str, context: str) -> None:
+    """Record a live cluster's queued jobs in FILE, as a CSV trace for replay --jobs.
+
+    It adds the jobs that have ended and are still there, and then each that ends, until you stop
+    it. Run it again on the same file to add more. It only reads the cluster.
+    """
+    if path == "-" or path.lower().endswith(".gz"):
+        raise click.BadParameter("give a plain file, such as jobs.csv", param_hint="FILE")
+    with exit_on(ClusterReadError), open_cluster(kubeconfig, context) as cluster:
+        if (refusal := cluster.refusal(WORKLOAD)) is not None:
+            raise cluster.failure(WORKLOAD, refusal)
+        with bad_input_exits(), open_history(path) as file:
+            recorder = Recorder(file, time.time, lambda text: _say(f"warning: {text}"))
+
+            async def until_stopped() -> None:
+                await recorder.until_listed()
+                if not once:
+                    _say(f"{path} has {plural(len(file), 'job')}; watching for more until Ctrl-C")
+                    await recorder.until_failure()
+
+            with suppress(KeyboardInterrupt):
+                cluster.follow(WORKLOAD, recorder, until_stopped)
+    _say(f"added {plural(file.added, 'job')} to {path}, which now has {len(file):,}")
+
+
+def _say(text: str) -> None:
+    click.echo(printable(text), err=True)
