@@ -231,7 +231,7 @@ def test_a_node_reservation_gives_way_to_a_higher_workload_and_ends_if_nodes_do_
     for second in range(0, 900, 5):
         w.visit(pod(f"tick{second}", 1, nodeName="n2"), 2, after=second)
     w.submit(gang("g", 4, 2))
-    w.submit(gang("equal", 2, 1), after=60)
+    w.submit(gang("equal", 2, 1, at=60), after=60)
     w.submit(gang("higher", 2, 1, priority=1), 10, after=60)
     w.wait(200)
     assert (w.holds(), [run.name for run in w.runs]) == (["n0", "n1"], ["higher"])

@@ -56,7 +56,7 @@ def cluster(*manifests):
 
 
 @pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize("policy", ["fifo", "best-effort"])
+@pytest.mark.parametrize("policy", ["fifo", "best-effort", "easy"])
 def test_a_machine_of_processors_gives_the_models_schedule(policy, seed):
     jobs = random_jobs(seed)
     began = starts(jobs, policy)

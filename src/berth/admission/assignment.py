@@ -89,6 +89,7 @@ class NodeFitFailure(NamedTuple):
     pod_set: int
     message: str
     awaited: Awaited
+    reserved_for: str = ""  # There is room, but the Workload with this uid will need it.
 
 
 class Assignment(Struct):
@@ -113,6 +114,7 @@ class Assignment(Struct):
     # For one that the nodes refused: why, and the assignments that had quota.
     node_failures: Sequence[NodeFitFailure] = ()
     within_quota: Sequence["Assignment"] = ()
+    held_back: Sequence[NodeFitFailure] = ()  # Where it fitted, but only in reserved room.
 
     @property
     def is_viable(self) -> bool:

@@ -13,6 +13,7 @@ from berth.admission.assignment import (
     CycleEntry,
     Target,
 )
+from berth.admission.backfill.reservations import Reservations
 from berth.admission.cache.cache import Cache
 from berth.admission.cache.hierarchy import ClusterQueueState, CohortTree
 from berth.admission.flavor_assigner import FlavorAssigner
@@ -68,8 +69,14 @@ class AdmissionCycle:
     """Nominates, orders and checks the heads of one tree. On exit the cache is as it was."""
 
     def __init__(
-        self, config: AdmissionConfig, cache: Cache, preemptors: Preemptors, gangs: Gangs | None
+        self,
+        config: AdmissionConfig,
+        cache: Cache,
+        preemptors: Preemptors,
+        gangs: Gangs | None,
+        reservations: Reservations,
     ) -> None:
+        self._reservations = reservations
         self._config, self._cache, self._preemptors, self._gangs = config, cache, preemptors, gangs
         self._promised = _Overlay(cache)  # What is kept for heads that have to wait.
         self._leaving = _Overlay(cache)
@@ -142,7 +149,14 @@ class AdmissionCycle:
     def _flavor_assigner(self, info: WorkloadInfo, queue: ClusterQueueState) -> FlavorAssigner:
         self.info = info
         return FlavorAssigner(
-            self._config, self._cache, self._gangs, info, queue, self._preemptors, self.victims
+            self._config,
+            self._cache,
+            self._gangs,
+            info,
+            queue,
+            self._preemptors,
+            self.victims,
+            self._reservations,
         )
 
     def process_entry(self, assignment: Assignment) -> CycleEntry:
@@ -223,7 +237,12 @@ class AdmissionCycle:
     def _fits(self, assignment: Assignment) -> bool:
         fits = assignment.queue.fits(assignment.usage)
         fits = fits and not (assignment.victims and assignment.assign_topology(self._cache))
-        return fits and (self._gangs is None or self._gangs.still_holds(assignment))
+        # Those before it may have taken what a reservation could spare.
+        is_bound = fits and self._reservations.has_admitted
+        reserved = self._reservations.to_respect(assignment) if is_bound else ()
+        if reserved and any(each.quota_failure(assignment) for each in reserved):
+            return False
+        return fits and (self._gangs is None or self._gangs.still_holds(assignment, reserved))
 
     def _preempt(self, assignment: Assignment) -> CycleEntry:
         self._promise(assignment.queue, assignment.usage, assignment.topology_usage)

@@ -6,8 +6,11 @@ so. So no limit is exceeded, whichever writes are lost.
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 from berth.admission.assignment import Assignment, CycleEntry
+from berth.admission.backfill.reservations import Reservations
+from berth.admission.backfill.run_times import RunTimes, TermsOf
 from berth.admission.cache.cache import Cache
 from berth.admission.cache.hierarchy import ClusterQueueState
 from berth.admission.comparison import Comparer
@@ -20,7 +23,7 @@ from berth.admission.decisions import (
     WorkloadFault,
 )
 from berth.admission.explanation import Explainer
-from berth.admission.flavor_assigner import FlavorAssigner
+from berth.admission.flavor_assigner import FlavorAssigner, idle_assignments
 from berth.admission.gang.gangs import Gangs
 from berth.admission.gang.pod_templates import UnboundPods
 from berth.admission.mode import LIVE, Mode
@@ -30,7 +33,7 @@ from berth.admission.queues.manager import QueueManager
 from berth.admission.scheduler import AdmissionScheduler
 from berth.admission.statuses import QueueStatuses
 from berth.admission.workload.devices import DeviceObject
-from berth.admission.workload.info import JobReport, PendingReason, WorkloadInfo
+from berth.admission.workload.info import JobReport, JobTerms, PendingReason, WorkloadInfo
 from berth.admission.workload.resources import RequestsCalculator
 from berth.admission.workload_controller import WorkloadController
 from berth.admission.writes import Write
@@ -76,6 +79,7 @@ class AdmissionEngine:
         mode: Mode = LIVE,
         pods: PodEngine | None = None,
         unbound_pods: UnboundPods = lambda _: (),
+        terms_of: TermsOf = lambda _: JobTerms(),
     ) -> None:
         """With `pods`, a Workload gets quota only if its pods fit on that engine's nodes."""
         self.config, self._mode = config, mode
@@ -99,8 +103,20 @@ class AdmissionEngine:
                 evict=lambda info, why: self._controller.evict(info, why),
                 on_fault=lambda info, error: self._controller.note_fault(info, error),
                 unbound_pods=unbound_pods,
+                place_holds=lambda assignment: self._reservations.place_holds(assignment),
             )
-        parts = config, mode, cache, queues, self._preemptors, self._gangs
+        self._run_times = RunTimes(terms_of)
+        self._reservations: Reservations = Reservations(
+            cache,
+            queues,
+            self._preemptors,
+            self._gangs,
+            self._run_times,
+            partial(idle_assignments, config, cache),
+            mode,
+            is_fair=bool(config.fair_strategies),
+        )
+        parts = config, mode, cache, queues, self._preemptors, self._gangs, self._reservations
         self._controller: WorkloadController = WorkloadController(*parts, self._requests)
         self._scheduler = AdmissionScheduler(*parts, self._controller)
         self._workloads, self._due = self._controller.workloads, self._controller.due
@@ -109,7 +125,13 @@ class AdmissionEngine:
         usage = self._ledger.entries if self._ledger else {}
         self.view = AdmissionView(cache, self._workloads, usage)  # The read-only queries.
         self.explainer = Explainer(
-            config, cache, queues, self._controller, self._gangs, self._trial_assignment
+            config,
+            cache,
+            queues,
+            self._controller,
+            self._gangs,
+            self._reservations,
+            self._trial_assignment,
         )
         self.statuses = QueueStatuses(config, cache.hierarchy, queues, usage)
         self.comparer = Comparer(
@@ -178,6 +200,11 @@ class AdmissionEngine:
             if was_on_hold != report.is_on_hold:
                 self._controller.sync(info)
 
+    def update_job_terms(self, uid: str) -> None:
+        """The Workload's job has changed, and may have another deadline or user."""
+        if (info := self._workloads.get(uid)) is not None and info.timing is not None:
+            self._run_times.read(info)
+
     def restore_node_reservations(self) -> None:
         """Keeps the nodes that waiting Workloads' statuses name, where no time passes."""
         if self._gangs is not None:
@@ -214,6 +241,10 @@ class AdmissionEngine:
             self._due.update(dict.fromkeys(gangs.node_reservations.changed()))
             while gangs.planner.changed:
                 self._due[gangs.planner.changed.pop()] = None
+        due = min(due, self._reservations.refresh(now))
+        if self._reservations.changed:
+            self._due |= self._reservations.changed
+            self._reservations.changed.clear()
         if self._preemptors.first:
             due = min(due, self._preemptors.refresh(now))
         timer = self._controller.run_timers(now)
@@ -226,7 +257,7 @@ class AdmissionEngine:
 
     @property
     def has_workloads_due(self) -> bool:
-        return self._controller.is_due
+        return self._controller.is_due or bool(self._reservations.changed)
 
     @property
     def has_queues_due(self) -> bool:
@@ -328,8 +359,16 @@ class AdmissionEngine:
 
     def _trial_assignment(self, info: WorkloadInfo, queue: ClusterQueueState) -> Assignment:
         """What the Workload would get as the queue's head. Nothing changes."""
+        self._reservations.prepare_to_explain()
         assigner = FlavorAssigner(
-            self.config, self._cache, self._gangs, info, queue, self._preemptors
+            self.config,
+            self._cache,
+            self._gangs,
+            info,
+            queue,
+            self._preemptors,
+            (),
+            self._reservations,
         )
         return assigner.assign_all_groups()
 
@@ -341,6 +380,7 @@ class AdmissionEngine:
         changed = [each for name, each in hierarchy.queues.items() if specs.get(name) != each.spec]
         rerouted = self._queues.relink()
         self._preemptors.relink()
+        self._reservations.relink()
         if self._gangs is not None:
             self._gangs.relink()
         affected = {uid: each for queue in changed for uid, each in queue.holders.items()}

@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from berth.admission.assignment import Assignment, FlavorAttempt, Mode, PodSetAssignment
+from berth.admission.backfill.reservations import Reservations
 from berth.admission.cache.cache import Cache
 from berth.admission.cache.hierarchy import ClusterQueueState
 from berth.admission.flavor_assigner import lasting_refusal
@@ -108,11 +109,12 @@ class Explainer:
         queues: QueueManager,
         controller: WorkloadController,
         gangs: Gangs | None,
+        reservations: Reservations,
         assign: Callable[[WorkloadInfo, ClusterQueueState], Assignment],
     ) -> None:
         self._config, self._cache, self._queues = config, cache, queues
         self._controller, self._gangs, self._assign = controller, gangs, assign
-        self._workloads = controller.workloads
+        self._workloads, self._reservations = controller.workloads, reservations
 
     def explain(self, uid: str, reason: Reason | None = None) -> WorkloadExplanation:
         """Give the `reason` if it is at hand."""
@@ -163,10 +165,11 @@ class Explainer:
     def reasons(self) -> dict[str, Reason]:
         """By uid, for those in a queue. Of Workloads that are alike, the first speaks for all."""
         found, pending_reason = {}, self._controller.pending_reason
+        self._reservations.prepare_to_explain()
         for queue in self._cache.hierarchy.queues.values():
             alike: dict[object, Reason] = {}
             for info in queue.pending.in_order():
-                alone = info.is_tried_alone and info.uid
+                alone = (info.is_tried_alone or self._reservations.message(info)) and info.uid
                 key = info.total_requests, info.priority, pending_reason(info), alone
                 if key not in alike:
                     alike[key] = self.reason(info.uid)
@@ -224,7 +227,8 @@ class Explainer:
         why, head = self._controller.pending_reason(info), queue.pending.head() or info
         if why or head is info:  # Others may have come and gone since its turn.
             if not (assignment := self._assign(info, queue)).is_viable:
-                return Reason(assignment.message, TrialAssignment.of(assignment))
+                said = filter(None, (assignment.message, self._reservations.message(info)))
+                return Reason(". ".join(said), TrialAssignment.of(assignment))
         elif refused := lasting_refusal(self._config, self._cache, info, queue):
             return Reason(refused.message, TrialAssignment.of(refused))
         if head is not info:

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from functools import partial
+from itertools import islice
 
 from berth.admission.assignment import (
     FIT,
@@ -19,10 +20,11 @@ from berth.admission.assignment import (
     QuotaShortfall,
     Target,
 )
+from berth.admission.backfill.reservations import Reservations
 from berth.admission.cache.cache import Cache, charge_of
 from berth.admission.cache.hierarchy import ClusterQueueState
 from berth.admission.gang.gangs import Gangs
-from berth.admission.gang.node_fit import Barred, best_on_nodes
+from berth.admission.gang.node_fit import Barred, best_on_nodes, narrower
 from berth.admission.preemption.classical import classical_preemptions
 from berth.admission.preemption.fair_sharing import fair_preemptions
 from berth.admission.preemption.preemptors import Preemptors
@@ -39,6 +41,7 @@ from berth.api.kueue.workload import Admission
 from berth.config.kueue import AdmissionConfig
 
 _MILDEST_FIRST = (NO_ROOM, "WaitingForQuota", "ExceedsMaxQuota", "NoMatchingFlavor")
+_MOST_OPTIONS = 16
 _LASTING = ("ExceedsMaxQuota", "NoMatchingFlavor", "TopologyPlacementFailed")
 
 
@@ -54,7 +57,9 @@ class FlavorAssigner:
         queue: ClusterQueueState,
         preemptors: Preemptors | None = None,
         gone: Collection[str] = (),
+        reservations: Reservations | None = None,
     ) -> None:
+        self._reservations = reservations if reservations and reservations.binding else None
         self._config, self._cache, self._gangs = config, cache, gangs
         self._began = gangs.pods.placer.work if gangs else 0.0
         self._info, self._queue = info, queue
@@ -103,11 +108,11 @@ class FlavorAssigner:
         cut = bisect_left(
             range(slack + 1), True, key=lambda k: self._assign_reduced(k, slack).is_viable
         )
-        if cut > slack and self._gangs is None:
+        if cut > slack and self._gangs is None and self._reservations is None:
             return whole
         # If the nodes refuse even the smallest, it is they that it waits for.
         smaller = self._assign_reduced(min(cut, slack), slack)
-        return smaller if smaller.is_viable or smaller.node_failures else whole
+        return smaller if smaller.is_viable or smaller.node_failures or smaller.held_back else whole
 
     def assign_all_groups(self) -> Assignment:
         """`assign`, with attempts for the resource groups that a failure never came to."""
@@ -128,25 +133,27 @@ class FlavorAssigner:
 
     def _assign_reduced(self, cut: int, slack: int) -> Assignment:
         """With `cut` in `slack` of the optional pods left out."""
-        assignment, gangs = self._assign_flavors(cut, slack), self._gangs
-        if gangs is None or not assignment.is_viable:
+        assignment = self._assign_flavors(cut, slack)
+        if (self._gangs is None and self._reservations is None) or not assignment.is_viable:
             return assignment
-        return self._assign_on_nodes(assignment, gangs, cut, slack)
+        return best_on_nodes(assignment, partial(self._assign_without, cut, slack), self._judge)
 
-    def _assign_on_nodes(
-        self, assignment: Assignment, gangs: Gangs, cut: int, slack: int
-    ) -> Assignment:
-        def without(barred: Barred) -> Assignment:
-            starts, self._starts, self._barred = self._starts, {}, barred
-            narrower = self._assign_flavors(cut, slack)
-            self._starts, self._barred = starts, {}
-            return narrower
+    def _assign_without(self, cut: int, slack: int, barred: Barred) -> Assignment:
+        starts, self._starts, self._barred = self._starts, {}, barred
+        found = self._assign_flavors(cut, slack)
+        self._starts, self._barred = starts, {}
+        return found
 
-        def judge(each: Assignment) -> NodeFitFailure | None:
-            search = partial(self._search, each.usage, each.short)
-            return gangs.node_fit(each).check(search, self._began)
-
-        return best_on_nodes(assignment, without, judge)
+    def _judge(self, assignment: Assignment) -> NodeFitFailure | None:
+        """Why one that quota allows cannot be had, because of a reservation or of the nodes."""
+        reserved = self._reservations.to_respect(assignment) if self._reservations else ()
+        for each in reserved:
+            if (failure := each.quota_failure(assignment)) is not None:
+                return failure
+        if self._gangs is None:
+            return None
+        search = partial(self._search, assignment.usage, assignment.short)
+        return self._gangs.node_fit(assignment, reserved).check(search, self._began)
 
     def _assign_flavors(self, cut: int, slack: int) -> Assignment:
         """Kueue's `assignFlavors`: by quota and topology, with no trial of pods."""
@@ -441,6 +448,39 @@ class _WithoutVictims(FlavorAssigner):
         has_room: Callable[[], bool] | None,
     ) -> list[Target]:
         return []
+
+
+class _WhenIdle(FlavorAssigner):
+    def options(self) -> list[Assignment]:
+        found, todo = dict[object, Assignment](), list[Barred]([{}])
+        if self._held:  # An elastic job that runs grows only into what is free.
+            return []
+        has_choice = any(len(each.flavors) > 1 for each in self._queue.spec.resource_groups)
+        for barred in islice(todo, _MOST_OPTIONS):  # It grows on the way.
+            assignment = self._assign_without(1, 1, barred)
+            key = tuple([tuple(each.flavors.values()) for each in assignment.pod_sets])
+            is_new = assignment.mode is FIT and found.setdefault(key, assignment) is assignment
+            if is_new and has_choice:
+                todo += narrower(barred, assignment, len(assignment.pod_sets) - 1, "")
+        return list(found.values())
+
+    def _fits_resource_quota(
+        self, attempt: FlavorAttempt, name: str, earlier: int, asked: int
+    ) -> tuple[Mode, int]:
+        if earlier + asked <= self._queue.potential_available((attempt.flavor, name)):
+            return FIT, 0
+        attempt.reason = "ExceedsMaxQuota"
+        return NO_FIT, 0
+
+    def _assign_topology(self, assignment: Assignment) -> None:
+        """Its domains are chosen for the time at which it has quota."""
+
+
+def idle_assignments(
+    config: AdmissionConfig, cache: Cache, info: WorkloadInfo, queue: ClusterQueueState
+) -> list[Assignment]:
+    """The choices of flavors that quota would allow its smallest size if nothing ran."""
+    return _WhenIdle(config, cache, None, info, queue).options()
 
 
 def lasting_refusal(

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from berth.admission.assignment import Assignment, CycleEntry, Target
+from berth.admission.backfill.reservations import Reservations
 from berth.admission.cache.cache import Cache
 from berth.admission.cache.hierarchy import ClusterQueueState
 from berth.admission.cycle import AdmissionCycle
@@ -34,8 +35,10 @@ class AdmissionScheduler:
         queues: QueueManager,
         preemptors: Preemptors,
         gangs: Gangs | None,
+        reservations: Reservations,
         controller: WorkloadController,
     ) -> None:
+        self._reservations = reservations
         self._config, self._mode, self._cache, self._queues = config, mode, cache, queues
         self._preemptors, self._gangs, self._controller = preemptors, gangs, controller
         self._portions = Portions() if gangs and mode.time_passes else None
@@ -46,10 +49,13 @@ class AdmissionScheduler:
         portions = self._portions
         heads = portions.resume(self._cache.hierarchy.trees, self._head_of) if portions else []
         if not (heads := heads or self._queues.heads(now, self._trees_take_turns(), self._head_of)):
-            return None
+            return self._rest(now)
         entries = []
-        cycle = AdmissionCycle(self._config, self._cache, self._preemptors, self._gangs)
+        cycle = AdmissionCycle(
+            self._config, self._cache, self._preemptors, self._gangs, self._reservations
+        )
         try:
+            self._reservations.prepare(heads, now)
             with cycle:
                 if portions is not None:
                     heads = portions.take(heads, partial(self._contenders, cycle))
@@ -72,6 +78,11 @@ class AdmissionScheduler:
             self._queues.mark_changed(heads[0][1].tree)
         return entries
 
+    def _rest(self, now: float) -> list[CycleEntry] | None:
+        """A new reservation may call for another cycle."""
+        self._reservations.rest(now)
+        return self.schedule(now) if self._queues.has_changed else None
+
     def _contenders(self, cycle: AdmissionCycle, heads: Heads) -> Iterable[WorkloadInfo]:
         """By quota alone, which costs no trial."""
         preemptors, viable = self._preemptors, []
@@ -92,7 +103,9 @@ class AdmissionScheduler:
 
     def _head_of(self, queue: ClusterQueueState) -> WorkloadInfo | None:
         """Those that the queue would never take are parked on the way."""
-        while queue.active_status.is_active and (head := queue.pending.head()) is not None:
+        while (
+            queue.active_status.is_active and (head := self._reservations.head(queue)) is not None
+        ):
             if (refusal := self._cache.refusal(head, queue)) is None:
                 return head
             parked = queue.pending.requeue(head, refusal, parks=True)
@@ -122,6 +135,7 @@ class AdmissionScheduler:
             gangs.process(entry, now)
             if gangs.deadline(info) < (info.due_at or math.inf):
                 self._controller.due[info.uid] = None
+        self._reservations.process(entry)
 
     def _admit(self, assignment: Assignment, now: float) -> None:
         """Kueue's `admit` and `assumeWorkload`."""
@@ -143,7 +157,9 @@ class AdmissionScheduler:
         if info.is_tried_alone:
             self._controller.set_queue(info, queue)
         parks = entry.is_hopeless and queue.spec.queueing_strategy != "StrictFIFO"
-        concerned = queue.pending.requeue(info, reason, parks, needs)
+        concerned = queue.pending.requeue(
+            info, reason, parks, needs, self._reservations.may_pass(assignment)
+        )
         if self._mode.writes_reasons:
             self._controller.report_pending(concerned, reason, now)
 

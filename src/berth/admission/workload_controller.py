@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterable
 
 from berth.admission.autoscaling.provisioning import Provisioning
+from berth.admission.backfill.reservations import Reservations
 from berth.admission.cache.cache import Cache, charge_of
 from berth.admission.cache.hierarchy import ClusterQueueState
 from berth.admission.decisions import UpdateReason, WorkloadFault
@@ -61,8 +62,10 @@ class WorkloadController:
         queues: QueueManager,
         preemptors: Preemptors,
         gangs: Gangs | None,
+        reservations: Reservations,
         requests: RequestsCalculator,
     ) -> None:
+        self._reservations = reservations
         self._config, self._mode, self._cache, self._queues = config, mode, cache, queues
         self._preemptors, self._gangs, self._requests = preemptors, gangs, requests
         self._hierarchy = cache.hierarchy
@@ -84,13 +87,16 @@ class WorkloadController:
         if (info := self.workloads.get(uid)) is None:
             requests = self._requests.total_requests(workload)
             info = self.workloads[uid] = WorkloadInfo(uid, workload, requests)
+            self._reservations.notice(info, None)
         else:
             old, was_in = info.workload, info.local_queue
             info.workload = workload
+            self._reservations.notice(info, old)
             if _deciding_fields(old) != _deciding_fields(workload):
                 # A write is guarded by the version that it was made from, so none can still land.
                 info.total_requests = self._requests.total_requests(workload)
-                info.reserving, info.last_tried = None, ()
+                info.reserving, info.last_tried, info.timing = None, (), None
+                self._reservations.forget(info)
                 self._preemptors.forget(info)
                 if old.spec.pod_sets != workload.spec.pod_sets:
                     info.real_pods = {}
@@ -227,7 +233,11 @@ class WorkloadController:
         return charge
 
     def set_queue(self, info: WorkloadInfo, queue: ClusterQueueState | None) -> None:
-        if (left := self._queues.move(info, queue)) and self._preemptors.nomination_of(info, left):
+        if (left := self._queues.move(info, queue)) is None:
+            return
+        if left is not queue:
+            self._reservations.forget(info)
+        if self._preemptors.nomination_of(info, left):
             self._preemptors.withdraw(left)
 
     def _set_charge(self, info: WorkloadInfo, charge: QuotaUsage | None) -> None:
@@ -244,6 +254,7 @@ class WorkloadController:
         info.node_lost_at = None
         if old is not None:
             cache.delete_workload(info, old)
+            self._reservations.note_release(info)
             queue = cache.queue_of(old)
             if not info.workload.status.condition("Preempted"):
                 self._preemptors.forget_queue(queue)
@@ -320,6 +331,7 @@ class WorkloadController:
                 gangs.hold_manager.set_condition(info, update)
         if self._mode.writes_reasons:
             set_room_held(update, gangs.node_reservations.holds_of(info.uid) if gangs else ())
+            self._reservations.set_condition(info, update)
         if update.due_at < (info.due_at or math.inf):
             info.due_at = update.due_at
             heapq.heappush(self._timers, (update.due_at, info.uid))

@@ -78,13 +78,19 @@ HOLD_AFTER = "berth/hold-after"
 # A Workload's condition: all its pods had a node in a trial when its quota was reserved.
 NODES_CHECKED = "berth/NodesChecked"
 ROOM_HELD = "berth/RoomHeld"
+ROOM_RESERVED = "berth/RoomReserved"
+# On a ClusterQueue: how it reserves room for a blocked Workload, and lends it meanwhile.
+BACKFILL = "berth/backfill"
+IN_ORDER, BY_LIMIT, SHORTEST_FIRST = "in-order", "by-limit", "shortest-first"
+# A job's label. Its run time is predicted from the jobs in its namespace that have the same.
+USER = "berth/user"
 
 # Every annotation that is read.
 ANNOTATIONS = (
     *(QUEUE, MIN_PARALLELISM, COMPLETIONS_FOLLOW, STOPPING, WORKLOAD, NODE_SELECTOR),
     *(POD_GROUP, POD_GROUP_SIZE, IS_GROUP, ROLE_HASH, RETRIABLE),
     *(SERVING, FAST_ADMISSION, GROUP_INDEX_LABEL, PREBUILT, GROUP_INDEX, SUSPENDING_PARENT),
-    *(GATED_BY, NODE_CHECK, HOLD_AFTER),
+    *(GATED_BY, NODE_CHECK, HOLD_AFTER, BACKFILL),
     *(*SLICES_AND_GROUPS, POD_INDEX_OFFSET),
     *(REQUIRED_TOPOLOGY, PREFERRED_TOPOLOGY, ANY_TOPOLOGY, ELASTIC, FIRST_SLICE, REPLACES),
 )

@@ -26,11 +26,13 @@ from berth.admission.jobs.manager import Arrival, JobManager
 from berth.admission.jobs.objects import Member
 from berth.admission.jobs.other_owners import ReadOwner
 from berth.admission.jobs.reconciler import JobReconciler, Step
+from berth.admission.jobs.terms import terms_of
 from berth.admission.mode import Mode
 from berth.admission.workload.info import PendingReason
 from berth.api import names
 from berth.api.core.owners import deployment_of
 from berth.api.core.pod import Pod
+from berth.api.jobs.generic import JobObject
 from berth.api.jobs.kinds import JOB_KINDS
 from berth.api.kueue.workload import Workload
 from berth.cluster.changes import Listed, ReservationRefused, Retry, Unlisted
@@ -78,7 +80,11 @@ class JobQueueing:
         checks_nodes: bool,
     ) -> None:
         self.engine = AdmissionEngine(
-            config, mode, pods if checks_nodes else None, lambda each: self.jobs.unbound_pods(each)
+            config,
+            mode,
+            pods if checks_nodes else None,
+            lambda each: self.jobs.unbound_pods(each),
+            lambda each: terms_of(self.jobs, each),
         )
         self._mode, self._pods = mode, pods
         self.jobs = JobManager(self.engine, profiles, mode)
@@ -103,6 +109,10 @@ class JobQueueing:
         due = self.jobs.update(obj, exists)
         for key in due:
             self._due_jobs[key] = None
+        if exists and isinstance(obj, JobObject):
+            for key in due:
+                for workload in self.jobs.workloads_of(key):
+                    self.engine.update_job_terms(workload.metadata.uid)
         if type(obj) is Member:
             self._regate((obj.pod,))
         elif due and self._unlisted is None and self._pods and type(obj) is not Pod:

@@ -68,6 +68,7 @@ class ClusterQueueState(ResourceNode):
         self.tree = CohortTree(self)
         self.group_of: dict[str, int] = {}  # The index of the group that covers each resource.
         self.has_only_topologies = False
+        self.backfill: str | None = None  # Its annotation.
 
     @property
     def flavor_names(self) -> list[str]:
@@ -198,12 +199,15 @@ class Hierarchy:
                 selector = node.spec.namespace_selector
                 node.namespaces = parse_selector(selector, "spec.namespaceSelector")
                 validation.check_queue(node.spec, node.quotas, self.takes_scopes)
+                if node.backfill is not None:
+                    validation.check_backfill(node.backfill, node.spec)
         except FieldError as error:
             node.fault = str(error)
 
     def _link_queue(self, queue: ClusterQueueState, written: ClusterQueue | None) -> None:
         queue.parent = None
         spec = queue.spec = written.spec if written else ClusterQueueSpec()
+        queue.backfill = written.metadata.annotations.get(names.BACKFILL) if written else None
         self._set_quotas(queue, spec, written.unreadable if written else "")
         if spec.cohort_name:
             _attach(queue, self._cohort(spec.cohort_name))
@@ -300,5 +304,6 @@ def _attach(child: ResourceNode, parent: ResourceNode) -> None:
 
 def _deciding_fields(obj: Resource) -> object:
     is_active = isinstance(obj, AdmissionCheck) and obj.status.condition("Active") is not None
-    notes = [obj.metadata.annotations.get(key) for key in (names.NODE_CHECK, names.HOLD_AFTER)]
+    keys = names.NODE_CHECK, names.HOLD_AFTER, names.BACKFILL
+    notes = [obj.metadata.annotations.get(key) for key in keys]
     return getattr(obj, "spec", None), obj.is_deleted, obj.unreadable, is_active, notes

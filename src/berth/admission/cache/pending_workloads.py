@@ -7,8 +7,8 @@ costs as much as there are classes, however many Workloads wait.
 import heapq
 from bisect import bisect_left, insort
 from collections import defaultdict
-from collections.abc import Callable
-from itertools import count
+from collections.abc import Callable, Container, Iterable
+from itertools import chain, count
 from typing import TypeAlias
 
 from berth.admission.resource_node import FlavorResource
@@ -24,6 +24,11 @@ from berth.admission.workload.resources import TotalRequests
 
 _Place: TypeAlias = tuple[int, float, str]
 _Key: TypeAlias = tuple[TotalRequests, int, str, LocalUsage | None]
+
+Turn: TypeAlias = tuple[bool, float, int, float, str]
+
+_DEEPEST = 200  # How many of a class are looked at for one that is shorter than its first.
+_MOST_PUT_BACK = 12 * 3600.0  # So a long job is passed by none that comes much later.
 
 
 class _Class:
@@ -42,11 +47,15 @@ class PendingWorkloads:
 
     def __init__(self) -> None:
         self.sticky: WorkloadInfo | None = None  # It has preempted, and so goes first.
+        # Under shortest-first, a Workload's run time. Its turn comes that much later.
+        self.expected: Callable[[WorkloadInfo], float] | None = None
         self.awake = 0  # How many classes are not parked.
         self._members: dict[str, tuple[WorkloadInfo, _Place, _Class]] = {}
         self._classes: dict[_Key, _Class] = {}
         self._parked: dict[_Class, None] = {}
         self._lacking_nodes: dict[_Class, None] = {}  # Parked too, but for want of nodes.
+        # Those whose first would delay a reservation, with the members that may be short enough.
+        self._held_back: dict[_Class, list[WorkloadInfo]] = {}
         # A parked class is checked at the next wake-up, or once so much of a resource is free.
         self._unchecked: dict[_Class, None] = {}
         self._short_of: defaultdict[FlavorResource, dict[_Class, int]] = defaultdict(dict)
@@ -77,7 +86,8 @@ class PendingWorkloads:
             self._by_usage |= info.local_usage is not None
         self._members[info.uid] = info, place, class_
         insort(class_.places, place)
-        if class_.places[0] is place:  # An older one may preempt where the rest could not.
+        # An older one may preempt where the rest could not, and any may be shorter.
+        if class_.places[0] is place or class_ in self._held_back:
             self._activate(class_)
 
     def remove(self, info: WorkloadInfo) -> None:
@@ -90,6 +100,11 @@ class PendingWorkloads:
             del self._classes[class_.key]
             self._unpark(class_)
             self.awake -= 1
+        elif short := self._held_back.get(class_):
+            if info in short:
+                short.remove(info)
+            if not short:
+                self._park(class_)
         elif index == 0 and not class_.is_parked:
             self._activate(class_)
 
@@ -97,30 +112,89 @@ class PendingWorkloads:
         if self.sticky is not None and not self._members[self.sticky.uid][2].is_parked:
             return self.sticky
         if self._by_usage:
-            awake = (each for each in self._classes.values() if not each.is_parked)
-            fronts = (self._members[each.places[0][2]][0] for each in awake)
-            return min(fronts, key=self._order, default=None)
+            return min(self._awake(1), key=self.turn, default=None)
+        head = None
         while self.awake and self._fronts:
             place, _, class_ = self._fronts[0]
-            if not class_.is_parked and class_.places and class_.places[0] is place:
-                return self._members[place[2]][0]
+            is_front = not class_.is_parked and class_.places and class_.places[0] is place
+            if is_front and class_ not in self._held_back:
+                head = self._members[place[2]][0]
+                break
             heapq.heappop(self._fronts)
-        return None
+        for short in self._held_back.values():
+            if short and (head is None or self.turn(short[0]) < self.turn(head)):
+                head = short[0]
+        return head
+
+    def shortest_first(self, blocked: WorkloadInfo | None) -> WorkloadInfo | None:
+        """The head: by their turns as far as one that is blocked, and from there the shortest."""
+        awake, expected = self._awake(_DEEPEST), self.expected
+        assert expected is not None
+        if self.sticky is not None and not self.is_parked(self.sticky):
+            return self.sticky
+        if len(awake) < 2:
+            return awake[0] if awake else None
+        first = min(awake, key=self.turn)
+        if blocked is None or self.turn(first) <= self.turn(blocked):
+            return first
+        return min(
+            awake, key=lambda e: (e.usage_rank, -e.priority, expected(e), e.queued_at, e.uid)
+        )
+
+    def first_blocked(self, but: Container[object], is_strict: bool) -> WorkloadInfo | None:
+        """Of those that were refused, and that only other work keeps out."""
+        classes: Iterable[_Class] = chain(self._parked, self._lacking_nodes, self._held_back)
+        if is_strict:
+            classes = [self._members[head.uid][2]] if (head := self.head()) else ()
+        blocked = [
+            each
+            for each in classes
+            if each.pending_reason and each.pending_reason.reason in _BLOCKED
+        ]
+        if but:
+            blocked = [each for each in blocked if each.key[0] not in but]
+        if self.expected is None and not self._by_usage:
+            places = [each.places[0] for each in blocked]
+            return self._members[min(places)[2]][0] if places else None
+        found = [info for each in blocked for info in self._first_of(each, _DEEPEST)]
+        return min(found, key=self.turn, default=None)
+
+    def _awake(self, depth: int) -> list[WorkloadInfo]:
+        found: list[WorkloadInfo] = []
+        for each in self._classes.values():
+            if not each.is_parked:
+                found += self._held_back.get(each, ())[:depth] or self._first_of(each, depth)
+        return found
+
+    def _first_of(self, class_: _Class, count: int) -> list[WorkloadInfo]:
+        members = self._members
+        return [members[place[2]][0] for place in class_.places[:count]]
 
     def requeue(
-        self, info: WorkloadInfo, reason: PendingReason, parks: bool, needs: Needs | None = None
+        self,
+        info: WorkloadInfo,
+        reason: PendingReason,
+        parks: bool,
+        needs: Needs | None = None,
+        may_pass: Callable[[WorkloadInfo], bool] | None = None,
     ) -> list[str]:
-        """Kueue's `RequeueIfNotPresent`. Gives the uids of those to which the reason is new."""
+        """Kueue's `RequeueIfNotPresent`. Gives the uids of those to which the reason is new.
+
+        `may_pass` is for one that would delay a reservation, and says which of its class would not.
+        """
         class_ = self._members[info.uid][2]
         old, class_.pending_reason, class_.needs = class_.pending_reason, reason, needs
-        self._unpark(class_)
-        if parks:
-            class_.is_parked = True
-            self.awake -= 1
-            if reason.reason == NO_ROOM:
-                self._lacking_nodes[class_] = None
-            else:
-                self._parked[class_] = self._unchecked[class_] = None
+        short = self._held_back.get(class_)
+        if parks and may_pass is not None:
+            short = short or self._first_of(class_, _DEEPEST)
+            short = self._held_back[class_] = [e for e in short if e is not info and may_pass(e)]
+            if not short:
+                self._park(class_)
+        elif parks:
+            self._unpark(class_)
+            self._park(class_)
+        elif not short:
+            self._unpark(class_)
         # The numbers in a message change all the time, which only the head is told.
         if reason.reason in _SHARED and (old is None or old.reason != reason.reason):
             return [place[2] for place in class_.places]
@@ -162,13 +236,37 @@ class PendingWorkloads:
         for class_ in list(self._lacking_nodes):
             self._activate(class_)
 
-    def in_order(self) -> list[WorkloadInfo]:
-        return sorted((info for info, _, _ in self._members.values()), key=self._order)
+    def wake_held_back(self) -> bool:
+        """Gives whether there were any."""
+        for class_ in (held_back := list(self._held_back)):
+            self._activate(class_)
+        return bool(held_back)
 
-    def _order(self, info: WorkloadInfo) -> tuple[bool, float, _Place]:
-        return info is not self.sticky, info.usage_rank, self._members[info.uid][1]
+    def wake_for(self, info: WorkloadInfo) -> None:
+        self._activate(self._members[info.uid][2])
+
+    def in_order(self) -> list[WorkloadInfo]:
+        return sorted((info for info, _, _ in self._members.values()), key=self.turn)
+
+    def turn(self, info: WorkloadInfo) -> Turn:
+        """The lower goes first."""
+        at = info.queued_at
+        if self.expected is not None:
+            seconds = self.expected(info)
+            at += seconds if seconds < _MOST_PUT_BACK else _MOST_PUT_BACK
+        return info is not self.sticky, info.usage_rank, -info.priority, at, info.uid
+
+    def _park(self, class_: _Class) -> None:
+        assert class_.pending_reason is not None
+        class_.is_parked = True
+        self.awake -= 1
+        if class_.pending_reason.reason == NO_ROOM:
+            self._lacking_nodes[class_] = None
+        else:
+            self._parked[class_] = self._unchecked[class_] = None
 
     def _unpark(self, class_: _Class) -> None:
+        self._held_back.pop(class_, None)
         if class_.is_parked:
             class_.is_parked = False
             self.awake += 1
@@ -186,6 +284,7 @@ class PendingWorkloads:
             heapq.heappush(self._fronts, (class_.places[0], next(self._serial), class_))
 
 
+_BLOCKED = NO_ROOM, "WaitingForQuota"
 # Reasons that hold for a whole class, and not just for the one that was tried.
 _SHARED = (
     NO_ROOM,

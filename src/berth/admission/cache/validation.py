@@ -120,9 +120,18 @@ def flavor_fault(flavor: ResourceFlavor) -> str:
     return flavor.unreadable
 
 
-def hold_after(flavor: ResourceFlavor) -> float:
+def check_backfill(choice: str, spec: ClusterQueueSpec) -> None:
+    field = f"metadata.annotations[{names.BACKFILL}]"
+    require_one_of(choice, (names.IN_ORDER, names.BY_LIMIT, names.SHORTEST_FIRST), field)
+    if spec.queueing_strategy == "StrictFIFO":
+        raise FieldError(field, "needs BestEffortFIFO, since StrictFIFO lets no Workload pass")
+
+
+def hold_after(flavor: ResourceFlavor, backfill_is_chosen: bool = False) -> float:
     """In seconds."""
-    written = flavor.metadata.annotations.get(names.HOLD_AFTER, "15s")
+    written = flavor.metadata.annotations.get(
+        names.HOLD_AFTER, "0" if backfill_is_chosen else "15s"
+    )
     field = f"metadata.annotations[{names.HOLD_AFTER}]"
     return math.inf if written == "never" else parse_duration(written, field)
 

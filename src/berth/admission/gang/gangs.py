@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from berth.admission.assignment import Assignment, CycleEntry
 from berth.admission.autoscaling.growth import GrowthPlanner
@@ -10,7 +10,7 @@ from berth.admission.cache.cache import Cache
 from berth.admission.cache.hierarchy import CohortTree
 from berth.admission.gang.gang import Gang, Placements, WorkloadPods, pods_on
 from berth.admission.gang.hold_manager import NODE_EVENTS, HoldManager
-from berth.admission.gang.node_fit import NodeFit
+from berth.admission.gang.node_fit import NodeFit, ReservedRoom
 from berth.admission.gang.nominations import NodeReservations, Nominations
 from berth.admission.gang.pod_templates import PodTemplates, UnboundPods
 from berth.admission.queues.manager import QueueManager
@@ -19,6 +19,7 @@ from berth.api.core.resource_quotas import NamespaceQuota
 from berth.api.node_pools import NodeGroups, NodePool
 from berth.pods.cluster_events import ClusterEvent
 from berth.pods.engine import PodEngine
+from berth.pods.gang.batches import Placement
 
 # Whether a flavor has nodes at all hangs on these.
 _ALWAYS_AWAITED = frozenset(
@@ -42,6 +43,7 @@ class Gangs:
         evict: Callable[[WorkloadInfo, Eviction], None],
         on_fault: Callable[[WorkloadInfo, Exception], None],
         unbound_pods: UnboundPods,
+        place_holds: Callable[[Assignment], Placement | None],
     ) -> None:
         self.pods, self._cache = pods, cache
         self._queues, self._time_passes = queues, time_passes
@@ -56,7 +58,7 @@ class Gangs:
             pods, owners, templates, nominations, placements, planner, evict, on_fault
         )
         self.node_reservations = NodeReservations(
-            pods, cache.hierarchy, templates, nominations, placements
+            pods, cache.hierarchy, templates, nominations, placements, place_holds
         )
         self._retries: deque[tuple[float, str]] = deque()  # When a victim that stayed counts again.
 
@@ -64,7 +66,7 @@ class Gangs:
     def is_due(self) -> bool:
         return self.hold_manager.is_due
 
-    def node_fit(self, assignment: Assignment) -> NodeFit:
+    def node_fit(self, assignment: Assignment, reserved: Sequence[ReservedRoom]) -> NodeFit:
         return NodeFit(
             self.pods,
             self._cache,
@@ -75,12 +77,17 @@ class Gangs:
             assignment,
             self.planner,
             self._time_passes,
+            reserved,
         )
 
-    def still_holds(self, assignment: Assignment) -> bool:
+    def reservation_holds(self) -> list[str]:
+        """The uids of the holds that lie on top of running pods, for Workloads that wait."""
+        return [uid for each in self._nominations.node_reservations() for uid in each.gang.uids()]
+
+    def still_holds(self, assignment: Assignment, reserved: Sequence[ReservedRoom]) -> bool:
         if assignment.placement is None or assignment.tried_after == self._placements.commits:
             return True
-        return self.node_fit(assignment).still_holds()
+        return self.node_fit(assignment, reserved).still_holds()
 
     def follow(self, info: WorkloadInfo) -> None:
         """The Workload's quota or its place in a queue may have changed."""
@@ -204,7 +211,7 @@ class Gangs:
             and not (nomination.reserves_nodes and assignment.within_quota)
         ):
             self._nominations.cancel(assignment.info.uid)
-        for failure in assignment.node_failures:
+        for failure in *assignment.node_failures, *assignment.held_back:
             changes = failure.awaited.changes | _ALWAYS_AWAITED
             if failure.awaited.pods:
                 changes |= {ClusterEvent.POD_ARRIVED}

@@ -78,6 +78,11 @@ class HoldManager:
     def holds_of(self, uid: str) -> list[Pod]:
         return list(self._admitted[uid].gang) if uid in self._admitted else []
 
+    def holder_of(self, pod: Pod) -> WorkloadInfo | None:
+        """The Workload with quota whose pod or hold it is."""
+        admitted = self._admitted.get(pod.workload) if pod.is_hold else self._admitted_for(pod)
+        return admitted.info if admitted else None
+
     def holding(self) -> list[Gang]:
         return [each.gang for each in self._holding.values()]
 

@@ -1,12 +1,12 @@
 """Tries an assignment's pods on nodes, and looks for other flavors, domains or victims."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from operator import attrgetter
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 from berth.admission.assignment import Assignment, Mode, NodeFitFailure, Target
 from berth.admission.autoscaling.growth import REQUESTED, Growth, GrowthPlanner
@@ -16,12 +16,15 @@ from berth.admission.gang.nominations import Nominations
 from berth.admission.gang.pod_templates import PodTemplates
 from berth.admission.workload.info import NO_ROOM, WorkloadInfo
 from berth.pods.budget import ONE_ATTEMPT
+from berth.pods.cluster_events import ClusterEvent
 from berth.pods.engine import PodEngine
+from berth.pods.framework.fit_error import Awaited
 from berth.pods.gang.batches import Batch, Hints, NoRoom, Placement
 
 Barred: TypeAlias = Mapping[tuple[int, str], str]  # Why, by the index of a pod set and a flavor.
 
 _MOST_ASSIGNMENTS = 64
+_ROOM = Awaited(frozenset({ClusterEvent.POD_LEFT, ClusterEvent.NODE_ALLOCATABLE}), (), frozenset())
 # Finds victims, by the ClusterQueue's rules, with which both quota and the given test are met.
 VictimSearch: TypeAlias = Callable[[Callable[[], bool]], list[Target]]
 # The order in which pods are put back on a node breaks ties between victims, so it must not vary.
@@ -31,6 +34,18 @@ _UID = attrgetter("uid")
 _SIZES_TRIED = 8
 # The work of a Workload's trials up to which victims are tried one by one, and then by halves.
 _ONE_BY_ONE, _BY_HALVES = ONE_ATTEMPT // 4, ONE_ATTEMPT // 2
+
+
+class ReservedRoom(Protocol):
+    """The room that a blocked Workload will need, and that an assignment must leave it."""
+
+    def leaves_room(self, placement: Placement) -> bool:
+        """Whether it will still fit, perhaps on other nodes, if these pods stay."""
+
+    def holds(self) -> Placement | None:
+        """Where its pods should go. They lie on top of those that should have ended by then."""
+
+    def failure(self, what: str, awaited: Awaited) -> NodeFitFailure: ...
 
 
 def best_on_nodes(
@@ -54,13 +69,13 @@ def best_on_nodes(
             last, why = len(assignment.pod_sets) - 1, ", ".join(assignment.pod_sets[-1].messages)
         elif (failure := check(assignment)) is not None:
             node_failures.append(failure)
-            within_quota += [assignment] * is_within_quota
+            within_quota += [assignment] * (is_within_quota and not failure.reserved_for)
             last, why = failure.pod_set, failure.message
         elif assignment.mode is Mode.FIT or stops or not is_within_quota:
             return assignment if assignment.mode is Mode.FIT else fallback or assignment
         else:
             fallback, last, why = fallback or assignment, len(assignment.pod_sets) - 1, ""
-        for more in _narrower(barred, assignment, last, why):
+        for more in narrower(barred, assignment, last, why):
             if (key := frozenset(more)) not in seen:
                 seen.add(key)
                 todo.append(more)
@@ -71,11 +86,15 @@ def best_on_nodes(
         first.pod_sets[node_failures[0].pod_set].messages.append(node_failures[0].message)
         first.mode, first.victims = Mode.NO_FIT, []
     exhausted.reason, exhausted.last_tried = NO_ROOM, ()
-    exhausted.node_failures, exhausted.within_quota = node_failures, within_quota
+    if not any(each.awaited.changes or not each.reserved_for for each in node_failures):
+        exhausted.reason = "WaitingForQuota" if node_failures else NO_ROOM
+    exhausted.node_failures = [each for each in node_failures if not each.reserved_for]
+    exhausted.held_back = [each for each in node_failures if each.reserved_for]
+    exhausted.within_quota = within_quota
     return exhausted
 
 
-def _narrower(barred: Barred, assignment: Assignment, last: int, why: str) -> Iterator[Barred]:
+def narrower(barred: Barred, assignment: Assignment, last: int, why: str) -> Iterator[Barred]:
     """Another pod set may have taken the room, so its flavors are put in question too."""
     name = assignment.pod_sets[last].resources.name
     for index in (last, *(each for each in range(len(assignment.pod_sets)) if each != last)):
@@ -105,7 +124,9 @@ class NodeFit:
         assignment: Assignment,
         planner: GrowthPlanner,
         time_passes: bool,
+        reserved: Sequence[ReservedRoom],
     ) -> None:
+        self._reserved, self._shows_reserved = reserved, False
         self._planner, self._time_passes = planner, time_passes
         self._pods, self._cache, self._templates = pods, cache, templates
         self._nominations, self._placements = nominations, placements
@@ -135,9 +156,18 @@ class NodeFit:
             if not is_within_quota:
                 self._trial.remove(*self._placements.leaving())
             found = self._place(assignment.victims, hints)
+            if (in_the_way := self._in_the_way(found)) is not None:
+                if not self._show_reserved():
+                    return in_the_way.failure("room on nodes", _ROOM)
+                found = self._place(assignment.victims, hints)
             if isinstance(found, NoRoom):
-                failure = self._failure(found)
+                failure = (
+                    in_the_way.failure("room on nodes", _ROOM)
+                    if in_the_way
+                    else self._failure(found)
+                )
                 if self._domains is not None:
+                    self._show_reserved()
                     self._domains.asks_scheduler = True
                     found = self._place(assignment.victims, hints)
             if isinstance(found, Placement):
@@ -152,7 +182,7 @@ class NodeFit:
                 return failure._replace(message=f"{message} once the nodes had come")
             if growth:
                 failure = failure._replace(message=f"{failure.message}, and {growth}")
-            if not self._could_ever_fit() or not self._preempt(search, hints, began):
+            if in_the_way or not self._could_ever_fit() or not self._preempt(search, hints, began):
                 return failure
         assignment.mode = min(assignment.mode, Mode.PREEMPT)
         assignment.pod_sets[failure.pod_set].messages.append(failure.message)
@@ -167,13 +197,34 @@ class NodeFit:
         with self._lifting():
             if assignment.mode is not Mode.FIT:
                 self._trial.remove(*self._placements.leaving())
-            found = self._place((), hints, preempts=bool(assignment.placement.victims))
+            preempts = bool(assignment.placement.victims)
+            found = self._place((), hints, preempts)
+            if self._in_the_way(found) is not None:
+                if not self._show_reserved():
+                    return False
+                found = self._place((), hints, preempts)
             grew, assignment.growth = assignment.growth is not None, None
             if grew and isinstance(found, NoRoom):
                 return isinstance(self._grow(hints), Growth)
         if isinstance(found, Placement):
             assignment.placement = found
         return isinstance(found, Placement)
+
+    def _in_the_way(self, found: Placement | NoRoom) -> ReservedRoom | None:
+        """The reservation that the placement would delay, if any."""
+        if isinstance(found, NoRoom):
+            return None
+        return next((each for each in self._reserved if not each.leaves_room(found)), None)
+
+    def _show_reserved(self) -> bool:
+        """For the rest of the trial, reserved room is taken. False: some of it cannot be shown."""
+        if self._shows_reserved:
+            return True
+        self._shows_reserved, shown = True, [each.holds() for each in self._reserved]
+        for placement in filter(None, shown):
+            for _, hold in placement.holds:
+                self._trial.add(hold)
+        return None not in shown
 
     def _has_room_soon(self, hints: Hints) -> bool:
         """Once the pods that are leaving have gone, so that no pool need grow."""
@@ -189,6 +240,7 @@ class NodeFit:
         is_requested = self._cache.hierarchy.requests_nodes(assignment.admission())
         if self._domains is not None or not (planner.pools or is_requested):
             return ""
+        self._show_reserved()
         held, rest = planner.split(self._batches, hints)
         growth = REQUESTED if is_requested else planner.plan(assignment.info.uid, held, rest)
         if isinstance(growth, Growth) and (self._time_passes or is_requested):
@@ -212,6 +264,7 @@ class NodeFit:
         may_preempt = (policy.within_cluster_queue, policy.reclaim_within_cohort) != ("Never",) * 2
         if not (outranks or may_preempt):
             return False
+        self._show_reserved()
 
         def works(victims: list[Target], preempts: bool = False) -> bool:
             if isinstance(found := self._place(victims, hints, preempts), Placement):

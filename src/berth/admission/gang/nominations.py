@@ -9,7 +9,6 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 from msgspec.structs import replace
 
 from berth.admission.assignment import Assignment
@@ -21,12 +20,12 @@ from berth.admission.workload.info import WorkloadInfo
 from berth.api.core.pod import Pod
 from berth.api.core.requests import PODS
 from berth.pods.engine import PodEngine
-from berth.pods.gang.batches import Batch, Placement
+from berth.pods.gang.batches import Placement
 
 # A Workload is tried again only when room has changed, so this many refusals show a stream.
 _REFUSALS = 3
 _LEAST_BACKOFF = 1.0
-_FOR_GOOD = ("ReplicaSet", "StatefulSet", "DaemonSet", "ReplicationController", "Node")
+FOR_GOOD = ("ReplicaSet", "StatefulSet", "DaemonSet", "ReplicationController", "Node")
 
 
 @dataclass
@@ -78,18 +77,15 @@ class Nominations:
         return [each for each in self.by_uid.values() if each.reserves_nodes]
 
     def yielding_to(self, assignment: Assignment) -> list[Gang]:
-        """The Workload's own nomination, and those of the Workloads that it goes before.
+        """The Workload's own nomination, and those that it need not count.
 
-        A node reservation may lie on top of a preemptor's room, which stays the preemptor's.
+        Node reservations keep out pods. For a Workload, the reservation's plan decides.
         """
-        rank, own = rank_of(assignment), self.by_uid.get(assignment.info.uid)
-        freed = own.gang.nodes() if own and not own.reserves_nodes else set()
         return [
             each.gang
             for each in self.by_uid.values()
             if each.gang.info is assignment.info
-            or (each.reserves_nodes and rank < rank_of(each.assignment))
-            or (each.reserves_nodes and freed and not freed.isdisjoint(each.gang.nodes()))
+            or each.reserves_nodes
             or _is_stuck_behind(each.gang.info, assignment)
         ]
 
@@ -131,7 +127,9 @@ class NodeReservations:
         templates: PodTemplates,
         nominations: Nominations,
         placements: Placements,
+        place: Callable[[Assignment], Placement | None],
     ) -> None:
+        self._place = place
         self._pods, self._hierarchy, self._templates = pods, hierarchy, templates
         self._nominations, self._placements = nominations, placements
         self._waits: dict[str, _Wait] = {}
@@ -167,6 +165,16 @@ class NodeReservations:
             for _ in range(count):
                 pods.holds.keep_room_of(hold)
 
+    def move(self, info: WorkloadInfo, placement: Placement | None) -> None:
+        """Other nodes will now have room first."""
+        if placement is not None and self.holds_of(info.uid):
+            self._placements.commit(self._nominations.by_uid[info.uid].gang, placement)
+            self._fresh.append(info.uid)
+
+    def resume(self, info: WorkloadInfo) -> None:
+        """An earlier leader held room for it, so it need not wait again."""
+        self._waits[info.uid] = _Wait(-math.inf, _REFUSALS)
+
     def forget(self, uid: str) -> None:
         self._waits.pop(uid, None)
 
@@ -189,9 +197,9 @@ class NodeReservations:
             # It is made afresh now and then, since other nodes may have come closer to empty.
             wait.backoff_until = now + max(delay, _LEAST_BACKOFF)
             if (placement := self._place(assignment)) is not None:
-                for gang in self._nominations.yielding_to(assignment):
-                    if gang.info is not assignment.info:
-                        self._nominations.cancel(gang.info.uid)
+                for each in self._nominations.node_reservations():
+                    if each.gang.info is not assignment.info and _is_rival(each, assignment):
+                        self._nominations.cancel(each.gang.info.uid)
                 own = self._nominations.nominate(assignment, now, reserves_nodes=True)
                 self._placements.commit(own, placement)
                 self._made[uid] = self._nominations.by_uid[uid]
@@ -203,40 +211,14 @@ class NodeReservations:
         return any(
             each.gang.info is not assignment.info
             and rank_of(each.assignment) <= rank_of(assignment)
-            and flavors_of(each.assignment) & flavors_of(assignment)
+            and _is_rival(each, assignment)
             for each in self._nominations.node_reservations()
         )
 
-    def _place(self, assignment: Assignment) -> Placement | None:
-        info = assignment.info
-        pod_sets = self._templates.pod_sets(info, assignment.admission())
-        batches = self._templates.batches(info, pod_sets)
-        placer, nodes = self._pods.placer, self._pods.nodes
-        with self._pods.trial() as trial:
-            for gang in self._nominations.yielding_to(assignment):
-                trial.remove(*gang.uids())
-            rows, step = self._emptiest_first(batches), 1
-            while rows:
-                some, rows = rows[:step], rows[step:]
-                names = [nodes.at(index).name for index in some]
-                trial.remove(*[p.uid for p in pods_on(self._pods, names) if _ends(p)])
-                if not placer.too_many(batches):
-                    if isinstance(found := placer.place(batches, {}, packs=True), Placement):
-                        return found
-                    step *= 2
-        return None
 
-    def _emptiest_first(self, batches: list[Batch]) -> list[int]:
-        """The nodes that could take some pod, and only so many that this stays cheap."""
-        placer = self._pods.placer
-        orders = []
-        for ceiling in dict.fromkeys(placer.ceiling(each.pod) for each in batches):
-            rows = ceiling.when_empty.nonzero()[0]
-            emptiness = ceiling.free_shares[rows] / ceiling.when_empty[rows]
-            orders.append(rows[np.argsort(-emptiness, kind="stable")].tolist())
-        most = 64 + 4 * sum(each.size for each in batches)
-        return list(dict.fromkeys(row for order in orders for row in order[:most]))
+def _is_rival(nomination: Nomination, assignment: Assignment) -> bool:
+    return bool(flavors_of(nomination.assignment) & flavors_of(assignment))
 
 
-def _ends(pod: Pod) -> bool:
-    return not pod.is_hold and (pod.terminating or not pod.owner or pod.owner.kind not in _FOR_GOOD)
+def ends_by_itself(pod: Pod) -> bool:
+    return not pod.owner or pod.owner.kind not in FOR_GOOD

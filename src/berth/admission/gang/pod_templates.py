@@ -205,6 +205,12 @@ class PodTemplates:
             return True
         return self._may_grow(labels) or self.requests_nodes(admission)
 
+    def may_get_nodes(self, admission: Admission) -> bool:
+        """Whether an autoscaler could add some for one of its flavors."""
+        used = {name for each in admission.pod_set_assignments for name in each.flavors.values()}
+        labels = (self._hierarchy.flavors[name].spec.node_labels for name in used)
+        return any(map(self._may_grow, labels)) or self.requests_nodes(admission)
+
     def requests_nodes(self, admission: Admission) -> bool:
         return self._hierarchy.requests_nodes(admission)
 

@@ -21,7 +21,12 @@ def needs_of(assignment: Assignment) -> Needs | None:
         and policy.reclaim_within_cohort == "Any"
         and policy.borrow_within_cohort.policy == "Never"
     )
-    if not is_flat or len(pod_sets) > 1 or len(queue.spec.resource_groups) > 1:
+    if (
+        assignment.held_back
+        or not is_flat
+        or len(pod_sets) > 1
+        or len(queue.spec.resource_groups) > 1
+    ):
         return None
     if assignment.info.last_tried or assignment.node_failures or queue.has_only_topologies:
         return None

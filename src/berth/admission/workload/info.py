@@ -96,6 +96,31 @@ class LocalUsage:
     fault: str = ""
 
 
+class JobTerms(NamedTuple):
+    """What a job says of its run time that its Workload does not."""
+
+    user: str = ""
+    deadline: float = math.inf  # Its activeDeadlineSeconds.
+    is_service: bool = False  # It runs until it is deleted.
+
+
+@dataclass(slots=True, eq=False, weakref_slot=True)
+class RecentRuns:
+    """How long the last few of a group of jobs ran."""
+
+    seconds: tuple[float, ...] = ()
+    mean: float = 0.0
+
+
+class Timing(NamedTuple):
+    """What a Workload's run time is predicted from."""
+
+    limit: float
+    allowed: float  # What is left of its maximumExecutionTimeSeconds, which it cannot raise.
+    groups: tuple[RecentRuns, ...]  # The jobs that are most like it come first.
+    is_service: bool
+
+
 @dataclass(slots=True, eq=False, repr=False)
 class WorkloadInfo:
     """A Workload, with what derives from it and what has been decided: Kueue's `workload.Info`."""
@@ -126,6 +151,7 @@ class WorkloadInfo:
     is_unattended: bool = False  # Nothing would start its job, or stop it.
     told_at: float = 0.0  # When it was last told that the nodes have no room.
     report: JobReport = _NO_REPORT
+    timing: Timing | None = None  # Read when first needed.
     due_at: float | None = None
     node_lost_at: float | None = None  # When a node that it was assigned was first missed.
 

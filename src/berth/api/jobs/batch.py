@@ -62,6 +62,7 @@ class Job(JobObject):
         spec.selector status.active status.completedIndexes status.failedIndexes status.ready
         status.succeeded status.uncountedTerminatedPods"""
     may_be_elastic = True
+    deadline_path = "spec", "activeDeadlineSeconds"
     generated_labels = frozenset(
         prefix + key
         for prefix in ("", "batch.kubernetes.io/")

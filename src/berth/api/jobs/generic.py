@@ -1,5 +1,6 @@
 """What a kind of job says about itself: Kueue's `jobframework.GenericJob`, less its I/O."""
 
+import math
 from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Self, TypeAlias
@@ -74,6 +75,7 @@ class JobObject(Wire, gc=True, dict=True):
     annotations: ClassVar[tuple[str, ...]] = ()  # Those that it reads.
     suspend_path: ClassVar[Path] = ("spec", "suspend")
     managed_by_path: ClassVar[Path] = ("spec", "managedBy")
+    deadline_path: ClassVar[Path] = ()  # Of the seconds after which its operator ends it.
     # Each condition that ends it, with the reason that its Workload is then given.
     endings: ClassVar[Mapping[str, str]] = {"Complete": "Succeeded", "Failed": "Failed"}
     # The jobs that it makes, which its quota covers. They must not lead back to this kind.
@@ -215,7 +217,14 @@ class JobObject(Wire, gc=True, dict=True):
         return self.template_of(pod_set)
 
     def kept_paths(self) -> list[str]:
-        return self.kept.split()
+        return [*self.kept.split(), *filter(None, [".".join(map(str, self.deadline_path))])]
+
+    def deadline(self) -> float:
+        """In seconds from its start. Infinite if it has none."""
+        path = self.deadline_path
+        if not path or str(path[-1]).encode() not in bytes(self.data):
+            return math.inf
+        return seconds if type(seconds := self.at(*path)) is int and seconds > 0 else math.inf
 
     def pod_sets(self) -> Sequence[JobPodSet]:
         """None if it has a `fault`."""

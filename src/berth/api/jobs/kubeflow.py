@@ -34,6 +34,7 @@ class KubeflowJob(JobObject):
     api_version = "kubeflow.org/v1"
     kept = "spec.runPolicy.schedulingPolicy.priorityClass status.replicaStatuses"
     suspend_path = "spec", "runPolicy", "suspend"
+    deadline_path = "spec", "runPolicy", "activeDeadlineSeconds"
     managed_by_path = "spec", "runPolicy", "managedBy"
     endings = {"Succeeded": "Succeeded", "Failed": "Failed"}
     name_label, role_label = f"{_GROUP}/job-name", f"{_GROUP}/replica-type"

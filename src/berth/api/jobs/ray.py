@@ -142,6 +142,7 @@ class RayJob(_RayObject):
     kind, cluster = "RayJob", ("spec", "rayClusterSpec")
     kept = """spec.clusterSelector spec.shutdownAfterJobFinishes spec.submissionMode
         status.jobDeploymentStatus status.jobStatus status.rayClusterStatus.state"""
+    deadline_path = "spec", "activeDeadlineSeconds"
     child_kinds, child_name = ("RayCluster", "Job"), ("status", "rayClusterName")
 
     status: _JobStatus = field(default_factory=_JobStatus)

@@ -8,12 +8,12 @@ from collections.abc import Callable
 import msgspec
 from msgspec import Raw
 
+from berth.api import names
 from berth.api.codec.wire import Identity, decode
 from berth.api.errors import FieldError
 from berth.api.kueue.workload import NO_DOMAIN, Workload, template_shape
 from berth.planning.job_replay.history_file import HistoryFile, HistoryRow
 from berth.planning.job_replay.pod_sets import RecordedPodSet, is_gpu
-from berth.planning.job_replay.run import USER
 
 _TIMED_OUT = "DeactivatedDueToMaximumExecutionTimeExceeded"
 
@@ -124,7 +124,7 @@ def _row(workload: Workload, state: str, start: float, end: float) -> HistoryRow
         raise FieldError("spec.podSets", "is empty")
     return HistoryRow(
         job_id=str(workload),
-        user="/".join(filter(None, (meta.scope, meta.labels.get(USER)))),
+        user="/".join(filter(None, (meta.scope, meta.labels.get(names.USER)))),
         vc=f"{meta.scope}/{spec.queue_name}",
         gpu_num=sum(size for name, size in total.items() if is_gpu(name)),
         cpu_num=math.ceil(total["cpu"] / 1000),

@@ -21,8 +21,12 @@ class Policy(NamedTuple):
 
 
 POLICIES = {
-    "fifo": Policy("StrictFIFO", {}, {names.HOLD_AFTER: "never"}),
-    "best-effort": Policy("BestEffortFIFO", {}, {names.HOLD_AFTER: "never"}),
+    "fifo": Policy("StrictFIFO", {names.BACKFILL: None}, {names.HOLD_AFTER: "never"}),
+    "best-effort": Policy("BestEffortFIFO", {names.BACKFILL: None}, {names.HOLD_AFTER: "never"}),
+    "easy": Policy("BestEffortFIFO", {names.BACKFILL: names.BY_LIMIT}, {names.HOLD_AFTER: None}),
+    "berth": Policy(
+        "BestEffortFIFO", {names.BACKFILL: names.SHORTEST_FIRST}, {names.HOLD_AFTER: None}
+    ),
 }
 NAMES = (*POLICIES, CONFIGURED)
 

@@ -12,6 +12,7 @@ from berth.admission.decisions import UpdateWorkload
 from berth.admission.mode import AT_ONE_INSTANT
 from berth.admission.pod_set_info import pod_set_infos_of
 from berth.admission.workload.status_update import StatusUpdate, moment
+from berth.api import names
 from berth.api.codec.merge_patch import Tree
 from berth.api.codec.wire import decode
 from berth.api.core.groupings import Namespace
@@ -34,7 +35,6 @@ _MODE = AT_ONE_INSTANT._replace(time_passes=True)
 _ORIGIN = 1_000_000_000  # The engines' time at the trace's second 0.
 _LONGEST_LIMIT = 2**31 - 1
 _LONGEST_PAUSE = 86_400  # With nothing running, a job that has not started by then never will.
-USER = "berth/user"
 
 
 @dataclass(slots=True, eq=False)
@@ -152,7 +152,7 @@ class TracePlayer(Simulator):
             name=uid,
             namespace=route.namespace,
             uid=uid,
-            labels={USER: job.user} if job.user else {},
+            labels={names.USER: job.user} if job.user else {},
             creation_timestamp=moment(self.now),
         )
         limit = job.limit and min(job.limit, _LONGEST_LIMIT)

@@ -1,0 +1,141 @@
+"""How long a Workload should run, from its limit and from Workloads that have finished.
+
+Every answer follows from the stored Workloads and the time, so a restart changes none, as long as
+the finished Workloads still exist.
+"""
+
+import math
+from collections.abc import Callable, Hashable
+from typing import TypeAlias
+from weakref import WeakValueDictionary
+
+from berth.admission.workload.info import JobTerms, RecentRuns, Timing, WorkloadInfo
+from berth.api import names
+from berth.api.kueue.workload import Workload
+
+TermsOf: TypeAlias = Callable[[Workload], JobTerms]
+
+GUESS = 3600.0  # For a job with no limit, in a namespace where none has finished.
+STOPPING = 30.0  # For one that is being stopped: a pod's default grace period.
+
+_RUNS_KEPT, _GROUPS_KEPT = 10, 20_000
+_NO_LIMIT = 14 * 86_400.0  # What counts as the limit where only limits count.
+_GROWTH = 4  # Run times have a long tail, so a job that outruns its like is far from done.
+_LONGEST_OVERRUN = 86_400.0
+_DID_NOT_END = ("FailedToStart", "OutOfSync", "OwnerNotFound", "WorkloadSliceReplaced")
+
+
+class RunTimes:
+    """Learns from each Workload that finishes, and predicts the others."""
+
+    def __init__(self, terms_of: TermsOf) -> None:
+        self._terms_of = terms_of
+        self._groups: WeakValueDictionary[Hashable, RecentRuns] = WeakValueDictionary()
+        self._kept: dict[RecentRuns, None] = {}  # Those that have runs, the stalest first.
+        self.finished: list[WorkloadInfo] = []  # Since the last `learn`.
+
+    def learn(self) -> None:
+        """Call it once their jobs are known too."""
+        runs = []
+        for info in self.finished:
+            status = info.workload.status
+            began, ended = status.condition("Admitted"), status.condition("Finished")
+            if began and ended and ended.reason not in _DID_NOT_END:
+                runs.append((ended.since, info.uid, max(1.0, ended.since - began.since), info))
+        self.finished.clear()
+        for _, _, seconds, info in sorted(runs, key=lambda each: each[:2]):
+            for group in self.timing(info).groups:
+                group.seconds = (*group.seconds[1 - _RUNS_KEPT :], seconds)
+                group.mean = sum(group.seconds) / len(group.seconds)
+                self._kept.pop(group, None)
+                self._kept[group] = None
+        while len(self._kept) > _GROUPS_KEPT:
+            del self._kept[next(iter(self._kept))]
+
+    def timing(self, info: WorkloadInfo) -> Timing:
+        return info.timing or self.read(info)
+
+    def read(self, info: WorkloadInfo) -> Timing:
+        """Reads the Workload and its job afresh."""
+        workload = info.workload
+        terms, spec, namespace = self._terms_of(workload), workload.spec, workload.metadata.scope
+        user = workload.metadata.labels.get(names.USER, terms.user)
+        allowed = spec.maximum_execution_time_seconds or math.inf
+        limit = min(allowed, terms.deadline)
+        size = tuple([each.quota_requests for each in info.total_requests.pod_sets])
+        counts = tuple([each.count for each in spec.pod_sets])
+        keys: list[Hashable] = [(namespace, user, size, counts, limit), (namespace, user)]
+        if limit == math.inf:  # A job's own limit says more than other people's jobs do.
+            keys.append(namespace)
+        groups = () if terms.is_service else tuple(map(self._group, keys))
+        left = max(1.0, allowed - (workload.status.accumulated_past_execution_time_seconds or 0))
+        info.timing = Timing(min(left, limit), left, groups, terms.is_service)
+        return info.timing
+
+    def _group(self, key: Hashable) -> RecentRuns:
+        if (group := self._groups.get(key)) is None:
+            group = self._groups[key] = RecentRuns()
+        return group
+
+    def predicted(self, info: WorkloadInfo) -> float:
+        """In seconds. Infinite if it has no limit and nothing like it has finished."""
+        timing = info.timing or self.read(info)
+        for group in timing.groups:
+            if group.seconds:
+                return group.mean if group.mean < timing.limit else timing.limit
+        return timing.limit
+
+    def guessed(self, info: WorkloadInfo) -> float:
+        """As `predicted`, but infinite only for a service."""
+        seconds = self.predicted(info)
+        return GUESS if seconds == math.inf and not self.timing(info).is_service else seconds
+
+    def declared(self, info: WorkloadInfo) -> float:
+        """By its limit alone."""
+        timing = info.timing or self.read(info)
+        return _NO_LIMIT if timing.limit == math.inf and not timing.is_service else timing.limit
+
+    def predicted_end(self, info: WorkloadInfo, now: float) -> float:
+        """Of one that has quota. Infinite with no basis, as when it has far outrun its like."""
+        return self._end(info, now, math.inf, _LONGEST_OVERRUN)
+
+    def guessed_end(self, info: WorkloadInfo, now: float) -> float:
+        return self._end(info, now, self.guessed(info), math.inf)
+
+    def declared_end(self, info: WorkloadInfo, now: float) -> float:
+        return self._end(info, now, self.declared(info), math.inf, predicts=False)
+
+    def _end(
+        self,
+        info: WorkloadInfo,
+        now: float,
+        seconds: float,
+        longest_overrun: float,
+        predicts: bool = True,
+    ) -> float:
+        timing, began = info.timing or self.read(info), _began(info, now)
+        ran, limit = now - began, timing.limit
+        if info.is_evicted or ran >= limit:
+            return now + STOPPING
+        if predicts:
+            for group in timing.groups:
+                if group.seconds:
+                    if longer := [each for each in group.seconds if each > ran]:
+                        return began + min(limit, sum(longer) / len(longer))
+                    if limit == math.inf and ran > max(group.seconds) + longest_overrun:
+                        return math.inf
+                    seconds = group.mean
+                    break
+        if limit < math.inf:
+            return began + limit
+        while seconds <= ran:
+            seconds *= _GROWTH
+        return began + seconds
+
+
+def _began(info: WorkloadInfo, now: float) -> float:
+    began, status = info.reserved_at, info.workload.status
+    if status.admission_checks:
+        admitted = status.condition("Admitted")
+        began = admitted.since if admitted else now
+    return began if began < now else now
