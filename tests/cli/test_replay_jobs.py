@@ -239,3 +239,31 @@ def test_the_python_api_gives_the_commands_json_and_each_job():
     assert {e.job: e.start for e in plain.policies["fifo"].schedule} == starts(jobs, "fifo")
     with pytest.raises(berth.InputError, match='"fgd" is not a policy'):
         berth.replay("trace", policy=["fgd"])
+
+
+def test_each_partition_of_sacct_is_a_pool_and_counts_what_its_jobs_use():
+    trace = """JobID|Partition|Submit|Start|End|AllocTRES
+1|gpu|100|100|200|cpu=8,gres/gpu=4,node=2
+2|gpu|150|900|1000|cpu=2,gres/gpu=1,node=1
+3|cpu|100|100|125|cpu=64,mem=1G,node=2
+"""
+
+    found = data(trace, "--policy", "fifo")["policies"]["fifo"]["queues"]
+
+    keys = "meanWait", "largeJobs", "utilisation"
+    assert [[found[name][key] for key in keys] for name in found] == [[0, 1, 0.5], [25, 0, 1]]
+
+
+def test_a_job_starts_in_its_topologys_domain():
+    flavor, rack = queues.flavor(topologyName="racks", nodeLabels={"a": "b"}), "example.com/rack"
+    nodes = [
+        objects.node(f"n{i}", labels={"a": "b", rack: f"r{i}"}, allocatable={GPU: 8}) for i in "01"
+    ]
+    flags = cluster(flavor, queues.topology("racks", rack), *queues.queue("q", {GPU: 16}), *nodes)
+    pods = [{"count": 5, "requests": {GPU: 1}, "topologyRequest": {"required": rack}}]
+    cell = json.dumps(pods).replace('"', '""')
+    rows = "".join(f'{n},5,0,100,"{cell}"\n' for n in "123")
+
+    found = starts_of(f"job_id,gpu_num,submit_time,duration,pod_sets\n{rows}", *flags)
+
+    assert found == {"1": 0, "2": 0, "3": 100}

@@ -84,19 +84,14 @@ def _runnable(
 
 
 def _summary(runs: list[JobRun], setup: Setup, counts_gpus: bool) -> PolicyReplay:
-    schedule, by_queue, routes = [], dict[str, list[ReplayedJob]](), {}
+    schedule, by_queue = _schedule(runs, counts_gpus), dict[str, list[JobRun]]()
     for run in runs:
-        title, demand = run.route.title, run.job.demand
-        size = demand.gpus if counts_gpus else demand.cpus
-        job = ReplayedJob(run.job.id, title, size, run.submit, run.start, run.end, run.evicted_runs)
-        schedule.append(job)
-        by_queue.setdefault(title, []).append(job)
-        routes[title] = run.route
-    window = window_of(schedule)
-    queues = {
-        title: figures_of(by_queue[title], setup.capacity(counts_gpus, routes[title]), window)
-        for title in sorted(by_queue)
-    }
+        by_queue.setdefault(run.route.title, []).append(run)
+    window, queues = window_of(schedule), {}
+    for title, own in sorted(by_queue.items()):
+        has_gpus = any(run.job.demand.gpus for run in own)
+        capacity = setup.capacity(has_gpus, own[0].route)
+        queues[title] = figures_of(_schedule(own, has_gpus), capacity, window)
     reasons = Counter(run.why_unfinished for run in runs if run.why_unfinished)
     return PolicyReplay(
         **asdict(figures_of(schedule, setup.capacity(counts_gpus), window)),
@@ -104,3 +99,18 @@ def _summary(runs: list[JobRun], setup: Setup, counts_gpus: bool) -> PolicyRepla
         queues=FrozenDict(queues),
         schedule=tuple(schedule),
     )
+
+
+def _schedule(runs: list[JobRun], counts_gpus: bool) -> list[ReplayedJob]:
+    return [
+        ReplayedJob(
+            run.job.id,
+            run.route.title,
+            run.job.demand.gpus if counts_gpus else run.job.demand.cpus,
+            run.submit,
+            run.start,
+            run.end,
+            run.evicted_runs,
+        )
+        for run in runs
+    ]

@@ -19,9 +19,9 @@ from berth.api.core.groupings import Namespace
 from berth.api.core.node import Node
 from berth.api.core.pod import Pod, parse_pod
 from berth.api.kueue.common import FullMetadata
-from berth.api.kueue.queues import ResourceFlavor
+from berth.api.kueue.queues import ResourceFlavor, Topology
 from berth.api.kueue.workload import PodSet, Workload, WorkloadSpec
-from berth.cluster.changes import FirstObjects, FirstPods, Listed
+from berth.cluster.changes import Engine, FirstObjects, FirstPods, Listed
 from berth.cluster.scheduler import Decision, Scheduler
 from berth.cluster.wiring import configure
 from berth.config.kueue import load_admission_config
@@ -57,6 +57,7 @@ class _Admitted:
     workload: Workload
     pods: list[Pod] = field(default_factory=list)
     unbound: int = 0
+    only: Engine | None = "pods"  # Who is told of its pods.
 
 
 def jittered(jobs: Sequence[TraceJob], most: int, seed: int) -> list[int]:
@@ -125,7 +126,7 @@ class TracePlayer(Simulator):
         if type(decision) is UpdateWorkload:
             self._follow(decision.new)
         elif type(decision) is Bind and (admitted := self._by_pod.pop(decision.pod.uid, None)):
-            self.update(replace(decision.pod, node_name=decision.node), "pods")
+            self.update(replace(decision.pod, node_name=decision.node), admitted.only)
             admitted.unbound -= 1
             if not admitted.unbound:
                 self._start(admitted)
@@ -183,6 +184,10 @@ class TracePlayer(Simulator):
         """A pod that would only take its hold's place is put there at once."""
         workload, engine = admitted.workload, self.scheduler.admission
         holds = engine.explainer.holds_of(workload.metadata.uid)
+        assert workload.status.admission is not None
+        assigned = workload.status.admission.pod_set_assignments
+        if engine.view.objects(Topology) and not any(e.topology_assignment for e in assigned):
+            admitted.only = None  # They take room that a topology would count as free.
         stem = f"{workload.name}-{len(admitted.run.evicted_runs)}"
         is_held = len(holds) == sum(each.count for each in workload.spec.pod_sets)
         if is_held and not any(hold.held_devices for hold in holds):
@@ -204,7 +209,7 @@ class TracePlayer(Simulator):
             if not pod.node_name:
                 self._by_pod[name] = admitted
                 admitted.unbound += 1
-            self.update(pod, "pods")
+            self.update(pod, admitted.only)
 
     def _start(self, admitted: _Admitted) -> None:
         admitted.run.start = self._second
@@ -231,7 +236,7 @@ class TracePlayer(Simulator):
         del self._admitted[admitted.workload.metadata.uid]
         for pod in admitted.pods:
             self._by_pod.pop(pod.uid, None)
-            self.delete(pod, "pods")
+            self.delete(pod, admitted.only)
         return admitted.run
 
 

@@ -70,7 +70,8 @@ def _rows(name: str, text: str) -> Rows:
     lines = [each for each in enumerate(text.splitlines(), 1) if each[1].strip()]
     lines = [each for each in lines if each[0] > start]
     if "|" in lines[0][1]:  # sacct quotes nothing.
-        return ((at, [cell.strip() for cell in line.split("|")]) for at, line in lines)
+        rows = ((at, [cell.strip().strip('"') for cell in line.split("|")]) for at, line in lines)
+        return (row for row in rows if any(row[1]))
     if len(lines) > 1 and _RULE.fullmatch(rule := lines[1][1]):
         spans = [slice(*each.span()) for each in re.finditer("-+", rule)]
         return ((at, [line[e].strip() for e in spans]) for at, line in lines if line != rule)

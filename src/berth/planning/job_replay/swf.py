@@ -35,8 +35,8 @@ _NUMBERS = {2: MOST_SECONDS, 4: MOST_SECONDS, 5: MOST_UNITS, 8: MOST_UNITS, 9: M
 
 def is_swf(text: str) -> bool:
     """Whether the first line that is no comment has only numbers, with spaces between them."""
-    first = re.search(r"^[ \t]*([^;\s][^;\r\n]*)", text, re.M)
-    fields = first[1].split() if first else ()
+    lines = (line.partition(";")[0].split() for line in text[: 1 << 20].splitlines())
+    fields = next(filter(None, lines), ())
     return len(fields) > 1 and all(map(_NUMBER.fullmatch, fields))
 
 
