@@ -7,6 +7,7 @@ from berth.api.codec.kind import Auxiliary, Kind
 from berth.api.controllers import parse_controller
 from berth.api.core import policies
 from berth.api.core.groupings import Namespace, PodSelection, parse_label_selection, parse_namespace
+from berth.api.core.keep_off import ON_NODES, ON_PODS
 from berth.api.core.membership import VOLCANO_ANNOTATION, VOLCANO_TASK
 from berth.api.core.node import DEFAULT_METRICS, HOT_VALUE, Node, parse_node
 from berth.api.core.pod import Pod, parse_pod
@@ -23,7 +24,9 @@ def _label_selection(name: str) -> Kind:
     return Kind("v1", name, partial(parse_label_selection, name))
 
 
-NODE = Kind("v1", "Node", parse_node, namespaced=False, annotations=(*DEFAULT_METRICS, HOT_VALUE))
+NODE = Kind(
+    "v1", "Node", parse_node, namespaced=False, annotations=(*DEFAULT_METRICS, HOT_VALUE, *ON_NODES)
+)
 NAMESPACE = Kind("v1", "Namespace", parse_namespace, namespaced=False)
 POD = Kind(
     "v1",
@@ -31,7 +34,7 @@ POD = Kind(
     parse_pod,
     field_selector="status.phase!=Succeeded,status.phase!=Failed",
     salvage=salvage_pod,
-    annotations=(VOLCANO_ANNOTATION, VOLCANO_TASK),
+    annotations=(VOLCANO_ANNOTATION, VOLCANO_TASK, *ON_PODS),
 )
 SERVICE = _label_selection("Service")
 REPLICATION_CONTROLLER = _label_selection("ReplicationController")

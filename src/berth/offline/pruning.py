@@ -65,6 +65,8 @@ _POD_SPEC = _only(
         """awsElasticBlockStore azureDisk azureFile cinder gcePersistentDisk iscsi name
         persistentVolumeClaim portworxVolume rbd vsphereVolume""",
         csi=_only("driver"),
+        emptyDir=_only("medium"),
+        hostPath=_only(),
         image=_only("reference"),
         ephemeral=_only(volumeClaimTemplate=_CLAIM),
     ),

@@ -19,6 +19,7 @@ from berth.pods.cycle import Assessment, SchedulingCycle
 from berth.pods.decisions import AttemptError, Bind, GroupAttempt, GroupChanged, Wait
 from berth.pods.event_handlers import EventHandlers
 from berth.pods.extenders import Answer, Question
+from berth.pods.filters import PodFilters
 from berth.pods.framework.interface import Plugin, Reservation
 from berth.pods.framework.runtime import Framework, Plan
 from berth.pods.framework.score_cache import NodeScores
@@ -300,6 +301,10 @@ class PodEngine:
     def node_scores(self, pod: Pod) -> NodeScores | None:
         """The totals alone, which is much quicker than `assess`."""
         return self._cycle.ask(self._cycle.node_scores, pod)
+
+    def filters(self, pod: Pod) -> PodFilters:
+        """For many questions about a pod that some profile takes."""
+        return PodFilters(pod, self._cycle, self._state)
 
     def trial(self) -> Trial:
         """For a `with` block, in which to change the cluster and ask questions of it."""

@@ -191,6 +191,12 @@ class ClusterView:
     def storage_class_of(self, claim: Claim) -> StorageClass | None:
         return self._state.tracker(Storage).class_of(claim)
 
+    def reaches_of(self, pod: Pod) -> list[Reach]:
+        """Those of the volumes that its claims are bound to."""
+        storage = self._state.tracker(Storage)
+        names = (claim.demand.volume_name for _, _, claim in storage.claims_of(pod) if claim)
+        return [storage.volumes[name].reach for name in names if name in storage.volumes]
+
     def resource_claim(self, key: str) -> ResourceClaim | None:
         """By namespace/name."""
         return self._state.tracker(Inventory).claims.get(key)

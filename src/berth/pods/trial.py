@@ -126,8 +126,13 @@ class Trial:
 
     def add_object(self, obj: Auxiliary) -> None:
         """For a claim, a volume, a ResourceSlice or the like, that the cluster does not have."""
-        self._state.learn(obj, exists=True)
-        self._undo_steps.append(partial(self._state.learn, obj, exists=False))
+        self.replace_object(None, obj)
+
+    def replace_object(self, old: Auxiliary | None, new: Auxiliary | None) -> None:
+        """For two versions of one claim or the like. None is for when it does not exist."""
+        if (either := new or old) is not None:
+            self._state.learn(either, exists=new is not None)
+            self._undo_steps.append(partial(self._state.learn, old or either, old is not None))
 
     def on_undo(self, step: Callable[[], object]) -> None:
         """For a change that the trial does not see, such as a tracker's own, or a draw."""

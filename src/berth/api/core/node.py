@@ -10,6 +10,7 @@ from msgspec import Struct, field
 from berth.api.caches import memoized
 from berth.api.codec.quantity import Quantity, parse_quantities, to_amount
 from berth.api.codec.wire import Json, Metadata, Wire, decode
+from berth.api.core.keep_off import ON_NODES
 from berth.api.core.pod import shared_text
 from berth.api.core.taints import EFFECTS, Taint
 from berth.api.errors import require_one_of
@@ -87,13 +88,14 @@ class Node(Struct, frozen=True, gc=False):
     ready: bool = True  # Only admission reads it.
     load: Load | None = None
     declared_features: frozenset[str] = frozenset()
+    keep_off: str = ""  # An annotation that tells autoscalers to leave it alone.
 
 
 def parse_node(data: Json) -> Node:
     wire = decode(data, _WireNode)
     for index, taint in enumerate(wire.spec.taints):
         require_one_of(taint.effect, EFFECTS, f"spec.taints[{index}].effect")
-    status = wire.status
+    status, notes = wire.status, wire.metadata.annotations
     if status.allocatable is None:  # The API server then copies the capacity.
         allocatable = _totals(tuple(status.capacity.items()), "status.capacity")
     else:
@@ -108,8 +110,9 @@ def parse_node(data: Json) -> Node:
             shared_text(name): image.size_bytes for image in status.images for name in image.names
         },
         ready=all(each.status == "True" for each in status.conditions if each.type == "Ready"),
-        load=_load(wire, allocatable) if wire.metadata.annotations else None,
+        load=_load(wire, allocatable) if notes else None,
         declared_features=_shared_set(status.declared_features),
+        keep_off=next((key for key in ON_NODES if notes.get(key) == "true"), "") if notes else "",
     )
 
 

@@ -113,6 +113,7 @@ class Pod(Struct, frozen=True, gc=False):
     annotations: bytes = b""  # As JSON, if it has any.
     resource_status: bytes = b""  # A ResourceStatus as JSON, if the kubelet has written one.
     group: Membership | None = None
+    local_volumes: tuple[str, ...] = ()  # The names of those whose data a move would lose.
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -206,6 +207,7 @@ def build_pod(wire: WirePod, fault: str = "") -> Pod:
         annotations=annotations,
         group=membership_of(namespace, spec, meta.labels, annotations),
         resource_status=resource_status,
+        local_volumes=tuple(e.name for e in spec.volumes if e.is_local) if spec.volumes else (),
     )
 
 

@@ -89,8 +89,12 @@ class _Image(Wire):
     reference: str = ""
 
 
+class _EmptyDir(Wire):
+    medium: str = ""
+
+
 class Volume(DiskSources):
-    """Only the sources that a plugin judges."""
+    """Only the sources that a plugin judges, and those whose data stays on the node."""
 
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
@@ -98,6 +102,15 @@ class Volume(DiskSources):
     iscsi: _Iscsi | None = None
     rbd: _Rbd | None = None
     image: _Image | None = None
+    empty_dir: _EmptyDir | None = None
+    host_path: Wire | None = None
+
+    @property
+    def is_local(self) -> bool:
+        """Whether a move loses its data. As for cluster-autoscaler, tmpfs does not count."""
+        if self.empty_dir is not None:
+            return self.empty_dir.medium != "Memory"
+        return self.host_path is not None or self.ephemeral is not None
 
 
 class PodResourceClaim(Frozen, frozen=True):

@@ -62,7 +62,9 @@ def tagged(image: str) -> str:
 
 
 def _has_source(volume: Volume) -> bool:
-    return volume != Volume(name=volume.name)
+    return volume != Volume(
+        name=volume.name, empty_dir=volume.empty_dir, host_path=volume.host_path
+    )
 
 
 @memoized(1 << 10)

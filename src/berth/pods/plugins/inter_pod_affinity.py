@@ -18,7 +18,17 @@ from berth.pods.cache.listers import Listers
 from berth.pods.cache.pod_counts import Counter, DomainCounts, Domains, Query, domains_by_label
 from berth.pods.cache.pod_delta import Matching, PodDelta, Weight
 from berth.pods.cache.state import ClusterState, Tracker
-from berth.pods.cache.views import Feasible, Indexes, Mask, Nodes, Row, Values, highest, lowest
+from berth.pods.cache.views import (
+    Feasible,
+    Indexes,
+    Mask,
+    Nodes,
+    Row,
+    Values,
+    gather,
+    highest,
+    lowest,
+)
 from berth.pods.cluster_events import OF_PODS_AND_NODES, ClusterEvent
 from berth.pods.framework.interface import (
     MAX_SCORE,
@@ -252,6 +262,10 @@ class InterPodAffinity(Plugin):
     def _wants_itself(self, need: _Need) -> bool:
         matches = self.state.listers.matches
         return all(matches(term.pods, need.namespace, need.labels) for term in need.terms.affinity)
+
+    def is_near(self, need: _Need, row: Row) -> bool:
+        """Whether the node meets the required affinity alone."""
+        return not any(gather(mask, row.index) for mask, _ in self._not_near(need))
 
     def _not_near(self, need: _Need) -> list[tuple[Values, Reason]]:
         # Only a pod that matches every term counts, for any of them.

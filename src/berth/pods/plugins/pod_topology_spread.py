@@ -108,6 +108,15 @@ class PodTopologySpread(Plugin):
 
         return judge
 
+    def excess_skews(self, need: Rules) -> list[int]:
+        """By how much each constraint's skew is now above its maxSkew."""
+        found = []
+        for rule in need:
+            domains, counts = self._counts(rule)
+            skew = highest(counts) - _fewest(rule, domains, counts) if len(counts) else 0
+            found.append(max(0, skew - rule.max_skew))
+        return found
+
     def awaits(self, need: Rules) -> tuple[PodMatcher, ...]:
         return tuple(rule.query.matchers[0] for rule in need)
 
