@@ -171,6 +171,8 @@ class World(StrictSimulator):
         if run is not None and run.pods.pop(name, None):
             fresh = {"metadata": {"deletionTimestamp": None}, "spec": {"nodeName": None}}
             template = merged(self._manifests[name], fresh | {"status": None})
+            if (job := self._job(run.name)) and job.pod_sets()[0].template.spec.scheduling_gates:
+                template = self.pod_of(run.name, "")  # It is yet to be given a domain.
             self.later(self._pods_after, lambda: self._make_pod(run, template))
 
     def update(self, obj: Any, only: Engine | None = None) -> None:
@@ -179,6 +181,8 @@ class World(StrictSimulator):
         self.stored[key] = obj
         if isinstance(obj, Member):
             self._manifests[key[1]] = {"kind": "Pod"} | tree_of(obj)
+            if obj.status.condition("TerminatedByKueue"):
+                self.later(1, lambda: self.end_pod(key[1]))
         super().update(obj)
         if isinstance(obj, Workload) and foreign_owner(obj) and obj.name in self._durations:
             self._follow(obj.name, obj.may_run)

@@ -54,6 +54,7 @@ def pod_class(name, value, **more):
     return manifest("scheduling.k8s.io/v1", "PriorityClass", name, value=value, **more)
 
 
+DEFAULTING = kueue_config(featureGates={"WorkloadPriorityClassDefaulting": True})
 PRIORITIES = {
     "none": ([], {}, 0),
     "the global default": ([pod_class("all", 3, globalDefault=True)], {}, 3),
@@ -63,7 +64,8 @@ PRIORITIES = {
         {"labels": URGENT, "pod_spec": {"priorityClassName": "pods"}},
         9,
     ),
-    "a class named default": ([priority_class("default", 4)], {}, 4),
+    "a class named default": ([priority_class("default", 4)], {}, 0),
+    "that class under its gate": ([priority_class("default", 4), DEFAULTING], {}, 4),
 }
 
 

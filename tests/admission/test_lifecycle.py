@@ -3,9 +3,8 @@
 import pytest
 
 from berth.admission.workload.info import JobReport
-from testbed.objects import HOSTNAME, node
-from testbed.queues import admission_check, flavor, group, local_queue, queue, topology, workload
-from tests.admission.harness import Clocked, resource
+from testbed.queues import admission_check, local_queue, queue, workload
+from tests.admission.harness import Clocked
 
 STOPPED = JobReport(has_stopped=True, is_ready=False)
 
@@ -156,15 +155,3 @@ def test_hold_cancels_a_reservation_and_spares_what_is_admitted():
     live.edit("w", "status", admissionChecks=check("Ready"))
     live.apply(written | {"spec": written["spec"] | {"stopPolicy": "Hold"}})
     assert (live.says("w", "Admitted"), live.says("w", "Evicted")) == ("True Admitted", None)
-
-
-def test_a_workload_whose_host_is_lost_is_placed_again():
-    setup = topology("t", HOSTNAME), flavor("tas", topologyName="t"), queue("a", [group(tas=9)])
-    live = Clocked(node("n1", 1), node("n2", 2), *setup, workload("w", "a"))
-    live.delete(resource(node("n1")))
-    live.wait(0)
-    live.wait(30)
-    assert live.says("w", "Evicted") == "True NodeFailures"
-    hear(live, STOPPED)
-    (part,) = live.engine.view.workload("w").workload.status.admission.pod_set_assignments
-    assert part.topology_assignment.domains() == [(("n2",), 1)]

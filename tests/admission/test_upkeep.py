@@ -9,8 +9,8 @@ from berth.admission.jobs.objects import tree_of
 from berth.api.codec.merge_patch import merged
 from berth.api.errors import InputError
 from berth.api.jobs.batch import Job
-from testbed.queues import GROUP, job, kueue_config, marks, priority_class, queue, workload
-from tests.admission.harness import Clocked, admitted, resource
+from testbed.queues import GROUP, job, kueue_config, marks, pod_set, priority_class, queue, workload
+from tests.admission.harness import Clocked, admitted, resource, run
 from tests.helpers import load
 
 JOB = JobKey("Job", "default", "j")
@@ -105,7 +105,7 @@ def test_only_a_job_that_berth_deactivated_is_deleted(is_by_hand):
 @pytest.mark.parametrize(
     ("written", "words"),
     [
-        ({"featureGates": {"PartialAdmission": False}}, "PartialAdmission.*the value false"),
+        ({"featureGates": {"FlavorFungibility": False}}, "FlavorFungibility.*the value false"),
         ({"featureGates": {"PriorityBoost": True}}, "PriorityBoost.*the value true"),
         ({"featureGates": {"Nonsense": True}}, "Nonsense.*not a feature gate"),
         ({"objectRetentionPolicies": {"workloads": {"afterFinished": "-1s"}}}, "negative"),
@@ -127,3 +127,18 @@ def test_gates_are_honoured_and_a_default_that_berth_lacks_is_reported():
     assert "sparkoperator.k8s.io/sparkapplication" not in cluster.config.frameworks
     (warning,) = cluster.config.warnings
     assert "featureGates.VisibilityOnDemand" in str(warning)
+
+
+def test_without_its_gate_a_reclaimable_pod_keeps_its_quota():
+    done = {"status": {"reclaimablePods": [{"name": "main", "count": 1}]}}
+    for is_on in True, False:
+        config = kueue_config(featureGates={"ReclaimablePods": is_on})
+        asked = workload("w", "q", [pod_set(1, 2)]) | done
+        assert bool(admitted(config, queue("q", 1), asked)) == is_on
+
+
+def test_without_its_gate_a_job_with_layers_of_slices_is_refused():
+    layers = marks(podset_slice_required_topology_constraints='[{"topology": "rack", "size": 1}]')
+    config = kueue_config(featureGates={"TASMultiLayerTopology": False})
+    (warning,) = run(config, queue("q", 1), job("j", "q", pod_notes=layers)).notes
+    assert "needs the feature gate TASMultiLayerTopology" in warning

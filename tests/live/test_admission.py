@@ -47,7 +47,7 @@ NODES = [
 
 
 def nodes_of(pods):
-    return Counter(each["spec"]["nodeName"] for each in pods)
+    return Counter(each["spec"].get("nodeName") for each in pods)
 
 
 def table(cluster, kind):
@@ -373,6 +373,15 @@ def test_pods_go_to_the_domains_of_their_topology(cluster):
         cluster.wait_for("second", "QuotaReserved", "False", "allows to fit only 3 out of 4 pod(s)")
         cluster.delete(pod("tenant"))
         assert nodes_of(cluster.wait_bound("second-", 4)) == {"c1": 4}
+
+        cluster.create(node("b3", 2, labels={"rack": "b", "tas": "yes"}))
+        cluster.api.delete(node("b2"))
+        for each in cluster.pods("first-"):
+            if each["spec"]["nodeName"] == "b2":
+                cluster.delete(each)
+        mended = {"b1": 2, "b3": 2}
+        eventually(lambda: nodes_of(cluster.pods("first-")) == mended, "a new host", 60)
+        assert not holds(cluster.wait_for("first", "Admitted"), "Evicted")
 
 
 def test_a_fault_disables_only_what_depends_on_it_and_what_is_in_use_stays(cluster):

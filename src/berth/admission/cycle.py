@@ -107,10 +107,13 @@ class AdmissionCycle:
                 assignment = None if queue is first[-1][1] else self._as_nominated(info, queue)
                 assignment = assignment or self._get_assignment(info, queue)
             yield assignment
+        gates = self._config.gates
         if self._config.fair_strategies and len(assignments) > 1:
-            yield from fair_sharing_order(assignments, assignments[0].queue.tree.root)
-        else:
+            yield from fair_sharing_order(assignments, assignments[0].queue.tree.root, gates)
+        elif "PrioritySortingWithinCohort" in gates:
             yield from sorted(assignments, key=_classical_order)
+        else:
+            yield from sorted(assignments, key=lambda e: (e.level, e.info.queued_at, e.info.uid))
 
     def _promise_nodes_elsewhere(self, tree: CohortTree) -> None:
         """Trees share no quota, but may share the domains that a preemptor waits for."""

@@ -58,6 +58,7 @@ def _urgent_fields(workload: Workload) -> object:
     return (
         workload.spec.active,
         status.admission,
+        status.unhealthy_nodes,
         {each.type for each in status.conditions if each.status == "True"},
         status.requeue_state,
         status.reclaimable_pods,

@@ -26,6 +26,7 @@ from berth.admission.explanation import Explainer
 from berth.admission.flavor_assigner import FlavorAssigner, idle_assignments
 from berth.admission.gang.gangs import Gangs
 from berth.admission.gang.pod_templates import UnboundPods
+from berth.admission.host_replacement import PodsOf
 from berth.admission.mode import LIVE, Mode
 from berth.admission.preemption.preemptors import Preemptors
 from berth.admission.queries import AdmissionView
@@ -80,6 +81,7 @@ class AdmissionEngine:
         pods: PodEngine | None = None,
         unbound_pods: UnboundPods = lambda _: (),
         terms_of: TermsOf = lambda _: JobTerms(),
+        pods_of: PodsOf = lambda _: (),
     ) -> None:
         """With `pods`, a Workload gets quota only if its pods fit on that engine's nodes."""
         self.config, self._mode = config, mode
@@ -117,7 +119,8 @@ class AdmissionEngine:
             is_fair=bool(config.fair_strategies),
         )
         parts = config, mode, cache, queues, self._preemptors, self._gangs, self._reservations
-        self._controller: WorkloadController = WorkloadController(*parts, self._requests)
+        self._controller: WorkloadController = WorkloadController(*parts, self._requests, pods_of)
+        self._hosts = self._controller.hosts
         self._scheduler = AdmissionScheduler(*parts, self._controller)
         self._workloads, self._due = self._controller.workloads, self._controller.due
         self._provisioning = self._controller.provisioning
@@ -139,7 +142,7 @@ class AdmissionEngine:
         )
         self._due_queues: dict[UpdateQueue, None] = {}
         self._counted_trees: object = None
-        self._is_linked = self._are_requests_current = True
+        self._is_linked = self._are_requests_current = self._are_hosts_current = True
 
     @property
     def reservation_hook(self) -> ReservationHook | None:
@@ -169,9 +172,10 @@ class AdmissionEngine:
             queues.wake(cache.hierarchy.trees)
         elif isinstance(obj, Node):
             if cache.tas.set_node(obj, exists):
-                self._due.update(dict.fromkeys(cache.on_topology))
+                self._are_hosts_current = False
                 queues.wake_for_topology()
         elif isinstance(obj, Pod):
+            self._hosts.follow_watched()
             if cache.tas.set_non_tas_pod(obj, exists):
                 queues.wake_for_topology()
         elif isinstance(obj, DeviceObject):
@@ -236,6 +240,8 @@ class AdmissionEngine:
         if not self._is_linked:
             self._relink()
         due = self._ledger.refresh(now, self._mode.time_passes) if self._ledger else math.inf
+        if self._cache.on_topology or self._hosts.is_due:
+            due = min(due, self._refresh_hosts(now))
         if (gangs := self._gangs) is not None:
             due = min(due, gangs.refresh(now))
             self._due.update(dict.fromkeys(gangs.node_reservations.changed()))
@@ -249,6 +255,14 @@ class AdmissionEngine:
             due = min(due, self._preemptors.refresh(now))
         timer = self._controller.run_timers(now)
         return timer if timer < due else due
+
+    def _refresh_hosts(self, now: float) -> float:
+        """Before holds are repaired, so that those go to the new host."""
+        if not self._are_hosts_current:
+            self._are_hosts_current = True
+            for uid in self._cache.on_topology:
+                self._hosts.follow(self._workloads[uid])
+        return self._hosts.refresh(now)
 
     @property
     def has_heads(self) -> bool:

@@ -381,8 +381,9 @@ class FlavorAssigner:
         )
         if self._awaited and (victims := search.among(self._awaited)):
             return victims
-        strategies = self._config.fair_strategies
-        return fair_preemptions(search, strategies) if strategies else classical_preemptions(search)
+        if self._config.fair_strategies:
+            return fair_preemptions(search, self._config)
+        return classical_preemptions(search)
 
     def _assign_topology(self, assignment: Assignment) -> None:
         if assignment.mode is FIT:

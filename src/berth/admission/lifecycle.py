@@ -21,7 +21,6 @@ DEACTIVATED = PendingReason("Deactivated", "The workload is deactivated")
 GATED = "AdmissionGated"  # A `PendingReason.reason`.
 
 _TARGET = "DeactivationTarget"
-_NODE_GRACE = 30.0
 _LONGEST_BACKOFF = 600
 _REQUEUED_AT_ONCE = ("Preempted", "NodeFailures")
 
@@ -30,8 +29,7 @@ class Lifecycle:
     """The rules of Kueue's `WorkloadReconciler.Reconcile`. Each edits a `StatusUpdate`."""
 
     def __init__(self, config: AdmissionConfig, cache: Cache, mode: Mode) -> None:
-        self._config, self._hierarchy, self._cache = config, cache.hierarchy, cache
-        self._mode = mode
+        self._config, self._hierarchy, self._mode = config, cache.hierarchy, mode
 
     def advance(self, update: StatusUpdate, info: WorkloadInfo) -> None:
         """Makes whichever change the stored status, the job's report or the time calls for."""
@@ -58,10 +56,10 @@ class Lifecycle:
 
     def evict_whole(self, update: StatusUpdate, eviction: Eviction) -> None:
         """One that keeps losing its room backs off ever longer: its trial may miss something."""
-        doublings = _evictions(update, eviction.reason)
+        doublings = _evictions(update, eviction.reason) if eviction.backs_off else 0
         if eviction.reason == "NodeFailures" and doublings and self._mode.time_passes:
             _requeue_after(update, min(1 << min(doublings, 32), _LONGEST_BACKOFF))
-        update.evict(*eviction)
+        update.evict(eviction.reason, eviction.message)
 
     def preempt(self, update: StatusUpdate, why: PreemptionCause) -> None:
         update.evict("Preempted", why.message)
@@ -69,7 +67,7 @@ class Lifecycle:
 
     def _take_report(self, update: StatusUpdate, report: JobReport) -> None:
         status = update.status
-        if report.reclaimable is not None:
+        if report.reclaimable is not None and "ReclaimablePods" in self._config.gates:
             is_kept = status.reservation and not update.stored.is_elastic  # That may have shrunk.
             old = {each.name: each for each in status.reclaimable_pods if is_kept}
             for each in report.reclaimable:  # While quota is reserved a count can only rise.
@@ -135,7 +133,7 @@ class Lifecycle:
             known = [each.name for each in status.admission_checks]
             update.reserve(admission, queue.checks_for(admission) if queue.quotas else known)
         elif self._mode.time_passes:
-            self._reconcile_timeouts(update, info)
+            self._reconcile_timeouts(update)
 
     def _apply_stop_policies(self, update: StatusUpdate, info: WorkloadInfo) -> bool:
         assert update.status.admission is not None
@@ -152,7 +150,7 @@ class Lifecycle:
                 return True
         return False
 
-    def _reconcile_timeouts(self, update: StatusUpdate, info: WorkloadInfo) -> None:
+    def _reconcile_timeouts(self, update: StatusUpdate) -> None:
         status, admitted = update.status, update.status.condition("Admitted")
         assert admitted is not None
         allowed = update.stored.spec.maximum_execution_time_seconds or math.inf
@@ -163,13 +161,6 @@ class Lifecycle:
             update.set(_TARGET, True, "MaximumExecutionTimeExceeded", message)
         elif rule and update.has_passed(_readiness_deadline(update, admitted.since, rule)):
             _time_out(update, rule)
-        elif info.charge and (lost := self._cache.tas.lost_hosts(info.charge.topology_usage)):
-            info.node_lost_at = info.node_lost_at or update.now
-            if update.has_passed(info.node_lost_at + _NODE_GRACE):
-                message = f"Workload was evicted due to unhealthy node(s): {','.join(lost)}"
-                update.evict("NodeFailures", message)
-        else:
-            info.node_lost_at = None
 
 
 def obstacle(workload: Workload) -> PendingReason | None:

@@ -16,7 +16,7 @@ from berth.api.core.taints import Toleration, check_tolerations
 from berth.api.errors import FieldError
 from berth.api.jobs.generic import Ranks
 from berth.api.kueue.queues import ResourceFlavor
-from berth.api.kueue.workload import PodSetAssignment, TopologyAssignment, Workload
+from berth.api.kueue.workload import PodSetAssignment, TopologyAssignment, UnhealthyNode, Workload
 
 _DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _MARKS = (names.POD_SET, names.LOCAL_QUEUE, names.CLUSTER_QUEUE, names.WORKLOAD, names.FIRST_SLICE)
@@ -134,7 +134,11 @@ def _check_placement(
 
 
 def assign_domains(
-    domains: TopologyAssignment, ungated: Iterable[Pod], gated: Iterable[Pod], ranks: Ranks
+    domains: TopologyAssignment,
+    ungated: Iterable[Pod],
+    gated: Iterable[Pod],
+    ranks: Ranks,
+    unhealthy: Iterable[UnhealthyNode] = (),
 ) -> Iterator[tuple[Pod, dict[str, str]]]:
     """A node selector for each gated pod that there is room for, with near ranks together.
 
@@ -142,6 +146,7 @@ def assign_domains(
     """
     free = dict(domains.domains())
     by_rank = [values for values, count in free.items() for _ in range(count)]
+    free |= {(each.name,): 0 for each in unhealthy}
     for pod in ungated:
         chosen = pod.shape.node_selector
         if (values := tuple(chosen.get(level, "") for level in domains.levels)) in free:

@@ -15,6 +15,7 @@ from berth.admission.cache.hierarchy import ClusterQueueState
 from berth.admission.decisions import UpdateReason, WorkloadFault
 from berth.admission.gang.gang import set_room_held
 from berth.admission.gang.gangs import Gangs
+from berth.admission.host_replacement import HostReplacer, PodsOf
 from berth.admission.lifecycle import GATED, Lifecycle, obstacle
 from berth.admission.mode import Mode
 from berth.admission.preemption.preemptors import Preemptors
@@ -64,12 +65,14 @@ class WorkloadController:
         gangs: Gangs | None,
         reservations: Reservations,
         requests: RequestsCalculator,
+        pods_of: PodsOf,
     ) -> None:
         self._reservations = reservations
         self._config, self._mode, self._cache, self._queues = config, mode, cache, queues
         self._preemptors, self._gangs, self._requests = preemptors, gangs, requests
         self._hierarchy = cache.hierarchy
         self._lifecycle = Lifecycle(config, cache, mode)
+        self.hosts = HostReplacer(config, mode, cache, gangs, pods_of, self.sync)
         self.provisioning = Provisioning(cache.hierarchy)
         rules = config.usage_rules
         self.ledger = UsageLedger(rules, cache.hierarchy, queues) if rules else None
@@ -119,6 +122,7 @@ class WorkloadController:
             return
         self._preemptors.forget(info)
         self._set_charge(info, None)
+        self.hosts.forget(info)
         if self.ledger is not None:
             self.ledger.settle(info.uid, is_admitted=False)
         self.set_queue(info, None)
@@ -141,12 +145,14 @@ class WorkloadController:
             self.sync(info)
 
     def evict(self, info: WorkloadInfo, eviction: Eviction) -> None:
-        info.eviction = eviction
-        self.sync(info)
+        """For the node check. A failed host is replaced instead, if it can be."""
+        if not (eviction.reason == "NodeFailures" and self.hosts.puts_off(info, eviction)):
+            info.eviction = eviction
+            self.sync(info)
 
     @property
     def is_due(self) -> bool:
-        return bool(self.due or self._notices)
+        return bool(self.due or self._notices) or self.hosts.is_due
 
     def take_notices(self) -> list[UpdateReason | WorkloadFault]:
         notices, self._notices = self._notices, []
@@ -180,8 +186,10 @@ class WorkloadController:
         """Makes the cache, the queues and the holds agree with a Workload."""
         workload, rule = info.workload, self._config.pods_ready
         status, stored = workload.status, held_admission(workload)
-        admission = stored or info.reserving
         is_evicted = stored is not None and status.condition("Evicted") is not None
+        if info.reassigned and (is_evicted or stored in (None, info.reassigned)):
+            info.reassigned = None
+        admission = info.reassigned or stored or info.reserving
         if admission is None or is_evicted:
             info.preemption = info.eviction = None
         if stored is not None and (reserved := status.condition("QuotaReserved")):
@@ -189,13 +197,18 @@ class WorkloadController:
         before = info.is_evicted, info.is_admitted, info.priority
         info.is_evicted = is_evicted or (info.preemption or info.eviction) is not None
         info.is_admitted = stored is not None and workload.is_admitted
-        info.priority, info.queued_at = workload.spec.priority or 0, queue_time(workload, rule)
+        info.priority, info.queued_at = (
+            workload.spec.priority or 0,
+            queue_time(workload, self._config),
+        )
         info.is_unattended = not self._mode.admits_any_kind and is_unattended(
             workload, self.unattended_kinds
         )
         self.due[info.uid] = None
 
         self._set_charge(info, charge_of(info, admission, self._hierarchy) if admission else None)
+        if info.charge is None or info.charge.topology_usage:
+            self.hosts.follow(info)
         if self.ledger is not None:
             self.ledger.follow(info)
         if admission is None and self._obstacle(info) is None:
@@ -251,7 +264,6 @@ class WorkloadController:
                 queue.pending.forget_bounds()
         if old == charge:
             return
-        info.node_lost_at = None
         if old is not None:
             cache.delete_workload(info, old)
             self._reservations.note_release(info)
@@ -262,6 +274,7 @@ class WorkloadController:
             queues.wake((queue.tree,))
             if old.topology_usage:
                 queues.wake_for_topology()
+                self.hosts.follow_watched()
         if charge is not None:
             cache.add_workload(info, charge)
             queues.recount(info, cache.queue_of(charge))
@@ -323,6 +336,8 @@ class WorkloadController:
         elif info.preemption is not None:
             self._lifecycle.preempt(update, info.preemption)
         elif not (update.status.admission_checks and self.provisioning.sync_checks(update)):
+            if info.charge and info.charge.topology_usage and not info.is_evicted:
+                self.hosts.write(update, info)
             self._lifecycle.advance(update, info)
             is_waiting = info.workload.status.reservation is None and not info.report.finished
             if is_waiting and self._mode.writes_reasons:

@@ -85,6 +85,7 @@ class JobQueueing:
             pods if checks_nodes else None,
             lambda each: self.jobs.unbound_pods(each),
             lambda each: terms_of(self.jobs, each),
+            lambda each: self.jobs.started_for(each),
         )
         self._mode, self._pods = mode, pods
         self.jobs = JobManager(self.engine, profiles, mode)

@@ -18,7 +18,7 @@ from berth.api.errors import FieldError, InputError, Problem, require_one_of
 from berth.api.jobs.kinds import BUILT_IN
 from berth.api.kueue.common import Count
 from berth.config.durations import parse_duration
-from berth.config.kueue_gates import check_gates, unmet_defaults
+from berth.config.kueue_gates import check_gates, gates_on, unmet_defaults
 from berth.config.scheduler.configuration import Election
 
 KIND = "Configuration"
@@ -216,6 +216,7 @@ class AdmissionConfig:
     keeps_deactivated: float  # Seconds until the job of such a Workload is deleted.
     default_priority_class: str  # The WorkloadPriorityClass of a job that names none.
     usage_rules: UsageRules | None
+    gates: frozenset[str]  # Those that are on, by default or in the file.
     gates_off: frozenset[str]  # Those that the file turns off.
     warnings: list[Problem] = field(default_factory=list)
 
@@ -250,6 +251,7 @@ def _build(written: _Written) -> AdmissionConfig:
     spared = Requirement(NAMESPACE_NAME, "NotIn", ("kube-system", written.namespace))
     connection, resources = written.client_connection, written.resources
     check_gates(written.feature_gates)
+    gates = gates_on(written.feature_gates)
     off = frozenset(name for name, is_on in written.feature_gates.items() if not is_on)
     kept = (written.object_retention_policies or _Retention()).workloads or _WorkloadRetention()
     frameworks = written.integrations.frameworks
@@ -264,8 +266,9 @@ def _build(written: _Written) -> AdmissionConfig:
         frameworks=frameworks,
         keeps_finished=_retention(kept.after_finished, "afterFinished"),
         keeps_deactivated=_retention(kept.after_deactivated_by_kueue, "afterDeactivatedByKueue"),
-        default_priority_class="" if "WorkloadPriorityClassDefaulting" in off else "default",
+        default_priority_class="default" if "WorkloadPriorityClassDefaulting" in gates else "",
         usage_rules=None if "AdmissionFairSharing" in off else _usage_rules(written),
+        gates=gates,
         gates_off=off,
         external_frameworks=frozenset(_external_frameworks(written.integrations)),
         copied_labels=written.integrations.label_keys_to_copy,

@@ -52,25 +52,27 @@ _OFF = _names(
 )
 _HONOURED = _names(
     """AdmissionFairSharing DisableWaitForPodsReady ElasticJobsViaWorkloadSlices
-    KueueDRAIntegration KueueDRAIntegrationExtendedResource
-    KueueDRAIntegrationPartitionableDevices KueueDRARejectWorkloadsWhenDRADisabled
-    LocalQueueMetrics MetricForWorkloadCreationLatency MetricsForCohorts QuotaCheckStrategy
-    SparkApplicationIntegration WorkloadPriorityClassDefaulting"""
+    FairSharingPreemptWithinNominal FairSharingPrioritizeNonBorrowing KueueDRAIntegration
+    KueueDRAIntegrationExtendedResource KueueDRAIntegrationPartitionableDevices
+    KueueDRARejectWorkloadsWhenDRADisabled LocalQueueMetrics MetricForWorkloadCreationLatency
+    MetricsForCohorts PartialAdmission PrioritySortingWithinCohort QuotaCheckStrategy
+    ReclaimablePods SparkApplicationIntegration TASFailedNodeReplacement
+    TASFailedNodeReplacementFailFast TASMultiLayerTopology TASReplaceNodeDueToNotReadyOverFixedTime
+    TASReplaceNodeOnNodeTaints TASReplaceNodeOnPodTermination WorkloadPriorityClassDefaulting"""
 )
 # These tune Kueue's own process, and bear on no decision.
 _INTERNAL = _names(
-    """RemoveFinalizersWithStrictPatch TASCacheNodeMatchResults TASCacheTopologyTree
+    """RemoveFinalizersWithStrictPatch SchedulerLongRequeueInterval SchedulingEquivalenceHashing
+    TASAssignmentsEncodingByHostnamePrefix TASCacheNodeMatchResults TASCacheTopologyTree
     TASCachingRemainingResources TLSOptions VectorizedResourceRequests
     WorkloadRequestUseMergePatch"""
 )
 # berth always behaves as Kueue does when these are not at their defaults.
 _REVERSED = _names(
     """MultiKueue MultiKueueAdaptersForCustomJobs MultiKueueIncrementalDispatcherConfig
-    MultiKueueIncrementalDispatcherRespectConfigOrder
-    MultiKueueRedoAdmissionOnEvictionInWorker MultiKueueRemoteSpecSync
-    MultiKueueWaitForWorkloadAdmitted PrioritizePreemptorWorkloads TASFailedNodeReplacement
-    TASFailedNodeReplacementFailFast TASReplaceNodeOnNodeTaints TASReplaceNodeOnPodTermination
-    VisibilityOnDemand"""
+    MultiKueueIncrementalDispatcherRespectConfigOrder MultiKueueRedoAdmissionOnEvictionInWorker
+    MultiKueueRemoteSpecSync MultiKueueWaitForWorkloadAdmitted PrioritizePreemptorWorkloads
+    RecomputeAssignmentUponPreemptionTargetsOverlap VisibilityOnDemand"""
 )
 
 
@@ -83,6 +85,10 @@ def check_gates(gates: Mapping[str, bool]) -> None:
         if value != (name in _ON) and name not in _HONOURED | _INTERNAL | _REVERSED:
             message = f"berth does not implement the value {str(value).lower()}"
             raise FieldError(at, message, "remove the gate")
+
+
+def gates_on(gates: Mapping[str, bool]) -> frozenset[str]:
+    return frozenset(name for name in _ON | _OFF if gates.get(name, name in _ON))
 
 
 def unmet_defaults(gates: Mapping[str, bool]) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """Runs admission on the input, and gives the pods that there are afterwards."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
@@ -11,6 +11,7 @@ from berth.admission.explanation import Reason
 from berth.admission.job_keys import JobKey
 from berth.admission.jobs.objects import Member, member_of
 from berth.admission.jobs.other_owners import OtherOwner, ReadOwner
+from berth.admission.jobs.stray_pods import stray_pods
 from berth.admission.queries import AdmissionView, WorkloadView
 from berth.admission.workload.devices import DeviceObject
 from berth.api import names
@@ -21,7 +22,10 @@ from berth.api.core.groupings import Namespace
 from berth.api.core.node import Node
 from berth.api.core.owners import controller_keys, key_of
 from berth.api.core.pod import Pod, parse_pod
+from berth.api.core.pod_spec import Reference
 from berth.api.core.resource_quotas import NamespaceQuota
+from berth.api.core.selectors import HOSTNAME
+from berth.api.core.shape import shape_of
 from berth.api.errors import FieldError, InputError
 from berth.api.jobs.generic import JobObject
 from berth.api.jobs.kinds import job_type_of
@@ -100,6 +104,8 @@ class Admitting:
         store, members = self.store, self.jobs.members
         self._settle()
         gone = self._remake_jobs() | self._drop_refused()
+        if self.engine.view.objects(Topology):
+            self._remake_stray_pods()
         for pod in self.fresh:
             is_gated = names.TOPOLOGY_GATE in pod.shape.gates or names.ELASTIC in pod.shape.gates
             if is_gated and pod.uid not in members:
@@ -289,6 +295,22 @@ class Admitting:
             self.notes.append(left_out(count, key))
         return self._drop(lambda pod: pod.uid in refused) if refused else set()
 
+    def _remake_stray_pods(self) -> None:
+        """A pod that waits for a failed host is ended, and its controller makes one with a gate."""
+        by_job = defaultdict[JobKey, list[Pod]](list)
+        for pod in self.fresh:
+            if names.POD_SET in pod.labels and pod.owner and (key := self.jobs.key_for(pod)):
+                by_job[key].append(pod)
+        remade = {
+            pod.uid: _without_host(pod)
+            for key, pods in by_job.items()
+            if (workload := self.jobs.workload_of(key)) and workload.may_run
+            for pod in stray_pods(workload, pods)
+        }
+        for member in filter(None, map(self.jobs.members.get, remade)):
+            self.simulator.delete(member, "admission")
+        self.fresh = [remade.get(pod.uid, pod) for pod in self.fresh]
+
     def _remake_jobs(self) -> set[str]:
         """The pods of a Job that was stopped are gone, and one that was started makes them."""
         changed, self.store.changed_jobs, job_manager = (
@@ -313,6 +335,13 @@ class Admitting:
         )
         self.notes += expansion.notes
         return gone
+
+
+def _without_host(pod: Pod) -> Pod:
+    spec = pod.shape.spec()
+    del spec.node_selector[HOSTNAME]
+    spec.scheduling_gates = (Reference(names.TOPOLOGY_GATE),)
+    return replace(pod, shape=shape_of(spec, pod.namespace))
 
 
 def _owner_of(pod: Pod) -> JobKey | None:

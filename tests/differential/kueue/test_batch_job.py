@@ -20,6 +20,4 @@ def test_a_job_is_queued_started_and_stopped(kueue):
     pair.compare("started", train, until=is_admitted)
     pair.patch(main, {"spec": {"stopPolicy": "HoldAndDrain"}})
     pair.compare("stopped", train, until=lambda workloads: not is_admitted(workloads))
-    unwritten = ("batch.kubernetes.io/job-name:",)
-    found = [each for each in pair.mismatches if not any(field in each for field in unwritten)]
-    assert not found, "\n".join(found)
+    assert not pair.mismatches, "\n".join(pair.mismatches)

@@ -1,12 +1,12 @@
 """Topology-aware scheduling: finds room for a pod set in domains such as racks and hosts."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from berth.admission.cache.tas_domains import Domain, choose, choose_with_leader
+from berth.admission.cache.tas_domains import Domain, choose, choose_with_leader, replacement_scope
 from berth.admission.workload.info import Leaf, TopologyUsage
 from berth.admission.workload.resources import PodSetResources
 from berth.api.core.constraints import NodeChoice
@@ -45,7 +45,8 @@ class TASCache:
 
     def __init__(self) -> None:
         self._nodes: dict[str, Node] = {}
-        self._hostnames: Counter[str] = Counter()  # Those of the nodes that are ready.
+        self._by_hostname: dict[str, dict[str, Node]] = {}
+        self._plain_hosts: set[str] = set()  # Ready, and with no taint or cordon.
         self._non_tas_pods: dict[str, Pod] = {}
         self._used: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._promised: defaultdict[Leaf, Counter[str]] = defaultdict(Counter)
@@ -61,15 +62,37 @@ class TASCache:
         """Gives whether anything that is read here changed."""
         old = self._nodes.pop(node.name, None)
         if old is not None:
-            self._hostnames[old.labels.get(HOSTNAME, "")] -= old.ready
+            self._index_host(old, exists=False)
         if exists:
             self._nodes[node.name] = node
-            self._hostnames[node.labels.get(HOSTNAME, "")] += node.ready
+            self._index_host(node, exists=True)
         if exists and old is not None and _deciding_fields(old) == _deciding_fields(node):
             return False
         self._leaves.clear()
         self._forget_counts()
         return True
+
+    def _index_host(self, node: Node, exists: bool) -> None:
+        host = node.labels.get(HOSTNAME, "")
+        self._by_hostname.setdefault(host, {})[node.name] = node
+        self._plain_hosts.discard(host)
+        if not exists:
+            del self._by_hostname[host][node.name]
+            if not self._by_hostname[host]:
+                del self._by_hostname[host]
+        elif node.ready and not (node.taints or node.unschedulable):
+            self._plain_hosts.add(host)
+
+    @property
+    def has_nodes(self) -> bool:
+        return bool(self._nodes)
+
+    def nodes_named(self, hostname: str) -> Collection[Node]:
+        return self._by_hostname.get(hostname, {}).values()
+
+    def are_hosts_plain(self, topology_usage: TopologyUsage) -> bool:
+        """A quick way to tell that none of them can have failed."""
+        return all(len(leaf) > 1 or leaf[0] in self._plain_hosts for leaf, _, _ in topology_usage)
 
     def set_non_tas_pod(self, pod: Pod, exists: bool) -> bool:
         """Counts a bound pod with no topology assignment. Gives whether room was freed."""
@@ -102,13 +125,6 @@ class TASCache:
             view._forget_counts()
         return self._emptied
 
-    def lost_hosts(self, topology_usage: TopologyUsage) -> list[str]:
-        return [
-            leaf[0]
-            for leaf, _, _ in topology_usage
-            if len(leaf) == 1 and not self._hostnames[leaf[0]]
-        ]
-
     def place(
         self, flavor: ResourceFlavor, levels: tuple[str, ...], own: Seekers, leader: Seekers | None
     ) -> list[TopologyAssignment] | str:
@@ -128,6 +144,46 @@ class TASCache:
             return _no_room(flavor.spec.topology_name, choice, causes)
         found = [_assignment(levels, choice.domains)]
         return [*found, _assignment(levels, [(choice.leader, 1)])] if leader else found
+
+    def replace_host(
+        self,
+        flavor: ResourceFlavor,
+        levels: tuple[str, ...],
+        lost: Seekers,
+        kept: Mapping[str, int],
+        partners: Iterable[str],
+        failed: str,
+    ) -> tuple[TopologyAssignment, TopologyAssignment] | None:
+        """Kueue's `findReplacementAssignment`. Gives the whole assignment, and its new part.
+
+        `kept` has the pods on the pod set's other hosts, and `partners` the hosts of its group.
+        """
+        paths = {values[-1]: values for values in self._leaves_of(flavor, levels)}
+        paths.pop(failed, None)
+        if not kept.keys() <= paths.keys() or _order_fault(lost.resources, levels):
+            return None
+        whole = Counter({paths[host]: pods for host, pods in kept.items()})
+        near = next((paths[host] for host in (*kept, *partners) if host in paths), ())
+        within, resources = replacement_scope(whole, near, levels, lost.resources, lost.pods)
+
+        def choice(most_by_node: Mapping[str, int] | None) -> Domains:
+            room = self._room(flavor, levels, lost._replace(most_by_node=most_by_node))[0]
+            leaves = [
+                e for e in room if e.values[: len(within)] == within and e.values[-1] != failed
+            ]
+            found = choose(leaves, levels, resources, lost.pods) if leaves else ""
+            return [] if isinstance(found, str) else found.domains
+
+        new, most = choice(None), lost.most_by_node
+        if most is not None and any(
+            pods > sum(most.get(each.name, 0) for each in self.nodes_named(values[-1]))
+            for values, pods in new
+        ):
+            new = choice(most) or new
+        if not new:
+            return None
+        whole.update(dict(new))
+        return _assignment(levels, sorted(whole.items())), _assignment(levels, new)
 
     def _room(
         self, flavor: ResourceFlavor, levels: tuple[str, ...], seekers: Seekers

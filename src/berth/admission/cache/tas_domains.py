@@ -1,7 +1,11 @@
 """Chooses among a topology's domains, given how many pods each of the lowest ones holds."""
 
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
+
+from msgspec.structs import replace
 
 from berth.admission.workload.resources import PodSetResources
 from berth.api.kueue.workload import Domains
@@ -93,6 +97,30 @@ def choose_with_leader(
         order = sorted(_children(chosen), key=lambda each: (-each.pods, each.values))
         chosen = _spread_with_leader(order, count)
     return Choice(_in_order(chosen), chosen[0][0].values)
+
+
+def replacement_scope(
+    kept: Mapping[tuple[str, ...], int],
+    near: tuple[str, ...],
+    levels: tuple[str, ...],
+    resources: PodSetResources,
+    lost: int,
+) -> tuple[tuple[str, ...], PodSetResources]:
+    """The domain in which a failed host's pods must stay, and what they ask for within it.
+
+    This is Kueue's `requiredReplacementDomain`. `near` is any host whose domain they must share.
+    """
+    if broken := [(level, size) for level, size in resources.slices if lost % size]:
+        level, size = broken[-1]
+        counts = Counter[tuple[str, ...]]()
+        for values, pods in kept.items():
+            counts[values[: levels.index(level) + 1]] += pods
+        for domain, pods in counts.items():
+            if (pods + lost) % size == 0:
+                intact = [each for each in resources.slices if each not in broken]
+                return domain, replace(resources, slices=tuple(intact))
+    is_bound = resources.topology == "required"
+    return near[: levels.index(resources.level) + 1] if is_bound else (), resources
 
 
 def _tiers(leaves: list[Domain], inner: list[int]) -> list[list[Domain]]:

@@ -127,7 +127,7 @@ class HoldRepair:
             self._evict(info, why)
 
     def update_pod_sets(self, admitted: AdmittedGang) -> dict[str, PodSetTemplate]:
-        admission = held_admission(admitted.info.workload) or admitted.info.reserving
+        admission = admitted.info.admission
         admitted.pod_sets = self._templates.pod_sets(admitted.info, admission) if admission else {}
         return admitted.pod_sets
 

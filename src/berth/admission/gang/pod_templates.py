@@ -233,6 +233,11 @@ def pod_set_of(workload: Workload, pod: Pod) -> str:
     return pod_sets[0].name if len(pod_sets) == 1 else pod.labels.get(names.POD_SET, "")
 
 
+def unconfined(info: WorkloadInfo, name: str, template: PodSetTemplate, size: int) -> Batch:
+    """So many of a pod set's pods, free to go to any domain."""
+    return Batch(_with_pod_set_info(template.model, info, template, (name, ())), size, (name, ()))
+
+
 def _is_own_claim(volume: Volume, pod: Pod) -> bool:
     claim = volume.persistent_volume_claim
     return claim is not None and claim.claim_name == f"{volume.name}-{pod.name}"

@@ -188,6 +188,13 @@ class JobManager:
         own = {uid: each.pod for uid, each in self._pods.get(key).items()}
         return list((own | self.owners.pods_under(key)).values())
 
+    def members_of(self, key: JobKey) -> Collection[Member]:
+        return self._pods.get(key).values()
+
+    def started_for(self, workload: Workload) -> Collection[Pod]:
+        """The pods that name the Workload."""
+        return self.owners.pods_under(workload_key(workload.metadata.scope, workload.name)).values()
+
     def key_for(self, pod: Pod) -> JobKey | None:
         """The queued job that a pod is part of. A job that has not been seen may be queued."""
         member, owner = self.members.get(pod.uid), pod.owner

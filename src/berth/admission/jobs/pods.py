@@ -65,7 +65,8 @@ class PodJob:
                 ungated = [m.pod for m in live.values() if _is_ungated(m, workload)]
                 notes = live[gated[0].uid].metadata.annotations
                 ranks = ranks_in(workload, role, self._ranks(role), notes)
-                assigned = assign_domains(pod_set_info.domains, ungated, gated, ranks)
+                unhealthy = workload.status.unhealthy_nodes
+                assigned = assign_domains(pod_set_info.domains, ungated, gated, ranks, unhealthy)
             for pod, domain in assigned:
                 own = replace(pod_set_info, node_selector=pod_set_info.node_selector | domain)
                 changes.append(_start(live[pod.uid], own, workload))

@@ -10,6 +10,7 @@ from berth.admission.jobs import interface
 from berth.admission.jobs.elastic import OUT_OF_SYNC, REPLACED, ElasticJob
 from berth.admission.jobs.interface import GenericJob
 from berth.admission.jobs.manager import JobManager
+from berth.admission.jobs.stray_pods import fail_stray_pods
 from berth.admission.pod_set_info import Conflict, pod_set_infos_of
 from berth.admission.workload.info import JobReport
 from berth.admission.writes import JobEvent, ObjectRef, Write
@@ -43,6 +44,8 @@ class JobReconciler:
         if job := self._manager.job(key, now):
             step = self._step(job, own := self._manager.workload_of(key, job))
             step.again_at = job.again_at
+            if own is not None and own.may_run and not step.changes:
+                step.changes = fail_stray_pods(own, self._manager.members_of(key), now)
             if own is not None and not own.spec.active:
                 self._expire(job, own, step, now)
             if own is not None and own.is_elastic:
@@ -242,6 +245,11 @@ class JobReconciler:
 
     def _spec(self, job: GenericJob, described: Tree) -> Tree:
         pod_sets = described["spec"]["podSets"]
+        if "TASMultiLayerTopology" not in self._engine.config.gates and any(
+            "podsetSliceRequiredTopologyConstraints" in each.get("topologyRequest", ())
+            for each in pod_sets
+        ):
+            raise FieldError(names.SLICE_LAYERS, "needs the feature gate TASMultiLayerTopology")
         specs = [described["spec"], *(each["template"].get("spec", {}) for each in pod_sets)]
         ranked = next((each for each in specs if each.get("priorityClassName")), specs[1])
         return {

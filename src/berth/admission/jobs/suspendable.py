@@ -23,6 +23,9 @@ from berth.api.kueue.workload import PodSet, ReclaimablePods, Workload
 # How long a job that berth had to suspend waits for its controller to notice. Started sooner, it
 # might keep the pods that it made from the template as it was.
 _NOTICE_SECONDS = 3.0
+_JOB_NAME = (
+    "batch.kubernetes.io/job-name"  # Kueue keeps it, for the affinity of pods to each other.
+)
 
 
 class SuspendableJob:
@@ -68,7 +71,7 @@ class SuspendableJob:
         pod_sets = []
         for each in self._pod_sets:
             template = job.template_of(each)
-            written, own = template.get("metadata", {}), job.generated_labels
+            written, own = template.get("metadata", {}), set(job.generated_labels) - {_JOB_NAME}
             labels = {k: v for k, v in written.get("labels", {}).items() if k not in own}
             kept = {"labels": labels, "annotations": written.get("annotations")}
             template["metadata"] = {key: value for key, value in kept.items() if value}
@@ -273,7 +276,8 @@ class SuspendableJob:
             ungated = (pod for pod in own if names.TOPOLOGY_GATE not in pod.shape.gates)
             notes = live[gated[0].uid].metadata.annotations if gated else {}
             ranks = ranks_in(workload, pod_set.name, pod_set.ranks, notes)
-            for pod, selector in assign_domains(info.domains, ungated, gated, ranks):
+            unhealthy = workload.status.unhealthy_nodes
+            for pod, selector in assign_domains(info.domains, ungated, gated, ranks, unhealthy):
                 member = live[pod.uid]
                 old, new = tree_of(member), tree_of(member)
                 ungate(new["spec"], names.TOPOLOGY_GATE)

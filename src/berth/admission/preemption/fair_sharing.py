@@ -1,7 +1,7 @@
 """Fair sharing: the lowest share is served first, and the highest gives way."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from itertools import pairwise
 from typing import TypeAlias
 
@@ -16,7 +16,7 @@ from berth.admission.preemption.targets import (
 )
 from berth.admission.resource_node import ResourceNode, Share
 from berth.admission.workload.info import WorkloadInfo
-from berth.config.kueue import FINAL_SHARE
+from berth.config.kueue import FINAL_SHARE, AdmissionConfig
 
 # Each queue's candidates, the next one last.
 _Candidates: TypeAlias = dict[ResourceNode, list[WorkloadInfo]]
@@ -24,10 +24,12 @@ _Rank: TypeAlias = tuple[bool, Share, int, float, str]
 _Entrant: TypeAlias = tuple[_Rank, Assignment]
 
 
-def fair_sharing_order(assignments: list[Assignment], root: ResourceNode) -> Iterator[Assignment]:
+def fair_sharing_order(
+    assignments: list[Assignment], root: ResourceNode, gates: Container[str]
+) -> Iterator[Assignment]:
     """Kueue's `fairSharingIterator`: a tournament up the tree, held again after each entry."""
     # Only its own assignment changes a queue's usage in a cycle, so its rank holds throughout.
-    ranked = sorted(((_rank(each, each.queue), each) for each in assignments), key=_by_rank)
+    ranked = sorted(((_rank(each, each.queue, gates), each) for each in assignments), key=_by_rank)
     left: dict[ResourceNode, list[_Entrant]] = {}  # By cohort, the best last.
     cohorts_in: defaultdict[ResourceNode, dict[ResourceNode, None]] = defaultdict(dict)
     for entrant in reversed(ranked):
@@ -40,7 +42,7 @@ def fair_sharing_order(assignments: list[Assignment], root: ResourceNode) -> Ite
         entrants = left.get(cohort, [])[-1:]
         for child in cohorts_in[cohort]:
             if found := winner(child):
-                entrants.append((_rank(found[1], child), found[1]))
+                entrants.append((_rank(found[1], child, gates), found[1]))
         return min(entrants, key=_by_rank, default=None)
 
     while found := winner(root):
@@ -53,15 +55,19 @@ def _by_rank(entrant: _Entrant) -> _Rank:
     return entrant[0]
 
 
-def _rank(assignment: Assignment, node: ResourceNode) -> _Rank:
+def _rank(assignment: Assignment, node: ResourceNode, gates: Container[str]) -> _Rank:
     assignment.queue.add(assignment.usage)
-    borrows = any(amount and node.borrowed(fr) for fr, amount in assignment.usage.items())
+    borrows = "FairSharingPrioritizeNonBorrowing" in gates and any(
+        amount and node.borrowed(fr) for fr, amount in assignment.usage.items()
+    )
     share = node.share()
     assignment.queue.add(assignment.usage, -1)
-    return borrows, share, -assignment.info.priority, assignment.info.queued_at, assignment.info.uid
+    info = assignment.info
+    priority = info.priority if "PrioritySortingWithinCohort" in gates else 0
+    return borrows, share, -priority, info.queued_at, info.uid
 
 
-def fair_preemptions(search: TargetSearch, strategies: tuple[str, ...]) -> list[Target]:
+def fair_preemptions(search: TargetSearch, config: AdmissionConfig) -> list[Target]:
     """Kueue's `fairPreemptions`. Empty if no victims would make the Workload fit."""
     candidates: _Candidates = {}
     for queue in _within_reach(search):
@@ -72,8 +78,8 @@ def fair_preemptions(search: TargetSearch, strategies: tuple[str, ...]) -> list[
         return []
     search.queue.add(search.usage)  # Shares are compared as if the preemptor were in.
     set_aside: _Candidates = {}
-    found = _run_first_strategy(search, candidates, strategies[0], set_aside)
-    found = found or (len(strategies) > 1 and _run_second_strategy(search, set_aside))
+    found = _run_first_strategy(search, candidates, config, set_aside)
+    found = found or (len(config.fair_strategies) > 1 and _run_second_strategy(search, set_aside))
     search.queue.add(search.usage, -1)
     if found:
         search.fill_back_workloads()
@@ -101,10 +107,14 @@ def _within_reach(search: TargetSearch) -> list[ClusterQueueState]:
 
 
 def _run_first_strategy(
-    search: TargetSearch, candidates: _Candidates, strategy: str, set_aside: _Candidates
+    search: TargetSearch, candidates: _Candidates, config: AdmissionConfig, set_aside: _Candidates
 ) -> bool:
     """Kueue's `runFirstFsStrategy`, by LessThanOrEqualToFinalShare or LessThanInitialShare."""
-    is_within_nominal = not search.queue.is_borrowing(search.short)
+    strategy, reclaims = (
+        config.fair_strategies[0],
+        "FairSharingPreemptWithinNominal" in config.gates,
+    )
+    is_within_nominal = reclaims and not search.queue.is_borrowing(search.short)
     for queue in _by_highest_share(search, candidates):
         left = candidates[queue]
         if queue is search.queue or is_within_nominal:

@@ -13,7 +13,7 @@ from berth.admission.workload.resources import TotalRequests
 from berth.api.core.pod import Pod
 from berth.api.core.requests import Amounts
 from berth.api.kueue.workload import Admission, ReclaimablePods, Workload
-from berth.config.kueue import PodsReady
+from berth.config.kueue import AdmissionConfig
 
 LocalQueueKey: TypeAlias = tuple[str, str]  # A namespace and a name.
 # A topology's lowest domain: a hostname alone, or else a flavor and the value of each level.
@@ -68,6 +68,7 @@ class Eviction(NamedTuple):
 
     reason: str
     message: str
+    backs_off: bool = True  # If it keeps happening.
 
 
 class JobReport(Struct, frozen=True):
@@ -140,6 +141,7 @@ class WorkloadInfo:
     is_evicted: bool = False
     # Decisions that count already, though the stored Workload does not show them.
     reserving: Admission | None = None
+    reassigned: Admission | None = None  # The stored one, with a failed host replaced.
     preemption: PreemptionCause | None = None
     eviction: Eviction | None = None
     real_pods: dict[str, Pod] = field(default_factory=dict)  # By pod set, as its pods turned out.
@@ -153,7 +155,11 @@ class WorkloadInfo:
     report: JobReport = _NO_REPORT
     timing: Timing | None = None  # Read when first needed.
     due_at: float | None = None
-    node_lost_at: float | None = None  # When a node that it was assigned was first missed.
+
+    @property
+    def admission(self) -> Admission | None:
+        """The one that counts, whether it is stored yet or not."""
+        return self.reassigned or held_admission(self.workload) or self.reserving
 
     @property
     def usage_rank(self) -> float:
@@ -186,11 +192,16 @@ def is_on_hold(workload: Workload) -> bool:
     return said is not None and said.reason == ON_HOLD.reason
 
 
-def queue_time(workload: Workload, rule: PodsReady | None) -> float:
+def queue_time(workload: Workload, config: AdmissionConfig) -> float:
     """Kueue's `GetQueueOrderTimestamp`. A Workload that is yet to be made comes last."""
     if evicted := workload.status.condition("Evicted"):
+        rule = config.pods_ready
         timed_out = evicted.reason == "PodsReadyTimeout" and not (rule and rule.keeps_place)
         if timed_out or evicted.reason == "AdmissionCheck":
             return evicted.since
+    if "PrioritySortingWithinCohort" not in config.gates:
+        preempted = workload.status.condition("Preempted")
+        if preempted and preempted.reason == "InCohortReclaimWhileBorrowing":
+            return preempted.since + 0.001  # Or it would get back in before its preemptor.
     created = workload.metadata.creation_timestamp
     return created.timestamp() if created else math.inf

@@ -147,7 +147,9 @@ class RequestsCalculator:
     def total_requests(self, workload: Workload) -> TotalRequests:
         scope, fault = workload.metadata.scope, _fault(workload)
         reclaimable = {each.name: each.count for each in workload.status.reclaimable_pods}
-        pod_sets = []
+        gates, pod_sets = self._config.gates, []
+        if "ReclaimablePods" not in gates:
+            reclaimable = {}
         # Without a LimitRange, a template is worth the same in every namespace.
         ranged = scope if self._ranges.get(scope) else ""
         for index, written in enumerate(workload.spec.pod_sets):
@@ -170,7 +172,7 @@ class RequestsCalculator:
             if refusal := refusal or _pod_set_fault(workload, written):
                 fault = fault or f"pod set {written.name}: {refusal}"
             count = max(0, written.count - reclaimable.get(written.name, 0))
-            least = min(written.min_count or count, count)
+            least = min(written.min_count or count, count) if "PartialAdmission" in gates else count
             topology, level = _topology(written)
             request = written.topology_request
             pod_sets.append(

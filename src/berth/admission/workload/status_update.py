@@ -102,7 +102,7 @@ class StatusUpdate:
             earlier = status.accumulated_past_execution_time_seconds or 0
             ran = min(max(0, int(self.now - admitted.since)), 2**31 - 1 - earlier)
             status.accumulated_past_execution_time_seconds = earlier + ran
-        status.admission = None
+        status.admission, status.unhealthy_nodes = None, ()
         self.drop(names.NODES_CHECKED)
         self.set("QuotaReserved", False, pending_reason.reason, pending_reason.message)
         self.set("Admitted", False, "NoReservation", "The workload has no reservation")
@@ -111,6 +111,7 @@ class StatusUpdate:
         self.drop("Evicted")  # So that its time is this eviction's.
         self.set("Evicted", True, f"{reason}DueTo{cause}" if cause else reason, message)
         self.reset_checks()
+        self.status.unhealthy_nodes = ()
         stats = self.status.scheduling_stats or SchedulingStats()
         counts = {(each.reason, each.underlying_cause): each.count for each in stats.evictions}
         counts[reason, cause] = counts.get((reason, cause), 0) + 1

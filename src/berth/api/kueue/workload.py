@@ -11,6 +11,7 @@ from berth.api.codec.wire import Frozen, Timestamp, Whole, Wire, decode
 from berth.api.core.pod_fields import unknown_placement_field
 from berth.api.core.pod_spec import PodSpec
 from berth.api.core.requests import STANDARD, containers_of, is_scalar
+from berth.api.core.selectors import HOSTNAME
 from berth.api.core.shape import Shape, shape_of
 from berth.api.core.taints import Toleration
 from berth.api.errors import FieldError
@@ -155,6 +156,13 @@ class PodSetAssignment(Wire, omit_defaults=False):
     resource_usage: dict[str, Quantity] = {}
     topology_assignment: TopologyAssignment | None = None
 
+    def hosts(self) -> dict[str, int]:
+        """The pods on each, if its domains are hosts."""
+        assigned = self.topology_assignment
+        if assigned is None or assigned.levels[-1:] != (HOSTNAME,):
+            return {}
+        return {values[-1]: pods for values, pods in assigned.domains()}
+
 
 class Admission(Wire):
     """The quota that a ClusterQueue has reserved for a Workload."""
@@ -220,6 +228,12 @@ class SchedulingStats(Wire):
     evictions: tuple[Evictions, ...] = ()
 
 
+class UnhealthyNode(Wire):
+    """A host that has failed, and that awaits a replacement."""
+
+    name: str
+
+
 class WorkloadStatus(Conditioned):
     """A Workload's conditions, reservation and checks."""
 
@@ -230,6 +244,7 @@ class WorkloadStatus(Conditioned):
     resource_requests: tuple[PodSetRequest, ...] = ()
     accumulated_past_execution_time_seconds: int | None = None
     scheduling_stats: SchedulingStats | None = None
+    unhealthy_nodes: tuple[UnhealthyNode, ...] = ()
 
     @property
     def reservation(self) -> Admission | None:

@@ -82,7 +82,7 @@ class QueueInputs:
 
     def add_other(self, document: Document) -> FieldError | None:
         """Takes an object of a kind that is skipped, and gives a warning if it names a queue."""
-        if names.QUEUE.encode() not in bytes(document.data):
+        if f'"{names.QUEUE}"'.encode() not in bytes(document.data):
             return None
         if document.kind == "CronJob":
             message = "makes no Job offline, where no timer fires"
@@ -91,7 +91,7 @@ class QueueInputs:
             if queue_named_by(meta := decode(document.data, Resource).metadata):
                 owner = Owner(document.api_version, document.kind, meta.name, True, meta.uid)
                 self.other_owners.append((meta.scope, owner))
-        hint = "describe the kind in a JobKinds file, and give that to --config"
+        hint = "give its pods if they name the queue too, or else describe it in a JobKinds file"
         return FieldError("kind", "names a queue, but is no kind of job that berth knows", hint)
 
     def add_pod(self, uid: str, labels: dict[str, str], document: Document) -> None:
