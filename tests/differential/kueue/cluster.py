@@ -161,7 +161,10 @@ class KueueCluster:
         evicted = [each for each in self.snapshot() if awaits_release(each)]
         list(self.pool.map(self._release, evicted))
         self._probe()
-        return {*(self._moves.copy() - before), *(each["spec"]["queueName"] for each in evicted)}
+        # Kueue waits a second before it looks for another host.
+        mending = [each for each in self.snapshot() if each.get("status", {}).get("unhealthyNodes")]
+        busy = (each["spec"]["queueName"] for each in (*evicted, *mending))
+        return {*(self._moves.copy() - before), *busy}
 
     def snapshot(self):
         """The Workloads, as last watched."""

@@ -8,7 +8,11 @@ from itertools import combinations, product
 from typing import NamedTuple
 from unittest.mock import patch
 
-from berth.admission import cycle
+from msgspec.structs import replace
+
+from berth.admission import cycle, host_replacement
+from berth.admission.cache import tas_cache
+from berth.admission.cache.pending_workloads import PendingWorkloads
 from berth.admission.preemption.preemptors import Preemptors
 from berth.admission.queues.manager import QueueManager
 from berth.admission.workload_controller import WorkloadController
@@ -24,7 +28,18 @@ def waking_at_once(berth):
 
 
 def served_preemptor(berth):
-    return patch.object(Preemptors, "nominate", lambda *_: None)
+    """Kueue also puts a LocalQueue's usage before the Workload that has preempted."""
+    head = PendingWorkloads.head
+
+    def by_usage_first(pending):
+        sticky, pending.sticky = pending.sticky, None
+        other, pending.sticky = head(pending), sticky
+        return other if other and sticky and other.usage_rank < sticky.usage_rank else head(pending)
+
+    stack = ExitStack()
+    stack.enter_context(patch.object(Preemptors, "nominate", lambda *_: None))
+    stack.enter_context(patch.object(PendingWorkloads, "head", by_usage_first))
+    return stack
 
 
 def promised_domains(berth):
@@ -51,10 +66,36 @@ def promised_domains(berth):
 
 
 def endless_scan(berth):
+    """One that berth set aside in an earlier step still blocks its queue in Kueue."""
+    engine = berth.scheduler.admission
+    for info in engine._workloads.values():
+        if len(info.total_requests.pod_sets) > 1 and (queue := engine._queues.queue_of(info)):
+            queue.pending._activate(queue.pending._members[info.uid][2])
     return patch.object(cycle, "_is_last_scan", lambda assignment: not assignment.last_tried)
 
 
+def group_kept_together(berth):
+    return patch.object(host_replacement, "_partners_hosts", lambda *_: ())
+
+
+def slice_mended(berth):
+    scope, choose = tas_cache.replacement_scope, tas_cache.choose
+
+    def innermost_only(kept, near, levels, resources, lost):
+        within, asked = scope(kept, near, levels, resources, lost)
+        is_mended = asked.slices != resources.slices
+        return within, replace(asked, slices=asked.slices[-1:]) if is_mended else asked
+
+    def needs_a_level(leaves, levels, resources, count):
+        """Every pod set that it is asked about had slices."""
+        has_level = resources.level or resources.slices
+        return choose(leaves, levels, resources, count) if has_level else "no level"
+
+    return patch.multiple(tas_cache, replacement_scope=innermost_only, choose=needs_a_level)
+
+
 LISTED = waking_at_once, served_preemptor, promised_domains, endless_scan
+OF_HOSTS = group_kept_together, slice_mended
 
 
 class Manner(NamedTuple):
@@ -64,6 +105,7 @@ class Manner(NamedTuple):
     # Kueue tries blocked heads without end, so a write finds their scans at any flavor.
     cycles: int = 0
     leaving_order: int = 0  # Victims leave together, or else in turn, by name or (-1) against it.
+    rests: bool = True  # Between two victims. Otherwise the next leaves after one cycle.
 
     def __str__(self):
         return " and ".join(each.__name__ for each in self.undone) or "timing"
@@ -75,9 +117,11 @@ class Manner(NamedTuple):
         return stack
 
 
-def other_manners():
+def other_manners(step, victims):
     """The fewest differences first."""
+    listed = LISTED + OF_HOSTS * (step[1]["kind"] == "Node")
+    leavings = [(0, True), *(product((1, -1), (True, False)) if len(victims) > 1 else [(1, True)])]
     for size in range(len(LISTED) + 1):
-        for undone in combinations(LISTED, size):
-            for order, cycles in product((0, 1, -1), range(4)):
-                yield Manner(undone, cycles, order)
+        for undone in combinations(listed, size):
+            for leaving, cycles in product(leavings, range(4)):
+                yield Manner(undone, cycles, *leaving)

@@ -73,6 +73,16 @@ def victims(evicted):
     return sorted({f"{each['metadata']['name']} {why(each)}" for each in evicted})
 
 
+def outcome_of(workloads, evicted):
+    found = {"holders": holdings(workloads), "victims": victims(evicted)}
+    finished = sorted(
+        each["metadata"]["name"]
+        for each in workloads
+        if (end := condition_of(each, "Finished")) and end["reason"] != "WorkloadSliceReplaced"
+    )
+    return found | ({"finished": finished} if finished else {})
+
+
 def _renamed(value, old, new):
     return json.loads(json.dumps(value).replace(old, new))
 
@@ -87,7 +97,7 @@ class Play:
             for letter in "abcdefgh"[:copies]
         }
         self._rounds, self._began, self._times = 0, 0, {}
-        self._index, self._length = -1, len(scenario[1])
+        self._index, self._steps = -1, scenario.steps
         self.outcomes = []
 
     def set_up(self):
@@ -101,6 +111,8 @@ class Play:
         if self._index < 0:
             if self._rounds < 2:  # The probe says nothing of Kueue's other watches.
                 return True
+        elif self._rounds < 2 and self._steps[self._index][1]["kind"] == "Node":
+            return True  # Kueue gathers changes to nodes for a second before it wakes anything.
         elif any(queue.startswith(tuple(self._copies)) for queue in moved):
             if self._rounds < MOST_ROUNDS:
                 return True
@@ -108,7 +120,7 @@ class Play:
         elif not self._record(workloads):
             return self._end("depends on timing")
         self._index, self._rounds, self._began = self._index + 1, 0, int(time.time())
-        if is_last or self._index == self._length:
+        if is_last or self._index == len(self._steps):
             return self._end(None)
         for scenario in self._copies.values():
             verb, *arguments = scenario.steps[self._index]
@@ -123,8 +135,7 @@ class Play:
             evicted = _of_copy(self._cluster.evictions.copy(), own)
             for each in evicted:
                 self._cluster.evictions.remove(each)
-            outcome = {"holders": holdings(mine), "victims": victims(evicted)}
-            seen.append(_renamed(outcome, own, self._prefix))
+            seen.append(_renamed(outcome_of(mine, evicted), own, self._prefix))
         if any(each != seen[0] for each in seen):
             return False
         self.outcomes.append(seen[0] | _renamed(self._tie_breakers(mine), own, self._prefix))
@@ -194,7 +205,7 @@ def _take_step(berth, index, step, theirs, manner):
     with manner.applied_to(berth):
         berth.try_heads_again(manner.cycles)
         getattr(berth, verb)(obj, *more)
-        evicted = berth.settle(manner.cycles, manner.leaving_order)
+        evicted = berth.settle(manner.cycles, manner.leaving_order, manner.rests)
     for each in berth.workloads(lambda each: each.name in theirs["seconds"]):
         if reserved := condition_of(each, "QuotaReserved"):
             late = theirs["seconds"][each["metadata"]["name"]]
@@ -218,14 +229,14 @@ def follow(config, scenario, outcomes):
     def differs(berth, manner):
         theirs = outcomes[index := len(manners)]
         evicted = _take_step(berth, index, scenario.steps[index], theirs, manner)
-        holders = holdings(berth.workloads(lambda each: each.status.admission))
-        ours = {"holders": holders, "victims": victims(evicted)}
-        return list(differences({key: theirs[key] for key in ours}, ours))
+        ours = berth.workloads(lambda each: each.status.admission or each.is_finished)
+        compared = {key: each for key, each in theirs.items() if key not in ("uids", "seconds")}
+        return list(differences(compared, outcome_of(ours, evicted)))
 
     berth = caught_up()
-    for _ in outcomes:
+    for step, outcome in zip(scenario.steps, outcomes, strict=False):
         if found := differs(berth, manner := Manner()):
-            for manner in other_manners():
+            for manner in other_manners(step, outcome["victims"]):
                 if not differs(berth := caught_up(), manner):
                     break
             else:
@@ -239,17 +250,24 @@ def tally(counts, config, scenario, outcomes):
     if outcomes and isinstance(outcomes[-1], str):
         counts[outcomes.pop()] += 1
     manners, found = follow(config, scenario, outcomes)
+    before = {}
     for manner, outcome in zip(manners, outcomes, strict=False):
+        holders, evicted = outcome["holders"], {each.split()[0] for each in outcome["victims"]}
+        stayed = before.keys() & holders.keys() - evicted
+        counts["moved"] += sum(before[name] != holders[name] for name in stayed)
+        counts["finished"] += "finished" in outcome
+        before = holders
         counts["alike" if manner == Manner() else str(manner)] += 1
         counts.update(each.split()[1] for each in outcome["victims"])
     return found and f"step {len(manners)}: {'; '.join(found)}"
 
 
-def compare(kueue, generate, config=None):
+def compare(kueue, generate, config=None, seeds=()):
     """`generate(rng, prefix)` gives a Scenario. Gives counts of what the steps covered."""
     kueue.start(config, reports="admissionFairSharing" in (config or {}))
-    seeds = count(kueue.first_seed)
-    played = kueue.answer(lambda real, _: list(play(real, generate, seeds, kueue.steps)), None)
+    steps = AT_ONCE * 50 if seeds else kueue.steps  # Chosen seeds are played to their end.
+    seeds = seeds or count(kueue.first_seed)
+    played = kueue.answer(lambda real, _: list(play(real, generate, seeds, steps)), None)
     counts, mismatches = Counter(), []
     for seed, outcomes in played:
         scenario = scenario_of(generate, seed)

@@ -64,7 +64,7 @@ class Berth(StrictSimulator):
             for each in sorted(filter(is_wanted, found), key=lambda each: each.name)
         ]
 
-    def settle(self, cycles=0, leaving_order=0):
+    def settle(self, cycles=0, leaving_order=0, rests=True):
         """Gives the Workloads that were evicted. Those with no job leave after a while."""
         evicted = []
         for _ in range(MOST_ROUNDS):
@@ -76,7 +76,9 @@ class Berth(StrictSimulator):
             self.try_heads_again(cycles)
             for each in leaving[:: leaving_order or 1]:
                 self.patch(each, {"status": released(each, self.now)})
-                if leaving_order:
+                if not rests:
+                    self.scheduler.admission.cycle(self.now)
+                elif leaving_order:
                     self.run()
                     self.try_heads_again(cycles)
         return evicted

@@ -20,3 +20,16 @@ def test_fair_sharing(kueue):
 
 def test_fair_sharing_of_topologies(kueue):
     assert compare(kueue, Topologies.generate, fair())["InClusterQueue"]
+
+
+def test_rare_differences(kueue):
+    """A scan that blocks a queue for several steps, and a preemptor that Kueue shrinks."""
+    counts = compare(kueue, Topologies.generate, seeds=[1031, 3016, 3026])
+    assert counts["endless_scan"] and counts["served_preemptor"] and counts["promised_domains"]
+
+
+def test_gates_turned_off(kueue):
+    off = "PartialAdmission", "PrioritySortingWithinCohort"
+    off += "FairSharingPreemptWithinNominal", "FairSharingPrioritizeNonBorrowing"
+    config = fair() | {"featureGates": dict.fromkeys(off, False)}
+    assert compare(kueue, Quotas.generate, config)["InCohortFairSharing"]
