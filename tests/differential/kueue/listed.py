@@ -4,6 +4,7 @@ A step that differs is put down to these only if, with them undone, berth gives 
 """
 
 from contextlib import ExitStack
+from functools import cmp_to_key
 from itertools import combinations, product
 from typing import NamedTuple
 from unittest.mock import patch
@@ -106,12 +107,17 @@ class Manner(NamedTuple):
     cycles: int = 0
     leaving_order: int = 0  # Victims leave together, or else in turn, by name or (-1) against it.
     rests: bool = True  # Between two victims. Otherwise the next leaves after one cycle.
+    replacing_order: int = 1  # Of Workloads that lose the same host. Kueue's is by chance.
 
     def __str__(self):
         return " and ".join(each.__name__ for each in self.undone) or "timing"
 
     def applied_to(self, berth):
         stack = ExitStack()
+        if self.replacing_order < 0:
+            order = host_replacement.replacing_order
+            backwards = cmp_to_key(lambda one, other: 1 if order(one) < order(other) else -1)
+            stack.enter_context(patch.object(host_replacement, "replacing_order", backwards))
         for undo in self.undone:
             stack.enter_context(undo(berth))
         return stack
@@ -119,9 +125,10 @@ class Manner(NamedTuple):
 
 def other_manners(step, victims):
     """The fewest differences first."""
-    listed = LISTED + OF_HOSTS * (step[1]["kind"] == "Node")
+    is_of_host = step[1]["kind"] == "Node"
+    listed, orders = (OF_HOSTS + LISTED, (1, -1)) if is_of_host else (LISTED, (1,))
     leavings = [(0, True), *(product((1, -1), (True, False)) if len(victims) > 1 else [(1, True)])]
     for size in range(len(LISTED) + 1):
         for undone in combinations(listed, size):
-            for leaving, cycles in product(leavings, range(4)):
-                yield Manner(undone, cycles, *leaving)
+            for leaving, cycles, order in product(leavings, range(4), orders):
+                yield Manner(undone, cycles, *leaving, order)
