@@ -23,7 +23,7 @@ REPLACED = SLICE_REPLACED, "Replaced to accommodate a new workload slice"
 
 
 class ElasticJob(SuspendableJob):
-    """Kueue's `EnsureWorkloadSlices`. Its pods are made with a gate, which quota takes off."""
+    """Kueue's `EnsureWorkloadSlices`. Its pods have the gate of the `elasticJobUngater`."""
 
     def __init__(
         self,
