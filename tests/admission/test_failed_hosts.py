@@ -6,7 +6,7 @@ from berth.admission.jobs.objects import tree_of
 from berth.api.codec.merge_patch import as_tree, merged
 from berth.api.core.pod import Pod
 from testbed.objects import HOSTNAME, node, pod
-from testbed.queues import VERSION, condition, pod_set, workload
+from testbed.queues import VERSION, condition, pod_set, queued_pod, workload
 from testbed.world import World
 from tests.admission.harness import Clocked, decide, resource, run
 from tests.admission.test_gang_domains import WHOLE_RACK, WITH_A_PORT, racks
@@ -224,3 +224,15 @@ def test_offline_a_pod_that_waits_for_a_failed_host_is_made_anew():
         stored.append(merged(made, {"spec": {"nodeName": "a1" if name == "a1" else None}}))
     setup = [each for each in racks(a=[2, 2, 2]) if each["metadata"]["name"] != "a0"]
     assert bound(run(setup, stored, FAULTS["cordoned"])) == ["a2"]
+
+
+@pytest.mark.parametrize("is_bound", [False, True])
+def test_a_lone_pod_is_never_moved_and_is_ended_only_if_it_waits_for_the_host(is_bound):
+    world = World(*racks(a=[2, 3]))
+    world._store(queued_pod("p", "q", 2))
+    world.run(("jobs", "workloads", "admission", *["pods"] * is_bound))
+    world.remove(host("a0"))
+    (view,) = world.scheduler.admission.view.workloads()
+    assert bool(view.workload.status.condition("Evicted")) != is_bound
+    assert world.stored[Pod, "p"].pod.terminating != is_bound
+    assert not is_bound or hosts(world, view.workload.name) == {"a0": 1}

@@ -5,11 +5,21 @@ import json
 import pytest
 
 from berth.admission.job_keys import JobKey
-from berth.admission.jobs.objects import tree_of
+from berth.admission.jobs.objects import MEMBER, tree_of
 from berth.api.codec.merge_patch import merged
 from berth.api.errors import InputError
 from berth.api.jobs.batch import Job
-from testbed.queues import GROUP, job, kueue_config, marks, pod_set, priority_class, queue, workload
+from testbed.queues import (
+    GROUP,
+    job,
+    kueue_config,
+    marks,
+    pod_set,
+    priority_class,
+    queue,
+    queued_pod,
+    workload,
+)
 from tests.admission.harness import Clocked, admitted, resource, run
 from tests.helpers import load
 
@@ -142,3 +152,29 @@ def test_without_its_gate_a_job_with_layers_of_slices_is_refused():
     config = kueue_config(featureGates={"TASMultiLayerTopology": False})
     (warning,) = run(config, queue("q", 1), job("j", "q", pod_notes=layers)).notes
     assert "needs the feature gate TASMultiLayerTopology" in warning
+
+
+def test_a_workloads_name_can_be_kept_short_enough_for_a_label():
+    def name(is_on):
+        config = kueue_config(featureGates={"ShortWorkloadNames": is_on})
+        return run(config, queue("q", 1), job("j" * 60, "q")).workloads[0].workload.name
+
+    assert (len(name(False)), name(True)) == (70, f"job-{'j' * 53}{name(False)[-6:]}")
+
+
+@pytest.mark.parametrize("is_on", [False, True])
+def test_a_terminating_pod_can_give_its_quota_back_at_once(is_on):
+    def put_pod(tree):
+        cluster.update(MEMBER.parse(json.dumps(tree).encode()))
+        cluster.wait(0)
+
+    cluster = Clocked(queue("q", 1), featureGates={"FastQuotaReleaseInPodIntegration": is_on})
+    put_pod(merged(queued_pod("p", "q"), {"metadata": {"uid": "p"}}))
+    cluster.apply(workload("next", "q"))
+    leaving = {
+        "metadata": {"deletionTimestamp": "2200-01-01T00:00:00Z"},
+        "spec": {"nodeName": "n"},
+        "status": {"phase": "Running"},
+    }
+    put_pod(merged(tree_of(cluster.scheduler.jobs.members["p"]), leaving))
+    assert (cluster.says("next", "Admitted") == "True Admitted") == is_on

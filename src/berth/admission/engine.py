@@ -175,7 +175,7 @@ class AdmissionEngine:
                 self._are_hosts_current = False
                 queues.wake_for_topology()
         elif isinstance(obj, Pod):
-            self._hosts.follow_watched()
+            self._hosts.follow_pod(obj)
             if cache.tas.set_non_tas_pod(obj, exists):
                 queues.wake_for_topology()
         elif isinstance(obj, DeviceObject):

@@ -41,6 +41,7 @@ class _Watch:
     since: dict[str, float] = field(default_factory=dict)  # When each host's fault was first seen.
     ran_on: set[str] = field(default_factory=set)  # Those hosts on which it has had pods since.
     failed: list[str] = field(default_factory=list)  # Those that await a replacement.
+    nodes: list[str] = field(default_factory=list)  # Those of the hosts with a fault.
     # The eviction that the node check has asked for, and until when it is put off.
     put_off: tuple[Eviction, float] | None = None
 
@@ -61,6 +62,8 @@ class HostReplacer:
         self._pods_of = gangs.owners.pods_of if gangs else pods_of
         self._sync = sync
         self._watched: dict[WorkloadInfo, _Watch] = {}
+        self._by_node: dict[str, dict[WorkloadInfo, None]] = {}  # The same, by the faults' nodes.
+        self._lacking: dict[WorkloadInfo, None] = {}  # Those of them that await a replacement.
         self._due: dict[WorkloadInfo, None] = {}
         self._now, self._timer = 0.0, math.inf
 
@@ -71,13 +74,17 @@ class HostReplacer:
             self._due[info] = None
 
     def forget(self, info: WorkloadInfo) -> None:
-        self._watched.pop(info, None)
+        self._unwatch(info)
         self._due.pop(info, None)
 
-    def follow_watched(self) -> None:
-        """Pods have changed, or there may be more room."""
+    def follow_pod(self, pod: Pod) -> None:
+        """It may have been the last on a host with a fault, or have left room on another."""
         if self._watched:
-            self._due |= dict.fromkeys(self._watched)
+            self._due |= self._by_node.get(pod.node_name, {})
+            self.follow_room()
+
+    def follow_room(self) -> None:
+        self._due |= self._lacking
 
     @property
     def is_due(self) -> bool:
@@ -88,7 +95,7 @@ class HostReplacer:
         self._now = now
         if self._timer <= now:
             self._timer = math.inf
-            self.follow_watched()
+            self._due |= dict.fromkeys(self._watched)
         while self._due:
             due, self._due = self._due, {}
             for info in sorted(due, key=replacing_order):
@@ -115,7 +122,7 @@ class HostReplacer:
         update.status.unhealthy_nodes = tuple(map(UnhealthyNode, watch.failed)) if watch else ()
 
     def _review(self, info: WorkloadInfo) -> None:
-        watch = self._watched.pop(info, None) or _Watch()
+        watch = self._unwatch(info)
         admission, were_failed = info.admission, watch.failed
         if admission is None or not (faults := self._faults(info, admission)):
             if were_failed:
@@ -136,7 +143,24 @@ class HostReplacer:
             return
         if watch.failed != were_failed:
             self._sync(info)
-        self._watched[info] = watch
+        self._watch(info, watch)
+
+    def _watch(self, info: WorkloadInfo, watch: _Watch) -> None:
+        self._watched[info], named = watch, self._cache.tas.nodes_named
+        watch.nodes = [node.name for host in watch.since for node in named(host)]
+        for name in watch.nodes:
+            self._by_node.setdefault(name, {})[info] = None
+        if watch.failed:
+            self._lacking[info] = None
+
+    def _unwatch(self, info: WorkloadInfo) -> _Watch:
+        watch = self._watched.pop(info, None) or _Watch()
+        self._lacking.pop(info, None)
+        for name in watch.nodes:
+            del self._by_node[name][info]
+            if not self._by_node[name]:
+                del self._by_node[name]
+        return watch
 
     def _eviction(self, info: WorkloadInfo, watch: _Watch) -> Eviction | None:
         failed = watch.failed

@@ -274,7 +274,7 @@ class WorkloadController:
             queues.wake((queue.tree,))
             if old.topology_usage:
                 queues.wake_for_topology()
-                self.hosts.follow_watched()
+                self.hosts.follow_room()
         if charge is not None:
             cache.add_workload(info, charge)
             queues.recount(info, cache.queue_of(charge))

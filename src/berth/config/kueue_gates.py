@@ -58,7 +58,8 @@ _HONOURED = _names(
     MetricsForCohorts PartialAdmission PrioritySortingWithinCohort QuotaCheckStrategy
     ReclaimablePods SparkApplicationIntegration TASFailedNodeReplacement
     TASFailedNodeReplacementFailFast TASMultiLayerTopology TASReplaceNodeDueToNotReadyOverFixedTime
-    TASReplaceNodeOnNodeTaints TASReplaceNodeOnPodTermination WorkloadPriorityClassDefaulting"""
+    TASReplaceNodeOnNodeTaints TASReplaceNodeOnPodTermination WorkloadPriorityClassDefaulting
+    FastQuotaReleaseInPodIntegration ShortWorkloadNames"""
 )
 # These tune Kueue's own process, and bear on no decision.
 _INTERNAL = _names(

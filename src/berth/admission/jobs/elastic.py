@@ -31,11 +31,12 @@ class ElasticJob(SuspendableJob):
         queue_name: str,
         pods: Collection[Member],
         guarded: Container[str],
+        gates: Container[str],
         now: float,
         child: JobObject | None,
     ) -> None:
         """`child` is the job of its own that an autoscaler resizes."""
-        super().__init__(job, queue_name, pods, guarded, now)
+        super().__init__(job, queue_name, pods, guarded, gates, now)
         self._version = str(job.metadata.generation)
         if child is not None and not job.is_suspended():
             self._version += f"_{child.metadata.generation}"
@@ -45,7 +46,7 @@ class ElasticJob(SuspendableJob):
 
     @property
     def workload_name(self) -> str:
-        return interface.workload_name(self.subject, self._version)
+        return interface.workload_name(self.subject, self._gates, self._version)
 
     def describe(self) -> Tree:
         described = super().describe()
@@ -84,7 +85,7 @@ class ElasticJob(SuspendableJob):
         """From the old slice, since the job's templates now have what its start added."""
         meta, name = old.metadata, self.workload_name
         if name == old.name:  # A job that was edited in a file keeps its generation.
-            name = interface.workload_name(self.subject, self._version, old.name)
+            name = interface.workload_name(self.subject, self._gates, self._version, old.name)
         notes = {names.FIRST_SLICE: old.first_slice, names.REPLACES: str(old)}
         metadata = {
             "name": name,

@@ -1,6 +1,7 @@
 """What the reconciler asks of a job, and the writes that it answers with."""
 
 import hashlib
+from collections.abc import Container
 from typing import Protocol
 
 import msgspec
@@ -73,11 +74,12 @@ class GenericJob(Protocol):
         """It has been deactivated for longer than `afterDeactivatedByKueue`."""
 
 
-def workload_name(subject: ObjectRef, *more: str) -> str:
+def workload_name(subject: ObjectRef, gates: Container[str], *more: str) -> str:
     kind, meta = subject
     identity = "\n".join((kind.name, kind.group, meta.name, meta.uid, *more))
     digest = hashlib.sha1(identity.encode()).hexdigest()
-    return f"{f'{kind.name.lower()}-{meta.name}'[:247]}-{digest[:5]}"
+    longest = 57 if "ShortWorkloadNames" in gates else 247
+    return f"{f'{kind.name.lower()}-{meta.name}'[:longest]}-{digest[:5]}"
 
 
 def prebuilt_name(meta: FullMetadata) -> str:

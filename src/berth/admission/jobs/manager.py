@@ -123,7 +123,7 @@ class JobManager:
 
     def job(self, key: JobKey, now: float) -> GenericJob | None:
         """None unless it exists and is queued."""
-        pods = self._pods.get(key).values()
+        pods, gates = self.members_of(key), self.engine.config.gates
         if key.is_suspendable or key.is_serving:
             job = self.jobs.get(key.whole)
             if job is None or job.metadata.deletion_timestamp:
@@ -134,17 +134,17 @@ class JobManager:
                 # One that is scaled away keeps its quota until its pods are told to stop.
                 is_wanted = (index := key.replica_index) in self._groups[key.whole]
                 if is_wanted or (index and not all(map(is_let_go, pods))):
-                    return ServingGroup(job, index, pods, queue, now)
+                    return ServingGroup(job, index, pods, queue, gates, now)
                 return None
             if self._is_elastic(job):
                 named = job.scaled_child()
                 child = self.jobs.get(JobKey(named[0], key.namespace, named[1])) if named else None
-                return ElasticJob(job, queue, pods, self.guarded, now, child)
-            return SuspendableJob(job, queue, pods, self.guarded, now)
+                return ElasticJob(job, queue, pods, self.guarded, gates, now, child)
+            return SuspendableJob(job, queue, pods, self.guarded, gates, now)
         if members := [each for each in pods if not is_let_go(each)]:
             first = members[0].pod
             queue = first.labels.get(names.QUEUE) or self._queue_of_pod(first)
-            return Pods(members, key.name if key.is_group else "", queue, now)
+            return Pods(members, key.name if key.is_group else "", queue, gates, now)
         return None
 
     def workloads_of(self, key: JobKey) -> Collection[Workload]:

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from dataclasses import replace
 
 import msgspec
@@ -44,7 +44,10 @@ class PodJob:
     prebuilt_name = ""
     _pods_outlive_workload = False  # Those that wait do so for the next one.
 
-    def __init__(self, members: Collection[Member], queue_name: str, now: float) -> None:
+    def __init__(
+        self, members: Collection[Member], queue_name: str, gates: Container[str], now: float
+    ) -> None:
+        self._waits_for_exit = "FastQuotaReleaseInPodIntegration" not in gates
         self._members, self._now = sorted(members, key=_age), now
         self._runnable = [each for each in self._members if _is_runnable_or_succeeded(each)]
         self.queue_name = queue_name
@@ -111,7 +114,8 @@ class PodJob:
             return False
         if meta.deletion_timestamp is None:
             return True
-        return member.status.phase == "Running" and self._now < meta.deletion_timestamp.timestamp()
+        is_exiting = self._waits_for_exit and member.status.phase == "Running"
+        return is_exiting and self._now < meta.deletion_timestamp.timestamp()
 
     def _add_owners(self, workload: Workload, members: Iterable[Member]) -> list[Write]:
         """The garbage collector deletes a Workload that has outlived all of its owners."""
@@ -137,13 +141,18 @@ class Pods(PodJob):
     """The `GenericJob` of Kueue's pod integration. A group's pod sets are its pods' roles."""
 
     def __init__(
-        self, members: Collection[Member], group: str, queue_name: str, now: float
+        self,
+        members: Collection[Member],
+        group: str,
+        queue_name: str,
+        gates: Container[str],
+        now: float,
     ) -> None:
         """`group` is empty for a pod on its own."""
-        super().__init__(members, queue_name, now)
+        super().__init__(members, queue_name, gates, now)
         self._group = group
         self.subject = _subject((self._runnable or self._members)[0])
-        self.workload_name = group or interface.workload_name(self.subject)
+        self.workload_name = group or interface.workload_name(self.subject, gates)
         self.prebuilt_name = interface.prebuilt_name(meta := self.subject.metadata)
         self._is_serving = bool(group) and meta.annotations.get(names.SERVING) == "true"
 

@@ -1,7 +1,7 @@
 """A StatefulSet, or one replica of a LeaderWorkerSet: a pod group that is known before its pods."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Container, Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -33,16 +33,22 @@ class ServingGroup(PodJob):
     _pods_outlive_workload = True
 
     def __init__(
-        self, whole: ServingSet, group: str, members: Collection[Member], queue: str, now: float
+        self,
+        whole: ServingSet,
+        group: str,
+        members: Collection[Member],
+        queue: str,
+        gates: Container[str],
+        now: float,
     ) -> None:
-        super().__init__(members, queue, now)
+        super().__init__(members, queue, gates, now)
         self._whole, self._group = whole, group
         self._runnable = [each for each in self._runnable if not each.pod.finished]
         self._counts = {each.name: each.count for each in whole.pod_sets()}
         kind, meta = JOB_KINDS.get(whole.kind) or _PARENTS[whole.kind], whole.metadata
         self.subject = ObjectRef(kind, meta)
         named = replace(meta, name=f"{meta.name}-{group}") if group else meta
-        self.workload_name = interface.workload_name(ObjectRef(kind, named))
+        self.workload_name = interface.workload_name(ObjectRef(kind, named), gates)
 
     def owns(self, workload: Workload) -> bool:
         return interface.is_owner(self.subject, workload)

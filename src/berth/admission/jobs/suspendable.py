@@ -37,12 +37,13 @@ class SuspendableJob:
         queue_name: str,
         pods: Collection[Member],
         guarded: Container[str],
+        gates: Container[str],
         now: float,
     ) -> None:
         """`guarded` names the schedulers that hold back a pod until it is admitted."""
         self._job, self._pods, self._guarded, self._now = job, pods, guarded, now
         self.subject = ObjectRef(JOB_KINDS[job.kind], job.metadata)
-        self.queue_name = queue_name
+        self.queue_name, self._gates = queue_name, gates
         self.prebuilt_name = interface.prebuilt_name(job.metadata)
         self.again_at = math.inf
         self._pod_sets = job.pod_sets()
@@ -51,7 +52,7 @@ class SuspendableJob:
 
     @property
     def workload_name(self) -> str:
-        return interface.workload_name(self.subject)
+        return interface.workload_name(self.subject, self._gates)
 
     def owns(self, workload: Workload) -> bool:
         return interface.is_owner(self.subject, workload)
