@@ -244,7 +244,9 @@ class AdmissionEngine:
             due = min(due, self._refresh_hosts(now))
         if (gangs := self._gangs) is not None:
             due = min(due, gangs.refresh(now))
-            self._due.update(dict.fromkeys(gangs.node_reservations.changed()))
+            for uid in gangs.node_reservations.changed():
+                self._due[uid] = None
+                self._reservations.note_holds(uid)
             while gangs.planner.changed:
                 self._due[gangs.planner.changed.pop()] = None
         due = min(due, self._reservations.refresh(now))

@@ -55,7 +55,7 @@ class AdmissionScheduler:
             self._config, self._cache, self._preemptors, self._gangs, self._reservations
         )
         try:
-            self._reservations.prepare(heads, now)
+            self._reservations.prepare(heads)
             with cycle:
                 if portions is not None:
                     heads = portions.take(heads, partial(self._contenders, cycle))
@@ -80,7 +80,7 @@ class AdmissionScheduler:
 
     def _rest(self, now: float) -> list[CycleEntry] | None:
         """A new reservation may call for another cycle."""
-        self._reservations.rest(now)
+        self._reservations.rest()
         return self.schedule(now) if self._queues.has_changed else None
 
     def _contenders(self, cycle: AdmissionCycle, heads: Heads) -> Iterable[WorkloadInfo]:

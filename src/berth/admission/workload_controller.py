@@ -266,8 +266,8 @@ class WorkloadController:
             return
         if old is not None:
             cache.delete_workload(info, old)
-            self._reservations.note_release(info)
             queue = cache.queue_of(old)
+            self._reservations.note_release(info, queue.tree)
             if not info.workload.status.condition("Preempted"):
                 self._preemptors.forget_queue(queue)
             queues.recount(info, queue)

@@ -32,7 +32,6 @@ class Plan:
     level: int
     share: Share
     until: float  # When the first of those that it waits for should have ended.
-    work: int
     is_known: bool = True
     nodes: NodeForecast | None = None
     placement: Placement | None = field(default=None, repr=False)  # Worked out when needed.
@@ -57,6 +56,7 @@ class Planner:
 
     def __init__(self, cache: Cache, gangs: Gangs | None) -> None:
         self._cache, self._gangs = cache, gangs
+        self.work = 0  # How many Workloads and pods all plans so far have looked at.
 
     def earliest(self, options: Sequence[Assignment], outlook: Outlook) -> Plan | None:
         """Of the assignments that an idle cohort would allow, the one that can start first."""
@@ -68,6 +68,7 @@ class Planner:
             if (end := end_of(info, now)) < math.inf
         ]
         timeline.sort(key=_END)
+        self.work += sum([1 + len(queue.holders) for queue in options[0].queue.tree.queues])
         best = None
         for option in options:
             plan = self._plan(option, timeline, outlook)
@@ -118,7 +119,7 @@ class Planner:
         finally:
             cache.restore([info for _, info in timeline[:gone]])
         until = timeline[0][0] if timeline else math.inf
-        plan = Plan(option, start, [], has_quota, level, share, until, len(timeline))
+        plan = Plan(option, start, [], has_quota, level, share, until)
         if self._gangs is not None and not self._add_nodes(plan, self._gangs, timeline, outlook):
             return None
         plan.ending = [info for end, info in timeline if end <= plan.start]
@@ -162,6 +163,7 @@ class Planner:
         nodes = NodeForecast(
             gangs.pods, batches, likely, outlook.preferred, end_of, gangs.reservation_holds
         )
+        self.work += nodes.work
         start = nodes.first_fit(plan.start)
         if start < math.inf and info.is_tried_alone:
             start, plan.placement = nodes.confirm(start)
@@ -172,7 +174,7 @@ class Planner:
         plan.is_known = len(known) == len(ends)
         plan.start = start if plan.is_known else max([plan.start, *known])
         plan.until = min([plan.until, *[end for end in known if end > now]])
-        plan.nodes, plan.work = nodes, plan.work + nodes.work
+        plan.nodes = nodes
         return True
 
     def _batches(self, plan: Plan, gangs: Gangs) -> list[Batch]:

@@ -1,4 +1,4 @@
-"""Which blocked Workloads have a reservation, and who may use their room meanwhile.
+"""Which blocked Workloads have a reservation, and when each is planned.
 
 The first blocked Workload of a ClusterQueue has one, and so has each that holds nodes. One that
 comes after it may start only if it should be gone in time, or leaves it room even if it stays.
@@ -7,73 +7,37 @@ comes after it may start only if it should be gone in time, or leaves it room ev
 import heapq
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from functools import partial
 from itertools import count
-from typing import NamedTuple
+from typing import TypeAlias
 
-from berth.admission.assignment import Assignment, CycleEntry, NodeFitFailure
-from berth.admission.backfill.planner import EndOf, Outlook, Plan, Planner
+from berth.admission.assignment import Assignment, CycleEntry
+from berth.admission.backfill.planner import Outlook, Plan, Planner
+from berth.admission.backfill.reservation import LATE, Reservation, RoomToLeave, Rules
 from berth.admission.backfill.run_times import RunTimes
 from berth.admission.cache.cache import Cache
-from berth.admission.cache.hierarchy import ClusterQueueState
+from berth.admission.cache.hierarchy import ClusterQueueState, CohortTree
 from berth.admission.cache.validation import hold_after
 from berth.admission.gang.gangs import Gangs
-from berth.admission.gang.node_fit import ReservedRoom
 from berth.admission.gang.nominations import flavors_of
 from berth.admission.mode import Mode
 from berth.admission.preemption.preemptors import Preemptors
-from berth.admission.queues.manager import QueueManager
-from berth.admission.resource_node import Share
+from berth.admission.queues.manager import Heads, QueueManager
 from berth.admission.workload.info import WorkloadInfo
 from berth.admission.workload.status_update import StatusUpdate
 from berth.api import names
 from berth.api.kueue.workload import Workload
-from berth.pods.framework.fit_error import Awaited
 from berth.pods.gang.batches import Placement
 
-Options = Callable[[WorkloadInfo, ClusterQueueState], list[Assignment]]
+Options: TypeAlias = Callable[[WorkloadInfo, ClusterQueueState], list[Assignment]]
 
-# A namespace whose jobs have made a Workload late this often gets its room only by their limits.
-_CHANCES = 2
-_LATE = 60.0  # To start and to stop pods takes time, which no prediction is blamed for.
 _MOST_FAILURES, _RETRY_AFTER = 4, 10.0  # Of a queue's Workloads for which there is no plan.
-# A plan that has looked at more Workloads and pods than this stands for a while, by their number.
-_CHEAP, _PAUSE_FOR_EACH = 1000, 0.0002
-_NOTHING = Awaited(frozenset(), (), frozenset())
-
-
-class _Rules(NamedTuple):
-    """How one ClusterQueue reserves."""
-
-    is_chosen: bool  # By its annotation. Otherwise it reserves only where nodes are checked.
-    run_time: Callable[[WorkloadInfo], float]
-    end_of: EndOf
-    delays: dict[str, float]  # By flavor.
-
-
-@dataclass(slots=True, eq=False)
-class _Blocked:
-    """A Workload that has, or may get, a reservation."""
-
-    info: WorkloadInfo
-    queue: ClusterQueueState
-    since: float
-    options: list[Assignment] | None = None
-    plan: Plan | None = None
-    planned_at: float = -math.inf
-    version: object = None  # Of the cluster, when it was planned.
-    is_stale: bool = False
-    gives_way: bool = False  # It was refused although its time had come.
-    told: float | None = None  # The start that its condition gives.
-    timer: float = math.inf
-    lent: dict[WorkloadInfo, float] = field(default_factory=dict)  # To whom, and until when.
-    delayed_at: dict[str, list[float]] = field(default_factory=dict)  # By namespace.
+# Each Workload or pod that a plan looks at uses up so many seconds of an allowance, which comes
+# back as time passes. Without any, old plans stand. So plans take a small share of the time.
+_EACH_LOOK, _ALLOWANCE = 0.00005, 1.0
 
 
 class Reservations:
-    """Plans are made only when one is needed, and never in the middle of a cycle."""
+    """Plans are made before a cycle that they bear on, and when every queue has come to rest."""
 
     def __init__(
         self,
@@ -87,51 +51,55 @@ class Reservations:
         is_fair: bool,
     ) -> None:
         self._hierarchy, self._queues, self._preemptors = cache.hierarchy, queues, preemptors
-        self._gangs, self.run_times, self._options = gangs, run_times, options
+        self._gangs, self._run_times, self._options = gangs, run_times, options
         self._mode, self._is_fair, self._planner = mode, is_fair, Planner(cache, gangs)
-        self._rules: dict[ClusterQueueState, _Rules] = {}
-        self._blocked: dict[WorkloadInfo, _Blocked] = {}
-        self._first: dict[ClusterQueueState, _Blocked] = {}
-        self._holding: dict[str, _Blocked] = {}  # Those with holds on nodes, by uid.
+        self._rules: dict[ClusterQueueState, Rules] = {}
+        self._all: dict[WorkloadInfo, Reservation] = {}  # With those that have lost their place.
+        self._first: dict[ClusterQueueState, Reservation] = {}
+        self._holding: dict[str, Reservation] = {}  # Those with holds on nodes, by uid.
+        self._lacking_nodes: dict[Reservation, None] = {}  # Only these bind other cohorts.
         self._restored: dict[WorkloadInfo, None] = {}  # By the last leader. Not yet taken up.
         self._failed: dict[ClusterQueueState, tuple[float, set[object]]] = {}
-        self._unsettled: dict[ClusterQueueState, None] = {}  # Whose first may have changed.
-        self._held_back: dict[ClusterQueueState, None] = {}  # In which some wait for others' sake.
-        self._timers: list[tuple[float, int, _Blocked]] = []
-        self._serial, self._now, self._changes = count(), 0.0, 0
-        self.binding: list[_Blocked] = []  # In this cycle.
+        self._unreviewed: dict[CohortTree, None] = {}
+        self._timers: list[tuple[float, int, Reservation]] = []
+        self._serial, self._now, self._busy_until = count(), 0.0, -math.inf
+        self.binding: list[Reservation] = []  # In this cycle.
         self.has_admitted = False  # In this cycle, beside those.
         self.changed: dict[str, None] = {}  # The uids of those whose condition may be outdated.
 
     def relink(self) -> None:
-        self._rules, times = {}, self.run_times
+        self._rules, times = {}, self._run_times
         for queue in self._hierarchy.queues.values():
             choice, flavors = queue.backfill, self._hierarchy.flavors
             queue.pending.expected = times.guessed if choice == names.SHORTEST_FIRST else None
             if queue.active_status.is_active and (choice or self._gangs):
                 delays = {e: hold_after(flavors[e], bool(choice)) for e in queue.flavor_names}
                 if choice == names.BY_LIMIT:
-                    rules = _Rules(True, times.declared, times.declared_end, delays)
+                    rules = Rules(True, times.declared, times.declared_end, delays)
                 elif choice:
-                    rules = _Rules(True, times.guessed, times.guessed_end, delays)
+                    rules = Rules(True, times.guessed, times.guessed_end, delays)
                 else:
-                    rules = _Rules(False, times.predicted, times.predicted_end, delays)
+                    rules = Rules(False, times.predicted, times.predicted_end, delays)
                 if min(delays.values(), default=math.inf) < math.inf:
                     self._rules[queue] = rules
-        for each in list(self._blocked.values()):
-            each.options = each.version = None
-            self._holding.pop(each.info.uid, None)
-            if each.queue not in self._rules:
+        self._holding.clear()  # Their flavors may be gone. Each is refused and planned again.
+        for each in list(self._all.values()):
+            self._end(each)
+            if each.queue in self._rules:
+                each.options, each.rules = None, self._rules[each.queue]
+                each.planned_at = -math.inf
+            else:
                 self.forget(each.info)
         self._failed.clear()
-        self._unsettled = dict.fromkeys(self._rules)
+        self._unreviewed = dict.fromkeys(queue.tree for queue in self._rules)
+        self.binding = []
 
     def notice(self, info: WorkloadInfo, old: Workload | None) -> None:
         """When a Workload is first seen, its conditions say what an earlier leader did."""
         workload, status = info.workload, info.workload.status
         if workload.is_finished:
             if old is None or not old.is_finished:
-                self.run_times.finished.append(info)
+                self._run_times.finished.append(info)
         elif old is None and not status.reservation:
             if status.condition(names.ROOM_RESERVED):
                 self._restored[info] = None
@@ -141,117 +109,122 @@ class Reservations:
     def forget(self, info: WorkloadInfo) -> None:
         """It has left its queue, or asks for something else."""
         self._restored.pop(info, None)
-        if (blocked := self._blocked.pop(info, None)) is not None:
+        if (reservation := self._all.pop(info, None)) is not None:
             self._holding.pop(info.uid, None)
-            if self._first.get(blocked.queue) is blocked:
-                del self._first[blocked.queue]
-            self._unsettled[blocked.queue] = None
-            self._end(blocked)
+            if self._first.get(reservation.queue) is reservation:
+                del self._first[reservation.queue]
+            self._unreviewed[reservation.queue.tree] = None
+            self._end(reservation)
 
-    def note_release(self, info: WorkloadInfo) -> None:
+    def note_release(self, info: WorkloadInfo, tree: CohortTree) -> None:
         """It has given up quota, so what was expected of it no longer holds."""
-        self._changes += 1
-        info.timing = info.timing if info.workload.is_finished else None
+        if not info.workload.is_finished:
+            info.timing = None  # Less of its limit is left.
+        if self._all:
+            self._unreviewed[tree] = None
+            for each in self._within(tree):
+                each.is_stale = True
 
     def refresh(self, now: float) -> float:
         """Gives when it is next due."""
         self._now, timers = now, self._timers
-        if self.run_times.finished:
-            self.run_times.learn()
-        if self._holding:
-            assert self._gangs is not None
-            holds_of = self._gangs.node_reservations.holds_of
-            for uid in [uid for uid in self._holding if not holds_of(uid)]:
-                self._reconsider(self._holding.pop(uid))
+        if self._run_times.finished:
+            self._run_times.learn()
         while timers:
-            due, _, blocked = timers[0]
-            if blocked.timer == due and self._blocked.get(blocked.info) is blocked:
+            due, _, reservation = timers[0]
+            if reservation.timer == due:
                 if due > now:
                     return due
-                blocked.timer = math.inf
-                self._reconsider(blocked)
+                reservation.timer = math.inf
+                self._reconsider(reservation)
             heapq.heappop(timers)
         return math.inf
 
-    def _reconsider(self, blocked: _Blocked) -> None:
-        blocked.version = None
-        self._unsettled[blocked.queue] = None
-        self._queues.mark_changed(blocked.queue.tree)
-        self._wake_held_back()
+    def note_holds(self, uid: str) -> None:
+        """The Workload's holds on nodes have been made, moved or ended."""
+        assert self._gangs is not None
+        if uid in self._holding and not self._gangs.node_reservations.holds_of(uid):
+            self._end(reservation := self._holding.pop(uid))
+            self._reconsider(reservation)
 
     def head(self, queue: ClusterQueueState) -> WorkloadInfo | None:
         """The next to try. Behind a blocked Workload, that may be the shortest."""
         if queue.pending.expected is None:
             return queue.pending.head()
-        self._unsettled.pop(queue, None)
         first = self._settle(queue)
         return queue.pending.shortest_first(first.info if first else None)
 
-    def prepare(self, heads: Sequence[tuple[WorkloadInfo, ClusterQueueState]], now: float) -> None:
-        """Brings up to date the reservations that may bind these heads."""
-        self._now, self.binding, self.has_admitted = now, [], False
-        if not (self._rules or self._restored):
+    def prepare(self, heads: Heads) -> None:
+        """Brings up to date the reservations that may bind these heads, which are of one tree."""
+        self.binding, self.has_admitted = [], False
+        if not self._rules:
             return
+        tree, alone = heads[0][1].tree, heads[0][0] if len(heads) == 1 else None
+        self._review(tree, alone, follows_pods=True)
+        found = [each for each in self._within(tree) if each.info is not alone]
+        for each in list(self._lacking_nodes):
+            if each.queue.tree is not tree and any(self._share_nodes(each, q) for _, q in heads):
+                self._update(each, follows_pods=True)
+                found.append(each)
+        self.binding = [each for each in found if each.plan is not None and not each.gives_way]
+
+    def rest(self) -> None:
+        """Nothing more can be admitted. Plans are made for conditions, holds and other cohorts."""
         if self._restored:
             self._restore()
-        for _, queue in heads:
-            if queue in self._rules and queue.pending.expected is None:
-                self._unsettled[queue] = None
-        while self._unsettled:
-            self._settle(self._unsettled.popitem()[0])
-        for queue in list(self._first):
-            while (first := self._first.get(queue)) and self._concerns(first, heads):
-                if self._update(first) or not self._pass_over(first):
-                    break
-        for blocked in self._holding.values():
-            self._update(blocked)
-        for each in dict.fromkeys((*self._first.values(), *self._holding.values())):
-            if each.plan is not None and not each.gives_way and self._concerns(each, heads):
-                self.binding.append(each)
+        if self._mode.writes_reasons or self._gangs is not None:
+            self._review_all()
 
-    def _concerns(
-        self, blocked: _Blocked, heads: Sequence[tuple[WorkloadInfo, ClusterQueueState]]
-    ) -> bool:
-        """With no heads, every reservation is asked for."""
-        for info, queue in heads:
-            if info is not blocked.info and (
-                queue.tree is blocked.queue.tree or self._may_share_nodes(blocked, queue)
-            ):
-                return True
-        return not heads
+    def prepare_to_explain(self) -> None:
+        self._review_all()
+        self.binding = [e for e in self._all.values() if e.plan is not None and not e.gives_way]
 
-    def _may_share_nodes(self, blocked: _Blocked, queue: ClusterQueueState) -> bool:
+    def _review_all(self) -> None:
+        while self._unreviewed:
+            self._review(self._unreviewed.popitem()[0], None, follows_pods=False)
+
+    def _review(self, tree: CohortTree, but: WorkloadInfo | None, follows_pods: bool) -> None:
+        if self._restored:
+            self._restore()
+        for queue in tree.queues:
+            first = self._settle(queue) if queue.pending else None
+            while first and first.info is not but and not self._update(first, follows_pods):
+                first = self._pass_over(first)
+        for each in list(self._holding.values()):
+            if each.queue.tree is tree and each.info is not but:
+                self._update(each, follows_pods)
+
+    def _within(self, tree: CohortTree) -> list[Reservation]:
+        found = [self._first[queue] for queue in tree.queues if queue in self._first]
+        for each in self._holding.values():
+            if each.queue.tree is tree and self._first.get(each.queue) is not each:
+                found.append(each)
+        return found
+
+    def _share_nodes(self, reservation: Reservation, queue: ClusterQueueState) -> bool:
         """Flavors that give one label different values have no node in common."""
-        if self._gangs is None:
-            return False
         flavors = self._hierarchy.flavors
-        for own in blocked.queue.flavor_names:
-            for other in queue.flavor_names:
-                theirs = flavors[other].spec.node_labels
+        for other in queue.flavor_names:
+            theirs = flavors[other].spec.node_labels
+            for own in reservation.rules.delays:
                 if all(theirs.get(k, v) == v for k, v in flavors[own].spec.node_labels.items()):
                     return True
         return False
 
-    def rest(self, now: float) -> None:
-        """Nothing more can be admitted. Plans are made for the sake of conditions and holds."""
-        if self._rules and (self._mode.writes_reasons or self._holding):
-            self.prepare((), now)
-
-    def prepare_to_explain(self) -> None:
-        self.prepare((), self._now)
-
     def _restore(self) -> None:
+        """They need not wait again, and bind others from the first cycle."""
         restored, self._restored = self._restored, {}
         for info in restored:
             self.changed[info.uid] = None
-            if (queue := self._queues.queue_of(info)) in self._rules:
-                assert queue is not None
-                blocked = self._blocked[info] = _Blocked(info, queue, -math.inf)
+            if (queue := self._queues.queue_of(info)) is not None and queue in self._rules:
+                new = self._all[info] = Reservation(info, queue, self._rules[queue], -math.inf)
                 first = self._first.get(queue)
                 if first is None or queue.pending.turn(info) < queue.pending.turn(first.info):
-                    self._first[queue] = blocked
+                    self._first[queue] = new
+        for each in list(self._first.values()):
+            self._update(each, follows_pods=True)
 
-    def _settle(self, queue: ClusterQueueState) -> _Blocked | None:
+    def _settle(self, queue: ClusterQueueState) -> Reservation | None:
         """Gives the queue's reservation to the first of its Workloads that is blocked."""
         if (rules := self._rules.get(queue)) is None:
             return None
@@ -260,271 +233,224 @@ class Reservations:
         if until <= self._now:
             del self._failed[queue]
             failed = ()
-        info = (
-            None
-            if len(failed) >= _MOST_FAILURES
-            else pending.first_blocked(failed, queue.spec.queueing_strategy == "StrictFIFO")
-        )
-        if info is None or (
-            old and (old.info is info or pending.turn(old.info) < pending.turn(info))
-        ):
+        is_strict = queue.spec.queueing_strategy == "StrictFIFO"
+        info = None if len(failed) >= _MOST_FAILURES else pending.first_blocked(failed, is_strict)
+        if info is None or (old and old.info is info):
             return old
-        since = min(info.queued_at, self._now) if rules.is_chosen else self._now
-        new = self._first[queue] = self._blocked.setdefault(info, _Blocked(info, queue, since))
+        if old and pending.turn(old.info) < pending.turn(info):
+            return old
+        if (new := self._all.get(info)) is None:
+            since = min(info.queued_at, self._now) if rules.is_chosen else self._now
+            new = self._all[info] = Reservation(info, queue, rules, since)
+        self._first[queue] = new
         if old is not None and old.info.uid not in self._holding:
             self._end(old)
         return new
 
-    def _pass_over(self, first: _Blocked) -> bool:
-        """It has no plan. Gives whether another now has its place."""
-        if first.timer < math.inf:  # It has yet to wait for `hold-after`.
-            return False
+    def _pass_over(self, first: Reservation) -> Reservation | None:
+        """It has no plan. Gives the one that now has its place, if another has."""
+        if first.timer < math.inf:  # It has yet to wait for `hold-after`, or to be planned.
+            return None
         _, failed = self._failed.setdefault(first.queue, (self._now + _RETRY_AFTER, set()))
         failed.add(first.info.total_requests)
+        first.is_stale = True
         del self._first[first.queue]
-        return self._settle(first.queue) is not None
+        return self._settle(first.queue)
 
-    def _end(self, blocked: _Blocked) -> None:
-        if blocked.plan is not None:
-            self._wake_held_back()
-        blocked.plan, blocked.version, blocked.timer = None, None, math.inf
-        if blocked.told is not None:
-            blocked.told, self.changed[blocked.info.uid] = None, None
+    def _reconsider(self, reservation: Reservation) -> None:
+        reservation.is_stale = True
+        self._unreviewed[reservation.queue.tree] = None
+        self._queues.mark_changed(reservation.queue.tree)
 
-    def _wake_held_back(self) -> None:
-        while self._held_back:
-            queue = self._held_back.popitem()[0]
+    def _end(self, reservation: Reservation) -> None:
+        self._wake_behind(reservation)
+        self._lacking_nodes.pop(reservation, None)
+        reservation.plan, reservation.is_stale, reservation.timer = None, True, math.inf
+        if reservation.told is not None:
+            reservation.told, self.changed[reservation.info.uid] = None, None
+
+    def _wake_behind(self, reservation: Reservation) -> None:
+        while reservation.holds_back:
+            queue = reservation.holds_back.popitem()[0]
             if queue.pending.wake_held_back():
                 self._queues.mark_changed(queue.tree)
 
-    def _update(self, blocked: _Blocked, options: Sequence[Assignment] = ()) -> bool:
+    def _update(self, reservation: Reservation, follows_pods: bool) -> bool:
         """Plans again if need be. Gives whether it has a plan."""
-        now, old, gangs = self._now, blocked.plan, self._gangs
-        version = self._changes, gangs.pods.view.event_count if gangs else 0
-        if blocked.version is not None and not options:
-            is_same = blocked.version == version and not blocked.is_stale
-            if is_same and (old is None or now < old.until):
-                return old is not None
-            is_costly = old is not None and old.work > _CHEAP and self._mode.time_passes
-            if old and is_costly and now < (due := blocked.planned_at + old.work * _PAUSE_FOR_EACH):
-                self._set_timer(blocked, due)
-                return True
-        rules, is_held = self._rules[blocked.queue], blocked.info.uid in self._holding
-        blocked.version, blocked.planned_at, blocked.timer = version, now, math.inf
-        blocked.is_stale = False
-        hopes = rules.is_chosen or is_held or bool(options)
+        now, old = self._now, reservation.plan
+        is_stale = reservation.is_stale or (old is not None and now >= old.until)
+        if follows_pods and self._gangs and old and old.nodes:
+            is_stale |= reservation.pod_events != self._gangs.pods.view.event_count
+        if not is_stale:
+            return old is not None
+        is_busy = self._mode.time_passes and self._busy_until > now + _ALLOWANCE
+        if is_busy and reservation.planned_at > -math.inf:
+            self._set_timer(reservation, self._busy_until)
+            return old is not None
+        reservation.timer = math.inf
+        if old is not None and reservation.info.uid in self._holding:
+            return self._plan(reservation, [old.assignment], is_held=True)
+        if options := self._due_options(reservation):
+            return self._plan(reservation, options, is_held=False)
+        reservation.is_stale = False
+        return False
+
+    def _plan(self, reservation: Reservation, options: Sequence[Assignment], is_held: bool) -> bool:
+        now, old, rules, planner = self._now, reservation.plan, reservation.rules, self._planner
         nodes = frozenset(old.nodes.nodes if old and old.nodes else ())
-        if is_held and old is not None and not options:
-            options = [old.assignment]
-        plan = None
-        if options := options or self._due_options(blocked, rules):
-            plan = self._planner.earliest(options, Outlook(now, rules.end_of, hopes, nodes))
+        began = planner.work
+        plan = planner.earliest(
+            options, Outlook(now, rules.end_of, rules.is_chosen or is_held, nodes)
+        )
+        self._busy_until = max(self._busy_until, now) + (planner.work - began) * _EACH_LOOK
+        reservation.planned_at = now
         if plan is None:
-            timer = blocked.timer
-            self._end(blocked)
-            blocked.version, blocked.timer = version, timer
+            self._end(reservation)
             return False
-        blocked.plan, blocked.gives_way = plan, False
-        self._note_delays(blocked)
-        self._follow(blocked, plan, old)
+        reservation.plan, reservation.is_stale, reservation.gives_way = plan, False, False
+        reservation.pod_events = self._gangs.pods.view.event_count if self._gangs else 0
+        reservation.note_delays(now)
+        self._follow(reservation, plan, old)
         return True
 
-    def _follow(self, blocked: _Blocked, plan: Plan, old: Plan | None) -> None:
+    def _follow(self, reservation: Reservation, plan: Plan, old: Plan | None) -> None:
         """What a new plan means for its Workload's holds and condition, and for those behind it."""
-        now, info = self._now, blocked.info
+        now, info, told = self._now, reservation.info, reservation.told
         if plan.start > now:
-            self._set_timer(blocked, plan.start)
+            self._set_timer(reservation, plan.start)
         elif plan.is_known:  # If it is refused all the same, it gives way.
-            blocked.queue.pending.wake_for(info)
-            self._queues.mark_changed(blocked.queue.tree)
-        if old is not None and plan.start > old.start:
-            self._wake_held_back()
-        if self._gangs is not None and info.uid in self._holding and plan.nodes:
-            held = self._gangs.node_reservations
-            if plan.nodes.nodes != {each.node_name for each in held.holds_of(info.uid)}:
+            reservation.queue.pending.wake_for(info)
+            self._queues.mark_changed(reservation.queue.tree)
+        if old is not None and (plan.start > max(old.start, now) or old.has_quota > plan.has_quota):
+            self._wake_behind(reservation)
+        self._lacking_nodes.pop(reservation, None)
+        if self._gangs is not None and plan.has_quota and plan.nodes:
+            self._lacking_nodes[reservation], held = None, self._gangs.node_reservations
+            nodes = {each.node_name for each in held.holds_of(info.uid)}
+            if info.uid in self._holding and nodes != plan.nodes.nodes:
                 held.move(info, plan.holds())
-        told = blocked.told
-        if self._mode.writes_reasons and (
-            told is None or abs(plan.start - told) > max(_LATE, (told - now) / 10)
-        ):
-            blocked.told, self.changed[info.uid] = plan.start, None
+        has_moved = told is None or (
+            plan.is_known and abs(plan.start - told) > max(LATE, (told - now) / 10)
+        )
+        if self._mode.writes_reasons and (has_moved or (old and old.is_known != plan.is_known)):
+            reservation.told, self.changed[info.uid] = plan.start, None
 
-    def _due_options(self, blocked: _Blocked, rules: _Rules) -> list[Assignment]:
+    def _due_options(self, reservation: Reservation) -> list[Assignment]:
         """The assignments for whose flavors it has waited long enough."""
-        if blocked.options is None:
-            blocked.options = self._options(blocked.info, blocked.queue)
-        found = []
-        for option in blocked.options:
+        rules, found = reservation.rules, []
+        if reservation.options is None:
+            reservation.options = self._options(reservation.info, reservation.queue)
+        for option in reservation.options:
             delay = max([rules.delays[each] for each in flavors_of(option)], default=math.inf)
             if delay < math.inf and (rules.is_chosen or self._planner.is_checked(option)):
-                if blocked.since + delay <= self._now:
+                if reservation.since + delay <= self._now:
                     found.append(option)
                 else:
-                    self._set_timer(blocked, blocked.since + delay)
+                    self._set_timer(reservation, reservation.since + delay)
+        if not found and reservation.plan is not None:
+            self._end(reservation)
         return found
 
-    def _set_timer(self, blocked: _Blocked, due: float) -> None:
-        if due < blocked.timer and self._mode.time_passes:
-            blocked.timer = due
-            if len(self._timers) > 64 + 4 * len(self._blocked):
-                waiting = (each for each in self._blocked.values() if each.timer < math.inf)
+    def _set_timer(self, reservation: Reservation, due: float) -> None:
+        if due < reservation.timer and self._mode.time_passes:
+            reservation.timer = due
+            if len(self._timers) > 64 + 4 * len(self._all):
+                waiting = (each for each in self._all.values() if each.timer < math.inf)
                 self._timers[:] = sorted((e.timer, next(self._serial), e) for e in waiting)
             else:
-                heapq.heappush(self._timers, (due, next(self._serial), blocked))
-
-    def _note_delays(self, blocked: _Blocked) -> None:
-        """Jobs that were let in together and stay too long count as one delay."""
-        for info, until in list(blocked.lent.items()):
-            if info.charge is None:
-                del blocked.lent[info]
-            elif self._now > until + _LATE:
-                del blocked.lent[info]
-                times = blocked.delayed_at.setdefault(info.total_requests.namespace, [])
-                if not times or info.reserved_at >= int(times[-1]):
-                    times.append(self._now)
+                heapq.heappush(self._timers, (due, next(self._serial), reservation))
 
     def place_holds(self, assignment: Assignment) -> Placement | None:
-        """For a Workload that has quota, and that pods keep passing: where its holds should go."""
+        """For a Workload that has quota, and that pods keep passing: where its holds should go.
+
+        Once it has them, they follow its plan.
+        """
         info, queue = assignment.info, assignment.queue
-        if queue not in self._rules:
+        if (rules := self._rules.get(queue)) is None:
             return None
-        blocked = self._blocked.setdefault(info, _Blocked(info, queue, self._now))
-        blocked.since = -math.inf
+        own = self._all.setdefault(info, Reservation(info, queue, rules, self._now))
+        if info.uid in self._holding and own.plan is not None and own.plan.has_quota:
+            return None
+        own.since = -math.inf
         self._holding.pop(info.uid, None)
-        plan = blocked.plan if self._update(blocked, [assignment]) else None
-        if plan is None or (placement := plan.holds()) is None:
-            self._reconsider(blocked)
+        self._plan(own, [assignment], is_held=True)
+        if own.plan is None or (placement := own.plan.holds()) is None:
+            self._end(own)
+            self._unreviewed[queue.tree] = None
             return None
-        self._holding[info.uid] = blocked
+        self._holding[info.uid] = own
         return placement
 
-    def _binds(self, blocked: _Blocked, plan: Plan, other: Assignment) -> bool:
-        """Whether the other comes after it, in its queue or as heads are ordered in a cycle."""
-        own, info, queue = blocked.info, other.info, other.queue
-        if info is own or self._preemptors.nomination_of(info, queue):
-            return False
-        if queue is blocked.queue:
-            return queue.pending.turn(own) < queue.pending.turn(info)
-        is_same_tree = queue.tree is blocked.queue.tree
-        if not plan.has_quota and not (is_same_tree and other.level):
-            return False
-        own_share = share = Share()
-        if self._is_fair and is_same_tree and other.level:
-            queue.add(other.usage)
-            own_share, share = plan.share, queue.share()
-            queue.add(other.usage, -1)
-        ahead = plan.level, own_share, -own.priority, own.queued_at, own.uid
-        return ahead < (other.level, share, -info.priority, info.queued_at, info.uid)
-
-    def _lends(self, blocked: _Blocked, plan: Plan, info: WorkloadInfo) -> bool:
-        """Whether the Workload should be gone in time."""
-        if len(blocked.delayed_at.get(info.total_requests.namespace, ())) >= _CHANCES:
-            seconds = self.run_times.timing(info).allowed
-        else:
-            seconds = self._rules[blocked.queue].run_time(info)
-        return self._now + seconds <= plan.start
-
-    def to_respect(self, other: Assignment) -> list["Claim"]:
+    def to_respect(self, other: Assignment) -> list[RoomToLeave]:
         """The reservations that the assignment must leave room for."""
+        if self._preemptors.nomination_of(other.info, other.queue):  # Its victims are leaving.
+            return []
         return [
-            Claim(self._planner, each.info, plan)
+            RoomToLeave(each, each.plan, self._planner)
             for each in self.binding
-            if (plan := each.plan) is not None
-            and not self._lends(each, plan, other.info)
-            and self._binds(each, plan, other)
+            if each.plan is not None
+            and not each.lends(other.info, self._run_times, self._now)
+            and each.binds(other, self._is_fair)
         ]
 
     def process(self, entry: CycleEntry) -> None:
         """Before the cache counts an admission, and before a refused Workload is requeued."""
         assignment = entry.assignment
-        info, queue = assignment.info, assignment.queue
+        if not self._rules:
+            return
+        self._unreviewed[assignment.queue.tree] = None
         if entry.pending_reason is None:
             self._note_admission(assignment)
-        elif entry.is_hopeless and queue in self._rules:
-            self._unsettled[queue] = None
-            own = self._blocked.get(info)
-            if own is not None and own.plan is not None:
-                has_come = own.plan.is_known and own.plan.start <= own.planned_at
-                if (has_come or assignment.held_back) and not own.gives_way:
-                    own.gives_way = True
-                    self._wake_held_back()
-        if assignment.held_back:
-            self._held_back[queue] = None
+        elif entry.is_hopeless and (own := self._all.get(assignment.info)) and own.plan:
+            # Two that each waited for the other would never start.
+            has_come = own.plan.is_known and own.plan.start <= own.planned_at
+            if (has_come or assignment.held_back) and not own.is_stale:
+                own.gives_way = True
+                self._wake_behind(own)
+        for each in self._holding_back(assignment):
+            each.holds_back[assignment.queue] = None
+
+    def _holding_back(self, assignment: Assignment) -> list[Reservation]:
+        if not assignment.held_back:
+            return []
+        uids = {each.reserved_for for each in assignment.held_back}
+        return [each for each in self.binding if each.info.uid in uids]
 
     def _note_admission(self, assignment: Assignment) -> None:
         """Keeps the plans true for the rest of the cycle. Most are then made again."""
-        info, unharmed = assignment.info, []
+        info = assignment.info
         self.has_admitted = bool(self.binding)
-        for blocked in self.binding:
-            if (plan := blocked.plan) is None or not self._binds(blocked, plan, assignment):
-                continue
-            if self._lends(blocked, plan, info):
-                plan.ending.append(info)
-                blocked.lent[info] = plan.start
-                unharmed += [blocked] * (plan.nodes is None)
-            elif plan.nodes is not None and assignment.placement is not None:
-                plan.nodes.take(assignment.placement)
-        for blocked in *self._first.values(), *self._holding.values():
-            if blocked not in unharmed and self._concerns(blocked, [(info, assignment.queue)]):
-                blocked.is_stale = True
+        for each in self.binding:
+            plan, is_unchanged = each.plan, False
+            if plan is not None and each.binds(assignment, self._is_fair):
+                if each.lends(info, self._run_times, self._now):
+                    plan.ending.append(info)
+                    each.lent[info], is_unchanged = plan.start, self._gangs is None
+                elif plan.nodes is not None and assignment.placement is not None:
+                    plan.nodes.take(assignment.placement)
+            each.is_stale |= not is_unchanged
+            self._unreviewed[each.queue.tree] = None
 
     def may_pass(self, assignment: Assignment) -> Callable[[WorkloadInfo], bool] | None:
         """For one that was held back: which of its like are short enough to be worth a try."""
-        if not assignment.held_back:
+        if not (ahead := self._holding_back(assignment)):
             return None
-        uids = {each.reserved_for for each in assignment.held_back}
-        tests = [
-            partial(self._lends, each, each.plan)
-            for each in self.binding
-            if each.info.uid in uids and each.plan is not None
-        ]
-        return tests[0] if len(tests) == 1 else lambda info: any(test(info) for test in tests)
+        return lambda info: any(each.lends(info, self._run_times, self._now) for each in ahead)
 
     def message(self, info: WorkloadInfo) -> str:
         """What its reservation is, if it has one."""
-        blocked = self._blocked.get(info)
-        if blocked is None or (plan := blocked.plan) is None:
+        if (reservation := self._all.get(info)) is None or reservation.plan is None:
             return ""
-        when = _when(plan, plan.start if blocked.told is None else blocked.told)
-        return f"Room is reserved for it {when}. Others may use it if they should be gone by then."
+        lent = "Other jobs may use it if they should be gone by then"
+        return f"Room is reserved for it {reservation.when}. {lent}."
 
     def set_condition(self, info: WorkloadInfo, update: StatusUpdate) -> None:
-        if self._blocked and (message := self.message(info)):
+        if self._all and (message := self.message(info)):
             update.set(names.ROOM_RESERVED, True, "Backfill", message)
-        elif update.status.condition(names.ROOM_RESERVED) and not (
-            info.waits_in and info in self._restored
-        ):
-            update.drop(names.ROOM_RESERVED)
-
-
-class Claim(ReservedRoom):
-    """A reservation, as an assignment that must leave it room sees it."""
-
-    def __init__(self, planner: Planner, info: WorkloadInfo, plan: Plan) -> None:
-        self._planner, self._info, self._plan = planner, info, plan
-
-    def quota_failure(self, other: Assignment) -> NodeFitFailure | None:
-        """A queue's nominal quota is its own, whoever waits in another."""
-        own = self._plan.assignment.queue
-        shares = other.queue is own or (other.level and other.queue.tree is own.tree)
-        if not shares or self._planner.leaves_quota(self._plan, other):
-            return None
-        return self.failure("quota", _NOTHING)
-
-    def leaves_room(self, placement: Placement) -> bool:
-        nodes = self._plan.nodes
-        return nodes is None or nodes.leaves_room(placement, self._info.is_tried_alone)
-
-    def holds(self) -> Placement | None:
-        return self._plan.holds()
-
-    def failure(self, what: str, awaited: Awaited) -> NodeFitFailure:
-        plan, workload = self._plan, self._info.workload
-        message = f"it could delay Workload {workload}, for which {what} is reserved"
-        return NodeFitFailure(0, f"{message} {_when(plan, plan.start)}", awaited, self._info.uid)
-
-
-def _when(plan: Plan, start: float) -> str:
-    if not plan.is_known:
-        return "until the pods in its way have ended"
-    return f"from about {datetime.fromtimestamp(min(start, 2**37), UTC):%Y-%m-%d %H:%M} UTC"
+        elif update.status.condition(names.ROOM_RESERVED):
+            reservation = self._all.get(info)
+            is_undecided = info in self._restored or (
+                reservation is not None and reservation.planned_at == -math.inf and self._unreviewed
+            )
+            if not (info.waits_in and is_undecided):
+                update.drop(names.ROOM_RESERVED)

@@ -114,23 +114,23 @@ class RunTimes:
         predicts: bool = True,
     ) -> float:
         timing, began = info.timing or self.read(info), _began(info, now)
-        ran, limit = now - began, timing.limit
-        if info.is_evicted or ran >= limit:
+        limit = timing.limit
+        if info.is_evicted or began + limit <= now:
             return now + STOPPING
         if predicts:
             for group in timing.groups:
                 if group.seconds:
-                    if longer := [each for each in group.seconds if each > ran]:
-                        return began + min(limit, sum(longer) / len(longer))
-                    if limit == math.inf and ran > max(group.seconds) + longest_overrun:
+                    if longer := [each for each in group.seconds if began + each > now]:
+                        return began + min(limit, math.ceil(sum(longer) / len(longer)))
+                    if limit == math.inf and began + max(group.seconds) + longest_overrun < now:
                         return math.inf
                     seconds = group.mean
                     break
         if limit < math.inf:
             return began + limit
-        while seconds <= ran:
+        while began + seconds <= now:
             seconds *= _GROWTH
-        return began + seconds
+        return began + math.ceil(seconds) if seconds < math.inf else seconds
 
 
 def _began(info: WorkloadInfo, now: float) -> float:
