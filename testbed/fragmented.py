@@ -182,12 +182,18 @@ def stranded_gpus(seed: int) -> tuple[list[Manifest], list[Manifest]]:
     return [*objects, job, *wanted], wanted
 
 
+class Unsettled(Exception):
+    """The solver proved nothing within its limit."""
+
+
 def fewest_moves(objects: list[Manifest], wanted: list[Manifest]) -> int | None:
     """By HiGHS, on resources alone and in no order, so no plan has fewer. None: there is none."""
     import highspy
 
     player, solver = Player(objects), highspy.Highs()
     solver.silent()
+    solver.setOptionValue("threads", 1)
+    solver.setOptionValue("mip_max_nodes", 100)
     movable = [e for name in player.nodes for e in player.movers_on(name) if not player.pin(e)]
     homes = [player.at[name_of(each)] for each in movable]
     for each in movable:
@@ -203,5 +209,6 @@ def fewest_moves(objects: list[Manifest], wanted: list[Manifest]) -> int | None:
     solver.maximize(solver.qsum(to[home] for to, home in zip(goes, homes, strict=False)))
     if solver.getModelStatus() == highspy.HighsModelStatus.kInfeasible:
         return None
-    assert solver.getModelStatus() == highspy.HighsModelStatus.kOptimal
+    if solver.getModelStatus() != highspy.HighsModelStatus.kOptimal:
+        raise Unsettled
     return len(movable) - round(solver.getObjectiveValue())

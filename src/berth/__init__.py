@@ -14,6 +14,7 @@ from berth._version import __version__ as __version__
 if TYPE_CHECKING:
     from berth.api.errors import InputError
     from berth.sdk.cluster import Cluster, connect, load, replay
+    from berth.sdk.plans import Consolidation
     from berth.sdk.replay_results import JobReplay
     from berth.sdk.results import (
         Capacity,
@@ -40,6 +41,7 @@ else:
 __all__ = [
     "Capacity",
     "Cluster",
+    "Consolidation",
     "InputError",
     "JobExplanation",
     "JobReplay",
@@ -54,6 +56,7 @@ __all__ = [
     "replay",
 ]
 _HOMES = {
+    "Consolidation": "berth.sdk.plans",
     "InputError": "berth.api.errors",
     "JobReplay": "berth.sdk.replay_results",
     **dict.fromkeys(("Cluster", "connect", "load", "replay"), "berth.sdk.cluster"),

@@ -10,7 +10,7 @@ from berth.admission.assignment import Assignment, FlavorAttempt, Mode, PodSetAs
 from berth.admission.backfill.reservations import Reservations
 from berth.admission.cache.cache import Cache
 from berth.admission.cache.hierarchy import ClusterQueueState
-from berth.admission.flavor_assigner import lasting_refusal
+from berth.admission.flavor_assigner import lasting_refusal, unused_quota_assignments
 from berth.admission.gang.gangs import Gangs
 from berth.admission.queries import WorkloadView, view_of
 from berth.admission.queues.manager import QueueManager
@@ -215,6 +215,14 @@ class Explainer:
     def pods_owned_by(self, job: OwnerKey) -> list[Pod]:
         """As `pods_of`, for a job whose Workload may be gone."""
         return self._gangs.owners.owned_by(job) if self._gangs else []
+
+    def within_quota(self, uid: str) -> list[Admission]:
+        """What unused quota would give a Workload that waits in a queue, if nodes had room."""
+        info = self._workloads[uid]
+        if (queue := self._queues.queue_of(info)) is None or not self._is_open(info, queue):
+            return []
+        found = unused_quota_assignments(self._config, self._cache, info, queue)
+        return [each.admission() for each in found]
 
     def batches(self, uid: str, admission: Admission) -> list[Batch]:
         """The pods that the Workload would start. Empty unless the engine checks nodes."""

@@ -451,20 +451,26 @@ class _WithoutVictims(FlavorAssigner):
         return []
 
 
-class _WhenIdle(FlavorAssigner):
-    def options(self) -> list[Assignment]:
+class _ByQuota(FlavorAssigner):
+    def options(self, cut: int) -> list[Assignment]:
+        """With a `cut` of 1, for its smallest size."""
         found, todo = dict[object, Assignment](), list[Barred]([{}])
         if self._held:  # An elastic job that runs grows only into what is free.
             return []
         has_choice = any(len(each.flavors) > 1 for each in self._queue.spec.resource_groups)
         for barred in islice(todo, _MOST_OPTIONS):  # It grows on the way.
-            assignment = self._assign_without(1, 1, barred)
+            assignment = self._assign_without(cut, 1, barred)
             key = tuple([tuple(each.flavors.values()) for each in assignment.pod_sets])
             is_new = assignment.mode is FIT and found.setdefault(key, assignment) is assignment
             if is_new and has_choice:
                 todo += narrower(barred, assignment, len(assignment.pod_sets) - 1, "")
         return list(found.values())
 
+    def _assign_topology(self, assignment: Assignment) -> None:
+        """Its domains are chosen for the time at which it has room."""
+
+
+class _WhenIdle(_ByQuota):
     def _fits_resource_quota(
         self, attempt: FlavorAttempt, name: str, earlier: int, asked: int
     ) -> tuple[Mode, int]:
@@ -473,15 +479,20 @@ class _WhenIdle(FlavorAssigner):
         attempt.reason = "ExceedsMaxQuota"
         return NO_FIT, 0
 
-    def _assign_topology(self, assignment: Assignment) -> None:
-        """Its domains are chosen for the time at which it has quota."""
+
+def unused_quota_assignments(
+    config: AdmissionConfig, cache: Cache, info: WorkloadInfo, queue: ClusterQueueState
+) -> list[Assignment]:
+    """The choices of flavors that quota allows now, with no preemption, whatever the nodes say."""
+    assigner = _ByQuota(config, cache, None, info, queue)
+    return assigner.options(0) or assigner.options(1)
 
 
 def idle_assignments(
     config: AdmissionConfig, cache: Cache, info: WorkloadInfo, queue: ClusterQueueState
 ) -> list[Assignment]:
     """The choices of flavors that quota would allow its smallest size if nothing ran."""
-    return _WhenIdle(config, cache, None, info, queue).options()
+    return _WhenIdle(config, cache, None, info, queue).options(1)
 
 
 def lasting_refusal(

@@ -44,6 +44,7 @@ class LazyGroup(click.Group):
     prefix="berth.cli.commands.",
     summaries={
         "capacity": "Say how many more of a pod fit, and what runs out first.",
+        "consolidate": "Plan the moves that empty nodes, or make room for a pod or job.",
         "convert": "Rewrite manifests of older API versions.",
         "demo": "Schedule a generated cluster, and explain one pending pod.",
         "explain": "Say why a pod, job or Shoot is pending, or where it would go.",

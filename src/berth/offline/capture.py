@@ -90,7 +90,15 @@ def header_of(cluster: ClusterReader, scope: Scope, configurations: Sequence[Raw
         if kind not in scope.required and (refused := cluster.refusal(kind)) is not None
     )
     time = datetime.now(UTC).replace(microsecond=0)
-    return Header(API_VERSION, time, __version__, unread, tuple(configurations), cluster.version())
+    return Header(
+        API_VERSION,
+        time,
+        __version__,
+        unread,
+        tuple(configurations),
+        cluster.version(),
+        shows_pins=True,
+    )
 
 
 def items_of(

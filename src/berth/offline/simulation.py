@@ -75,10 +75,18 @@ class Simulation:
     shoots: ShootSimulation
     workloads: "list[WorkloadOutcome]"
     queues: "AdmissionEngine | None"  # Only where the input has to do with queues.
+    scheduler: Scheduler
 
 
-def prepare(inputs: Inputs, seed: int = 0, now: float = 0, admits: bool = True) -> Prepared:
-    scheduler = _scheduler_for(inputs, seed, admits)
+def prepare(
+    inputs: Inputs,
+    seed: int = 0,
+    now: float = 0,
+    admits: bool = True,
+    checks_nodes: bool | None = None,
+) -> Prepared:
+    """By default, Workloads are tried on nodes if any are admitted."""
+    scheduler = _scheduler_for(inputs, seed, admits if checks_nodes is None else checks_nodes)
     simulator, engine = Simulator(scheduler, now, inputs.queues.next_uid), scheduler.pods
     simulator.apply_all(Served(kind, False) for kind in inputs.unread)
     scheduler.apply(FirstObjects(inputs.objects.values()))
@@ -127,13 +135,13 @@ def prepare(inputs: Inputs, seed: int = 0, now: float = 0, admits: bool = True) 
     return Prepared(simulator, pending, notes, admitting, arrivals)
 
 
-def _scheduler_for(inputs: Inputs, seed: int, admits: bool) -> Scheduler:
-    admission, checks_nodes = None, False
+def _scheduler_for(inputs: Inputs, seed: int, checks_nodes: bool) -> Scheduler:
+    admission = None
     if inputs.queues.is_in_play:
         from berth.config.kueue import load_admission_config
 
         admission = inputs.queues.config or load_admission_config()
-        checks_nodes = admits and any(isinstance(each, Node) for each in inputs.objects.values())
+        checks_nodes &= any(isinstance(each, Node) for each in inputs.objects.values())
     return Scheduler(
         inputs.config or configure(None, None, inputs.features),
         admission,
@@ -164,7 +172,16 @@ def simulate(inputs: Inputs, now: float, seed: int = 0) -> Simulation:
     seconds = time.perf_counter() - started
     outcomes = [_outcome(pod, prepared) for pod in pending]
     queues = admitting.engine if admitting else None
-    return Simulation(engine, outcomes, seconds, prepared.notes, shoots, workloads, queues)
+    return Simulation(
+        engine,
+        outcomes,
+        seconds,
+        prepared.notes,
+        shoots,
+        workloads,
+        queues,
+        prepared.simulator.scheduler,
+    )
 
 
 def run_to_end(prepared: Prepared, inputs: Inputs) -> list[Pod]:

@@ -58,6 +58,7 @@ class Header(Wire, tag="Snapshot", tag_field="kind"):
     unread: tuple[Unread, ...] = ()
     configurations: tuple[Raw, ...] = ()
     kubernetes_version: str = ""  # The API server's.
+    shows_pins: bool = False  # It keeps local volumes and keep-off annotations.
 
     def documents(self, file: str) -> Iterator[Document | Problem]:
         return read_documents(f"{file}: configurations", msgspec.json.encode(self.configurations))

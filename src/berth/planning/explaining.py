@@ -14,6 +14,7 @@ from berth.offline.simulation import Prepared, prepare, run_to_end
 from berth.planning.owners import pods_under
 from berth.planning.suggestions.change import Advice
 from berth.planning.suggestions.for_pods import suggest_for_pods
+from berth.planning.suggestions.moves import with_moves_for_pods
 from berth.planning.suggestions.whole_job import pods_needed_with
 from berth.planning.what_if.autoscaler import Autoscaler, autoscaler_of
 from berth.planning.what_if.edits import ownership
@@ -79,6 +80,8 @@ def _advised(
 ) -> ExplainedPod:
     engine, notes = prepared.engine, list[str]()
     advice = suggest_for_pods(inputs, engine, waiting) if waiting else Advice()
+    simulator = prepared.simulator
+    advice = with_moves_for_pods(advice, inputs, simulator.scheduler, waiting, simulator.now)
     autoscaler = None if explanation.preemptions else autoscaler_of(inputs)
     if autoscaler is not None:
         autoscaler.grow(engine, [each for each in waiting if not each.node_name])

@@ -69,9 +69,9 @@ def explain_job(
     assert admitting is not None
     store, engine = admitting.store, admitting.engine
     if kind == "Workload":
-        uid = _workload_named(admitting, namespace, name, source).metadata.uid
+        uid = workload_named(admitting, namespace, name, source).metadata.uid
     else:
-        uid = _workload_of_job(admitting, JobKey(kind, namespace, name), source).metadata.uid
+        uid = workload_of_job(admitting, JobKey(kind, namespace, name), source).metadata.uid
     job = admitting.jobs.key_of(uid)
     run_to_end(run, inputs)
     after = engine.view.workload(uid)
@@ -120,7 +120,7 @@ def _use_by_namespace(admitting: Admitting) -> dict[str, NamespaceUse]:
     return dict(sorted(found.items()))
 
 
-def _workload_of_job(admitting: Admitting, key: JobKey, source: str) -> Workload:
+def workload_of_job(admitting: Admitting, key: JobKey, source: str) -> Workload:
     """Of a LeaderWorkerSet, that of the first replica that waits, if any does."""
     store, job = admitting.store, admitting.jobs.jobs.get(key)
     keys = list(map(key.replica, job.groups())) if isinstance(job, ServingSet) else [key]
@@ -135,7 +135,7 @@ def _workload_of_job(admitting: Admitting, key: JobKey, source: str) -> Workload
     raise NoWorkload(Problem(str(key), f"is not {source}", where_else(*key[1:], jobs)))
 
 
-def _workload_named(admitting: Admitting, namespace: str, name: str, source: str) -> Workload:
+def workload_named(admitting: Admitting, namespace: str, name: str, source: str) -> Workload:
     workloads = {
         (e.requests.namespace, e.workload.name): e.workload
         for e in admitting.engine.view.workloads()

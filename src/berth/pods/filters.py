@@ -1,5 +1,6 @@
 """One pod's filters, for a planner that asks about it many times and counts room by itself."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from berth.pods.cache.views import Mask
 from berth.pods.cycle import SchedulingCycle, reserve
 from berth.pods.framework.interface import Depends, PluginError, Reservation
 from berth.pods.framework.runtime import Plan, Rule
+from berth.pods.plugins.devices.plugin import DynamicResources
 from berth.pods.plugins.inter_pod_affinity import InterPodAffinity
 from berth.pods.plugins.node_resources_fit import Needs, NodeResourcesFit
 from berth.pods.plugins.pod_topology_spread import PodTopologySpread
@@ -57,6 +59,16 @@ class PodFilters:
         except PluginError:
             pass
         return np.zeros_like(self._state.nodes.alive)
+
+    def hopeless(self) -> Mask:
+        """The nodes that reject it whichever pods leave."""
+        found = ~self._state.nodes.alive
+        with suppress(PluginError):
+            for rule in self._plan().filters:
+                if not isinstance(rule.plugin, DynamicResources):  # Devices go with a moved pod.
+                    for mask, reason in self._cycle.score_cache.rejections(rule):
+                        found = found if reason.eviction_helps else found | mask
+        return found
 
     def reserve(self, pod: Pod, node: str) -> tuple[Reservation, ...] | None:
         """For `Trial.add`, on an eligible node. None if a filter rejects it."""

@@ -12,6 +12,7 @@ from berth.offline.simulation import Prepared, Simulation, prepare
 from berth.planning.suggestions.change import Advice
 from berth.planning.suggestions.for_pods import suggest_for_pods
 from berth.planning.suggestions.for_workloads import cost_of_a_run, suggest_for_workload
+from berth.planning.suggestions.moves import may_be_helped, with_moves_for_pods
 from berth.planning.suggestions.whole_job import pods_needed_with
 from berth.planning.what_if.edits import ownership
 from berth.report.backlog import Diagnosis, Rejected
@@ -21,6 +22,7 @@ _POD_SEARCHES = 24
 _PODS_TRIED_TOGETHER = 300
 _WORKLOAD_SEARCHES = 12
 _WORKLOAD_EFFORT = 100_000  # A search for a Workload costs as the input is big, in pods.
+_MOVES_EFFORT = 50_000  # A search for moves first looks at every pod that runs.
 _MOST_FIXES = 4
 
 
@@ -29,6 +31,7 @@ class Fixer:
 
     def __init__(self, result: Simulation, inputs: Inputs, now: float, seed: int) -> None:
         self._engine, self._inputs, self._now, self._seed = result.engine, inputs, now, seed
+        self._scheduler, self._moves_effort = result.scheduler, _MOVES_EFFORT
         self._waiting = [each.pod for each in result.outcomes if each.node is None]
         self._pod_searches, self._pods_together = _POD_SEARCHES, _PODS_TRIED_TOGETHER
         pods = len(result.engine.placed) + len(result.outcomes)
@@ -49,14 +52,22 @@ class Fixer:
             (Rejected(len(g.nodes), g.reason, g.detail) for g in groups), reverse=True
         )
         if whole := pods_needed_with(pods[0], self._waiting, self._owners):
-            found = suggest_for_pods(self._inputs, self._engine, whole)
+            found = self._suggest(whole)
             return _diagnosis(found, len(whole), rejected)
         if 1 < len(pods) <= self._pods_together:
             self._pods_together -= len(pods)
-            if (found := suggest_for_pods(self._inputs, self._engine, pods)).suggestions:
+            if (found := self._suggest(pods)).suggestions:
                 return _diagnosis(found, len(pods), rejected)
-        found = suggest_for_pods(self._inputs, self._engine, pods[:1])
+        found = self._suggest(pods[:1])
         return _diagnosis(found, 1, rejected)
+
+    def _suggest(self, pods: Sequence[Pod]) -> Advice:
+        advice = suggest_for_pods(self._inputs, self._engine, pods)
+        if self._moves_effort <= 0:
+            return advice
+        if may_be_helped(self._scheduler, pods):
+            self._moves_effort -= len(self._engine.placed)
+        return with_moves_for_pods(advice, self._inputs, self._scheduler, pods, self._now)
 
     @cached_property
     def _owners(self) -> Expansion:

@@ -33,7 +33,7 @@ def scene_of(
 ) -> Scene:
     engine, queues = result.engine, result.queues
     infos, claimed = list(engine.nodes.infos()), engine.view.claimed_gpus(is_gpu)
-    nodes = [_use_of(info, claimed, info.node.name in added) for info in infos]
+    nodes = [use_of(info, claimed, info.node.name in added) for info in infos]
     pending = [outcome.pod for outcome in result.outcomes if outcome.node is None]
     wanting = [_need_of(pod, claimed) for pod in pending]
     wanting += _queued_needs(queues) if queues else ()
@@ -57,7 +57,7 @@ def _queued_needs(queues: AdmissionEngine) -> Iterator[_Need]:
         )
 
 
-def _use_of(info: NodeInfo, claimed: ClaimedGPUs, is_added: bool) -> NodeUse:
+def use_of(info: NodeInfo, claimed: ClaimedGPUs, is_added: bool) -> NodeUse:
     node = info.node
     offered, used = size_of(node.allocatable.items()), size_of(info.requested.items())
     free = offered.gpu - used.gpu

@@ -25,6 +25,7 @@ from berth.sdk.explaining import (
 )
 from berth.sdk.explaining_jobs import explain_queued, job_result
 from berth.sdk.loaded import Loaded, loaded, notes_on
+from berth.sdk.plans import Consolidation
 from berth.sdk.replay_results import JobReplay
 from berth.sdk.results import Capacity, JobExplanation, PodExplanation, ShootExplanation, Simulation
 from berth.sdk.simulating import MOST_ADDED_NODES, parse_scaling, run_scenario, simulation_result
@@ -120,6 +121,30 @@ class Cluster:
         _warn(template.companions.warnings)
         inputs, now, _, _ = self._changed(changes)
         return count_copies(inputs, template, now, most)
+
+    def consolidate(
+        self,
+        target: str = "",
+        namespace: str = "",
+        *,
+        max_moves: int | None = None,
+        allow: str | Iterable[str] = (),
+        prices: Mapping[str, float] | None = None,
+        seed: int = 0,
+    ) -> Consolidation:
+        """Plans moves that empty nodes, as `berth consolidate` does.
+
+        With a `target`, as KIND/NAME, they make room for that pod or job instead. `prices` are by
+        nodes' names or a label selector, and the first that matches a node holds.
+        """
+        # Only a plan pays for importing the planner.
+        from berth.sdk.consolidating import MOST_MOVES, consolidation_result, plan, request_of
+
+        namespace, target = _names(namespace, target)
+        most = None if max_moves is None else _whole("max_moves", max_moves, 0, MOST_MOVES)
+        seed = _whole("seed", seed, -_LARGEST_SEED, _LARGEST_SEED)
+        request = request_of(target, namespace, most, allow, prices or {}, seed)
+        return consolidation_result(plan(self._changed({}), request))
 
     def replay(
         self,

@@ -137,6 +137,9 @@ class Layout:
         found = self.mover.passing(self.pods[item], self.kinds[item].filters)
         return self.eligible(item) & self._by_place(found)
 
+    def hopeless(self, arrival: int) -> Mask:
+        return ~self.eligible(arrival) | self._by_place(self.kinds[arrival].filters.hopeless())
+
     def eligible(self, item: int) -> Mask:
         found: Mask = self.masks[self.mask_of[item]]
         return found

@@ -5,14 +5,15 @@ tries other nodes with one move less than its best, until it meets the bound or 
 """
 
 import math
-from collections import Counter
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Hashable, Sequence
 
 import numpy as np
 
 from berth.api.core.constraints import PodTerm
 from berth.api.core.pod import Pod
-from berth.cluster.consolidation.layout import NOWHERE, Floats
+from berth.api.text import plural
+from berth.cluster.consolidation.cover import Cover
+from berth.cluster.consolidation.layout import NOWHERE, Floats, Steps
 from berth.cluster.consolidation.moves import Move
 from berth.cluster.consolidation.ordering import Ordering
 from berth.cluster.consolidation.pins import Policy
@@ -23,12 +24,12 @@ from berth.pods.gang.batches import bulk
 from berth.pods.queries import Mask
 
 WORK = 3e6
-_MOST_ROUNDS = 600
+_MOST_ROUNDS, _ROUNDS_A_NODE = 600, 8
 _MOST_TRIES = 12  # Nodes for one pod in one round.
 
 
 class MakingRoom(Search):
-    """`pods` have no node. Each set of nodes in `domains` may take them all; by default any can."""
+    """`pods` have no node, and no two share a uid. `bounds_nodes` asks for `fewest_nodes` too."""
 
     def __init__(
         self,
@@ -39,14 +40,19 @@ class MakingRoom(Search):
         most_moves: int | None = None,
         seed: int = 0,
         work: float = WORK,
+        bounds_nodes: bool = False,
     ) -> None:
         super().__init__(scheduler, policy, work)
+        self._bounds_nodes = bounds_nodes
         self._pods, self._seed = sorted(pods, key=bulk, reverse=True), seed
         self._most_moves = math.inf if most_moves is None else most_moves
 
     def _search(self) -> Generator[None, None, Plan]:
         layout = self.layout
         yield from layout.survey(self._pods)
+        cover = Cover(layout, np.ones(len(layout.nodes)))
+        if self._bounds_nodes:
+            yield from cover.solve()
         self.work.limit += self.work.spent if self.work.limit else 0  # Its size is not its fault.
         self._repair = repair = Repair(layout, self._seed)
         repair.weigh_resources()
@@ -54,11 +60,22 @@ class MakingRoom(Search):
         self._freed = self._most_freed()
         self._blockers: dict[tuple[int, int], int] = {}  # How many, by kind and node.
         self._failed = np.zeros(len(layout.nodes))
+        # Between nodes that take as many moves, that whose pods matter less.
+        extra = np.bincount(layout.home + 1, np.maximum(repair.cost - 1, 0), len(layout.nodes) + 1)
+        self._importance = 10 * extra[1:] / np.maximum(cover.pods_on, 1)
         fewest, obstacle = self._bound()
+        yield from self._find_domains()
+        if self._domains and not obstacle:
+            if (least := min(each for each, _ in self._domains)) == math.inf:
+                obstacle = "no one domain has room beside the pods that must stay"
+            else:
+                fewest = max(fewest, int(least))
         if not obstacle and fewest > self._most_moves:
-            obstacle = f"it takes at least {fewest:,} moves"
+            obstacle = f"it takes at least {plural(fewest, 'move')}"
         best: tuple[list[Move], dict[str, str], list[str]] | None = None
-        for round_ in range(0 if obstacle else _MOST_ROUNDS):
+        for round_ in range(
+            0 if obstacle else min(_ROUNDS_A_NODE * len(layout.nodes), _MOST_ROUNDS) + 1
+        ):
             repair.most_moves = len(best[0]) - 1 if best else self._most_moves
             if repair.most_moves < fewest or (round_ and self.work.is_spent):
                 break
@@ -71,11 +88,16 @@ class MakingRoom(Search):
                     best = ordering.moves, self._places(), [layout.nodes[at].name for at in empty]
                     self.progress = f"{len(best[0]):,} moves, and it takes at least {fewest:,}"
             layout.undo(0)
-        if best is None:
-            obstacle = obstacle or "the search found no moves that make room"
-            return Plan((), {}, {}, self._pins(), fewest_moves=fewest, obstacle=obstacle)
-        moves, places, emptied = best
-        return Plan(moves, emptied_by(moves, emptied), places, self._pins(), fewest_moves=fewest)
+        moves, places, emptied = best or ([], {}, [])
+        return Plan(
+            moves,
+            emptied_by(moves, emptied),
+            places,
+            self._pins(),
+            cover.fewest_nodes,
+            fewest_moves=fewest,
+            obstacle="" if best else obstacle or "the search found no moves that make room",
+        )
 
     def _most_freed(self) -> Floats:
         """By resource, node and number of pods that leave: the most that is then free."""
@@ -97,31 +119,59 @@ class MakingRoom(Search):
 
     def _bound(self) -> tuple[int, str]:
         """The fewest moves that could do, or why none can."""
-        layout, fewest = self.layout, 0
-        alike = Counter((layout.mask_of[e], *layout.usage[:, e]) for e in layout.arrivals)
+        layout, fewest = self.layout, 0.0
+        alike: dict[Hashable, list[int]] = {}
         for item in layout.arrivals:
             if why := layout.kinds[item].standing.refusal:
                 return 0, why
-        for (mask, *amounts), count in alike.items():
-            usage, eligible = np.array(amounts), layout.masks[mask]
+            alike.setdefault((layout.mask_of[item], *layout.usage[:, item]), []).append(item)
+        for items in alike.values():
+            eligible, usage = layout.eligible(items[0]), layout.usage[:, items[0], None]
             if not eligible.any():
                 return 0, "no node has the labels, taints and resources that it asks for"
-            sizes = usage[usage > 0, None, None]
-            # How many fit on each node, by the number of pods that leave.
-            fit = (self._freed[usage > 0][:, eligible] // sizes).min(axis=0, initial=count)
-            if fit[:, -1].sum() < count:
-                could = (layout.allocatable[usage > 0][:, eligible] // sizes[:, 0]).min(axis=0)
-                if could.sum() < count:
-                    return 0, "the nodes that it may use are too few or too small, even if empty"
+            when_empty = layout.allocatable[:, eligible] // np.maximum(usage, 1e-9)
+            if when_empty[usage[:, 0] > 0].min(axis=0, initial=len(items)).sum() < len(items):
+                return 0, "the nodes that it may use are too few or too small, even if empty"
+            if (fewest := max(fewest, self._fewest_for(items, eligible))) == math.inf:
                 return 0, "the pods that must stay leave too little room"
-            gained = fit[:, 1:] - fit[:, :1]
-            if (lacking := count - fit[:, 0].sum()) > 0:
-                rate = (gained / np.arange(1, fit.shape[1])).max(axis=1)
-                order = np.argsort(-rate)[: np.count_nonzero(rate)]
-                most = gained[order, -1]
-                taken = np.clip(lacking - (most.cumsum() - most), 0, most)
-                fewest = max(fewest, math.ceil((taken / rate[order]).sum() - 1e-9))
-        return fewest, self._shortage()
+        return int(fewest), self._shortage()
+
+    def _fewest_for(self, alike: Sequence[int], nodes: Mask) -> float:
+        """As if each node gave all its room at its best rate."""
+        usage, count = self.layout.usage[:, alike[0]], len(alike)
+        sizes = usage[usage > 0, None, None]
+        # How many fit on each node, by the number of pods that leave.
+        fit = (self._freed[:, nodes][usage > 0] // sizes).min(axis=0, initial=count)
+        self.work.spent += 100 + fit.size / 50
+        if fit[:, -1].sum() < count:
+            return math.inf
+        gained, lacking = fit[:, 1:] - fit[:, :1], count - fit[:, 0].sum()
+        if lacking <= 0:
+            return 0
+        rate = (gained / np.arange(1, fit.shape[1])).max(axis=1)
+        order = np.argsort(-rate)[: np.count_nonzero(rate)]
+        most = gained[order, -1]
+        taken = np.clip(lacking - (most.cumsum() - most), 0, most)
+        return math.ceil(float((taken / rate[order]).sum()) - 1e-9)
+
+    def _find_domains(self) -> Steps:
+        """Pods that keep together are tried in whole domains, the most promising first."""
+        layout = self.layout
+        self._domains: list[tuple[float, Mask]] = []
+        if (
+            len(layout.arrivals) < 2
+            or not layout.pods[first := layout.arrivals[0]].shape.pod_terms.affinity
+        ):
+            return
+        pod = layout.pods[first]
+        own = [e for e in layout.arrivals if layout.pods[e].shape is pod.shape]
+        term = pod.shape.pod_terms.affinity[-1]
+        if term.pods.selector is not None and term.pods.selector.matches(pod.labels):
+            values = np.array([node.labels.get(term.topology_key, "") for node in layout.nodes])
+            for value in np.unique(values[~layout.hopeless(first)]):
+                nodes = (values == value) & layout.eligible(first)
+                self._domains.append((self._fewest_for(own, nodes), nodes))
+                yield
 
     def _shortage(self) -> str:
         layout = self.layout
@@ -141,6 +191,10 @@ class MakingRoom(Search):
         layout, repair = self.layout, self._repair
         noise = self._draws.random(len(layout.nodes)) * (0, 1, 2, 4)[round_ % 4]
         taken = np.zeros_like(layout.free)
+        repair.shifts_arrivals = round_ % 3 == 2
+        if self._domains:
+            promise = [moves + 0.3 * self._failed[nodes].max() for moves, nodes in self._domains]
+            noise[~self._domains[int(np.argmin(promise))][1]] += 1e6
         waiting = list(layout.arrivals)
         while waiting:
             refused = []
@@ -175,9 +229,9 @@ class MakingRoom(Search):
         for (whose, node), count in self._blockers.items():
             if whose == kind and is_blocked[node]:
                 blockers[node] = count
-        cost = np.maximum(more, blockers) + 0.3 * np.minimum(overflow, 1)
+        cost = np.maximum(more, blockers) + 0.3 * np.minimum(overflow, 1) + self._importance
         cost += (noise + 0.3 * self._failed) * ~taken.any(axis=0)
-        cost[~layout.eligible(item)] = np.inf
+        cost[layout.hopeless(item)] = np.inf
         for node in np.argsort(cost, kind="stable")[:_MOST_TRIES].tolist():
             if cost[node] == np.inf:
                 break

@@ -140,6 +140,16 @@ class Mover:
         return ""
 
 
+@contextmanager
+def carried_out(engine: PodEngine, moves: Iterable[Move]) -> Iterator[Trial]:
+    """A trial in which a plan's moves have been made."""
+    mover = Mover(engine)
+    with mover.trial() as trial:
+        for each in moves:
+            mover.put(each.pod, engine.filters(replacement_of(each.pod)), each.destination)
+        yield trial
+
+
 def check_moves(scheduler: Scheduler, moves: Sequence[Move], policy: Policy) -> str:
     """Why one move, or those of one gang, cannot be made now. Empty if they can.
 

@@ -31,6 +31,7 @@ class Repair:
         self.random = random.Random(seed)
         self._draws = np.random.default_rng(self.random.getrandbits(64))
         self.open: Mask = np.ones(len(layout.nodes), bool)
+        self.shifts_arrivals = True
         self.most_moves: float = math.inf
         self.size: Floats = (layout.usage / layout.scale[:, None]).max(axis=0, initial=0)
         # Between as many moves, those of pods that are less important disrupt less.
@@ -131,7 +132,7 @@ class Repair:
         layout = self.layout
         self._usual, self._binding = [], []
         for number, mask in enumerate(layout.masks):
-            inside = mask[layout.where] & (layout.where >= 0) | (layout.mask_of == number)
+            inside = np.append(mask, False)[layout.where] | (layout.mask_of == number)
             demand = layout.usage[:, inside].sum(axis=1) / layout.scale
             demand = np.maximum(demand / max(demand.max(initial=0), 1e-9), 1e-6)
             self._usual.append(demand)
@@ -167,8 +168,9 @@ class Repair:
 
     def _is_loose(self, items: Indexes) -> Mask:
         """A gang's pod moves on its own only once the gang has left."""
-        found: Mask = ~self._in_gang[items] | (self.layout.where[items] != self.layout.home[items])
-        return found
+        home = self.layout.home[items]
+        found: Mask = ~self._in_gang[items] | (self.layout.where[items] != home)
+        return found if self.shifts_arrivals else found & (home != NOWHERE)
 
     def _partners(self, node: int, own: Indexes, step: int) -> tuple[Indexes, Indexes]:
         """Items to swap with, and their nodes, which are followed by nodes to shift to."""

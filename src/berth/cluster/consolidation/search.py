@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from berth.api.core.pod import Pod
 from berth.cluster.consolidation.layout import Layout, Work
@@ -72,6 +73,9 @@ class Search:
         layout = self.layout
         placed = (item for item in layout.arrivals if layout.where[item] >= 0)
         return {layout.pods[item].uid: layout.nodes[layout.where[item]].name for item in placed}
+
+
+Runner: TypeAlias = Callable[[Search], Plan]  # It may show progress, and stop the search.
 
 
 def emptied_by(moves: Sequence[Move], nodes: Sequence[str]) -> dict[str, int]:

@@ -85,6 +85,7 @@ class Inputs:
     warnings: list[Problem] = field(default_factory=list)
     time: float | None = None  # A snapshot's own.
     unread: dict[Kind, Unread] = field(default_factory=dict)  # The kinds that it lacks.
+    lacks_pins: bool = False  # Its snapshot left out what says that a pod must not be moved.
     lacks_kueue: bool = False  # Its cluster did not serve Kueue's kinds.
 
     @property
@@ -193,6 +194,7 @@ class Loader:
     def _add_header(self, document: Document) -> None:
         inputs, header = self.inputs, parse_header(document)
         inputs.time = header.time.timestamp()
+        inputs.lacks_pins |= not header.shows_pins
         self.version.add_server(header.kubernetes_version)
         inputs.unread = {
             KINDS[type_]: each

@@ -17,6 +17,7 @@ from berth.api.core.shape import shape_of
 from berth.api.errors import FieldError
 from berth.api.jobs.paths import value_at
 from berth.api.kueue.workload import Workload
+from berth.cluster.consolidation.waiting import choices_for
 from berth.cluster.scheduler import Scheduler
 from berth.offline.inputs.apps import rewritten
 from berth.offline.inputs.loading import Inputs
@@ -25,6 +26,7 @@ from berth.planning.suggestions.change import Advice, Changes, edited
 from berth.planning.suggestions.for_pods import WaitingPods
 from berth.planning.suggestions.in_its_turn import JobInItsTurn
 from berth.planning.suggestions.job_fixes import JobFixes
+from berth.planning.suggestions.moves import with_moves
 from berth.planning.suggestions.node_changes import NodeChanges
 from berth.planning.suggestions.queue_changes import (
     FewerPods,
@@ -79,7 +81,13 @@ def suggest_for_workload(
         job = JobInItsTurn(inputs, scheduler, subject, _can_shrink(inputs, key), now)
         rivals = sum(e.waits_in not in (None, subject.waits_in) for e in engine.view.workloads())
     found = search(job)
-    return Advice(found.suggestions, found.is_cut_short or job.has_missed_fixes, rivals)
+    advice = Advice(found.suggestions, found.is_cut_short or job.has_missed_fixes, rivals)
+    if engine.explainer.reason(uid).is_behind:
+        return advice
+    target = f"workload/{subject.workload.name}"
+    if key and key.is_suspendable:
+        target = f"{key.kind.lower()}/{key.name}"
+    return with_moves(advice, inputs, scheduler, choices_for(scheduler, uid), target, now)
 
 
 def _can_shrink(inputs: Inputs, key: JobKey | None) -> bool:

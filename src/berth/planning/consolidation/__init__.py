@@ -1,0 +1,1 @@
+"""`berth consolidate` on files or on a cluster that has been read."""
