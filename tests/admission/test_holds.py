@@ -411,3 +411,19 @@ def test_the_large_heads_of_a_cohort_are_tried_in_their_order_over_several_steps
 
     assert [w.workload(f"w{i}").is_admitted for i in range(4)] == [False, True, True, False]
     assert 0 < max(tried) < 5 * 20  # A pod's trial counts for less than 20.
+
+
+def test_a_workload_that_lacks_room_is_tried_again_only_when_its_own_nodes_gain_some():
+    pools = (node(f"n{pool}", 4, labels={"pool": pool}) for pool in "ab")
+    busy = [pod(f"on-{pool}", 3, nodeName=f"n{pool}") for pool in "ab"]
+    w = World(flavor(nodeLabels={"pool": "a"}), *queue("q", 99), *pools, *busy)
+    w.submit(gang("waits", 2, 1))
+    w.wait(1)
+    decisions, carry_out = [], w.carry_out
+    w.carry_out = lambda each: (decisions.append(type(each).__name__), carry_out(each))
+
+    w.remove(busy[1])
+    assert "CycleEnded" not in decisions
+
+    w.remove(busy[0])
+    assert w.workload("waits").is_admitted

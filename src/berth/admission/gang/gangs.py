@@ -158,7 +158,7 @@ class Gangs:
             retries.append((now + _AFTER_A_FAILED_EVICTION, holds.spared.pop()))
         while retries and retries[0][0] <= now:
             self.owners.leaving.discard(retries.popleft()[1])
-            holds.events.add(ClusterEvent.POD_LEFT)
+            holds.on_event(ClusterEvent.POD_LEFT, ())
             holds.doubt_holds()
         while self.planner.next_retry <= now:
             self.planner.retry_first()
@@ -168,8 +168,10 @@ class Gangs:
         while holds.is_due:
             events, holds.events = holds.events, set()
             woken = [tree for tree, awaited in holds.awaited.items() if awaited & events]
+            woken, holds.relieved = woken + holds.relieved, []
             for tree in woken:
-                del holds.awaited[tree]
+                holds.awaited.pop(tree, None)
+                holds.awaited_room.pop(tree, None)
             self._queues.wake_for_nodes(woken)
             if events:
                 holds.review(everything=False)
@@ -180,6 +182,8 @@ class Gangs:
     def relink(self) -> None:
         """Every tree is new, and will be tried. A flavor may have turned the check on or off."""
         self.hold_manager.awaited.clear()
+        self.hold_manager.awaited_room.clear()
+        self.hold_manager.relieved.clear()
         queue_of = self._queues.queue_of
         self._nominations.cancel_where(
             lambda e: not ((q := queue_of(e)) and q.active_status.is_active)
@@ -211,13 +215,32 @@ class Gangs:
             and not (nomination.reserves_nodes and assignment.within_quota)
         ):
             self._nominations.cancel(assignment.info.uid)
+        is_local = self._lacks_only_room(assignment)
+        if is_local:
+            flavors = self._cache.hierarchy.flavors
+            self.hold_manager.awaited_room.setdefault(assignment.queue.tree, set()).update(
+                frozenset(flavors[name].spec.node_labels.items())
+                for name in assignment.queue.flavor_names
+            )
         for failure in *assignment.node_failures, *assignment.held_back:
             changes = failure.awaited.changes | _ALWAYS_AWAITED
+            if is_local:
+                changes -= {ClusterEvent.POD_LEFT}
             if failure.awaited.pods:
                 changes |= {ClusterEvent.POD_ARRIVED}
             self._await(assignment.queue.tree, changes)
         if assignment.within_quota and self._time_passes:
             self.node_reservations.consider(assignment.within_quota, now)
+
+    def _lacks_only_room(self, assignment: Assignment) -> bool:
+        """Whether what leaves the nodes of other queues' flavors is nothing to it."""
+        refused = assignment.within_quota
+        return (
+            0 < len(refused) == len(assignment.node_failures)
+            and not (assignment.held_back or self.planner.pools)
+            and not _is_refused_for_more_than_requests(assignment)
+            and all(pod_set.flavors for each in refused for pod_set in each.pod_sets)
+        )
 
     def _await(self, tree: CohortTree, events: frozenset[ClusterEvent]) -> None:
         awaited = self.hold_manager.awaited

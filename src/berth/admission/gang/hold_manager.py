@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from msgspec.structs import replace
 
@@ -15,6 +15,7 @@ from berth.admission.gang.gang import (
     awaits_nodes,
     is_running,
     nodes_checked,
+    pods_on,
     set_nodes_checked,
 )
 from berth.admission.gang.hold_repair import LOST, AdmittedGang, HoldRepair
@@ -28,6 +29,8 @@ from berth.api.core.owners import OwnerKey
 from berth.api.core.pod import Pod
 from berth.pods.cluster_events import ClusterEvent
 from berth.pods.engine import PodEngine
+
+NodeLabels = frozenset[tuple[str, str]]  # Of a flavor.
 
 NODE_EVENTS = {
     ClusterEvent.NODE_REMOVED,
@@ -58,6 +61,9 @@ class HoldManager:
         self._planner, self._promised = planner, planner.promised
         self.unfit = self._repair.unfit
         self.awaited: dict[CohortTree, frozenset[ClusterEvent]] = {}  # By those that lack nodes.
+        # By those that only a pod's leaving one of their own flavors' nodes can help.
+        self.awaited_room: dict[CohortTree, set[NodeLabels]] = {}
+        self.relieved: list[CohortTree] = []  # Those of them for which one has.
         self.events: set[ClusterEvent] = set()  # Those that have come, and bear on a Workload.
         self.spared: list[str] = []  # Pods whose eviction has failed.
         self._admitted: dict[str, AdmittedGang] = {}
@@ -68,7 +74,7 @@ class HoldManager:
 
     @property
     def is_due(self) -> bool:
-        return bool(self._due or self.events)
+        return bool(self._due or self.events or self.relieved)
 
     def uids_of(self, info: WorkloadInfo) -> list[str]:
         """Of the Workload's placed pods and its holds."""
@@ -217,9 +223,13 @@ class HoldManager:
         elif is_running(old) != is_running(new):
             if old is not None and is_running(old):
                 self._keep_room_of(old, admitted)
+            elif old is None and new is not None and len(admitted.gang):
+                self._swap_hold(new, admitted)
             self._due[admitted.info.uid] = admitted
 
-    def on_event(self, event: ClusterEvent) -> None:
+    def on_event(self, event: ClusterEvent, nodes: Collection[str]) -> None:
+        if self.awaited_room and event is ClusterEvent.POD_LEFT:
+            self._note_room(nodes)
         if is_of_nodes := event in NODE_EVENTS:
             self.doubt_holds()
         if is_of_nodes or event is ClusterEvent.NODE_ADDED:
@@ -300,6 +310,26 @@ class HoldManager:
 
     def _doubt(self, admitted: AdmittedGang, why: Eviction) -> None:
         admitted.doubt, self._due[admitted.info.uid] = why, admitted
+
+    def _note_room(self, names: Collection[str]) -> None:
+        nodes = list(map(self._pods.nodes.get, names))
+        for tree, flavors in list(self.awaited_room.items()):
+            if not nodes or any(
+                node is None or each <= node.labels.items() for node in nodes for each in flavors
+            ):
+                del self.awaited_room[tree]
+                self.relieved.append(tree)
+
+    def _swap_hold(self, bound: Pod, admitted: AdmittedGang) -> None:
+        """A pod that is first seen on its hold's node frees no room, so it wakes nobody."""
+        alike = admitted.info.uid, bound.usage, bound.labels.get(names.POD_SET)
+        for each in pods_on(self._pods, (bound.node_name,)):
+            if (
+                each.is_hold
+                and (each.workload, each.usage, each.labels.get(names.POD_SET)) == alike
+            ):
+                admitted.gang.give_up(each, wakes=bool(each.held_devices))
+                return
 
     def _keep_room_of(self, gone: Pod, admitted: AdmittedGang) -> None:
         """At once, or another pod would take the room before the next of this job has come."""

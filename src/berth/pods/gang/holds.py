@@ -1,7 +1,7 @@
 """Holds: placeholder pods that every plugin counts until the real pods come."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import count
 from typing import Protocol
 
@@ -23,8 +23,8 @@ class ReservationHook(Protocol):
     def notice(self, pod: Pod) -> None:
         """The engine has just taken in a change to this real pod, or has placed it."""
 
-    def on_event(self, event: ClusterEvent) -> None:
-        """The cluster has changed in a way that may help a pod that waits."""
+    def on_event(self, event: ClusterEvent, nodes: Collection[str]) -> None:
+        """A change may help a pod that waits. `nodes` are where it happened, if known."""
 
     def is_queued(self, pod: Pod) -> bool:
         """Whether the pod is part of a Workload."""
@@ -74,7 +74,7 @@ class Holds:
     def release(self, holds: Iterable[Pod], wakes: bool = True) -> None:
         released = [self._state.unplace(each.uid) for each in holds]
         if released and wakes:
-            self._queue.wake_on(ClusterEvent.POD_LEFT)
+            self._queue.wake_on(ClusterEvent.POD_LEFT, {each.node_name for each in released})
             if any(each.held_devices for each in released):
                 self._queue.wake_on(ClusterEvent.DEVICES)
 

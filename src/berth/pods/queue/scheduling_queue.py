@@ -8,7 +8,7 @@ import heapq
 import math
 from bisect import bisect_left, insort
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from itertools import count
 
 from msgspec import Struct
@@ -99,7 +99,7 @@ class SchedulingQueue:
         # Upstream's podMaxInUnschedulablePodsDuration, in case a wake-up is missed.
         self._max_unschedulable = max_unschedulable
         self.event_count = 0  # How many changes have come that might wake a pod.
-        self.on_change: Callable[[ClusterEvent], None] | None = (
+        self.on_change: Callable[[ClusterEvent, Collection[str]], None] | None = (
             None  # For those who wait outside it.
         )
         self.incoming: Counter[tuple[str, str]] = Counter()  # By upstream's event and queue.
@@ -223,31 +223,31 @@ class SchedulingQueue:
         else:
             self._move_to_backoff_q(info, info.rejections, self._backoff_q)
 
-    def wake_on(self, change: ClusterEvent) -> None:
-        """Upstream's MoveAllToActiveOrBackoffQueue."""
-        self._announce(change)
+    def wake_on(self, change: ClusterEvent, nodes: Collection[str] = ()) -> None:
+        """Upstream's MoveAllToActiveOrBackoffQueue. `nodes` are where it happened, if known."""
+        self._announce(change, nodes)
         if change is ClusterEvent.POD_LEFT:
             self._wake_short(list(self._shortages.by_uid))
 
     def wake_on_departure(self, row: Row, lowest_placed: Callable[[], float]) -> None:
         """POD_LEFT, where the node is known. `lowest_placed` gives a priority."""
-        self._announce(ClusterEvent.POD_LEFT)
+        self._announce(ClusterEvent.POD_LEFT, (row.node.name,))
         if self._shortages.by_uid:
             self._wake_short(self._shortages.eased(row, lowest_placed()))
 
     def wake_on_arrival(self, pod: Pod) -> None:
         """The pod is now on a node."""
         if self.on_change is not None:
-            self.on_change(ClusterEvent.POD_ARRIVED)
+            self.on_change(ClusterEvent.POD_ARRIVED, ())
         if self._unschedulable:
             for awaited, matcher in self._by_awaited_pod.candidates(pod.namespace, pod.labels):
                 if self._catalog.matches(matcher, pod.namespace, pod.labels):
                     self._wake_all(awaited, "AssignedPodAdd")
 
-    def _announce(self, change: ClusterEvent) -> None:
+    def _announce(self, change: ClusterEvent, nodes: Collection[str]) -> None:
         self.event_count += 1
         if self.on_change is not None:
-            self.on_change(change)
+            self.on_change(change, nodes)
         if self._unschedulable:
             for awaited in [each for each in self._unschedulable if change in each.changes]:
                 self._wake_all(awaited, change.value)
