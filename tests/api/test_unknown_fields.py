@@ -6,9 +6,9 @@ import pytest
 
 from berth.api.errors import InputError
 from berth.api.kinds import POD
+from berth.offline.controllers.workloads import unborn
 from berth.offline.pruning import prune
 from berth.offline.simulation import prepare, simulate
-from berth.planning.what_if.edits import unborn
 from testbed.objects import HOSTNAME, apart, app, container, node, owned_by, pod, term
 from testbed.queues import flavor, job, queue
 from tests.helpers import load, outcomes, parse, placements

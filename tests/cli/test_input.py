@@ -217,7 +217,6 @@ WARNINGS = {
     "a kind": ([manifest("apps/v1", "Deploymnet", "web")], 'did you mean "Deployment"?'),
     "an absent node": ([pod("p", nodeName="ghost")], "not in the input, such as ghost"),
     "a template's nodeName": ([node("n"), app("Job", "j", pod("j", nodeName="n"))], "unchecked"),
-    "a rollout": ([WEB, app("Deployment", "web", pod("web", cpu=64))], "are not replaced"),
 }
 
 

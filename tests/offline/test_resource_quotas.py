@@ -104,13 +104,17 @@ def test_a_bad_quota_is_refused(capacity):
     assert result.exit_code == 2 and "spec.hard[cpu]" in result.stderr
 
 
-@pytest.mark.parametrize(("size", "warns"), [(0, False), (3, False), (4, True)])
-def test_scaling_beyond_a_quota_earns_a_warning(size, warns):
+@pytest.mark.parametrize(("size", "refused"), [(0, 0), (3, 0), (4, 1)])
+def test_a_quota_refuses_the_pods_that_scaling_would_add_beyond_it(size, refused):
     cluster = [NODE, OLD, app("Deployment", "web", WEB), quota({"cpu": 5})]
 
-    result = run_cli("simulate", "-", f"--scale=deploy/web={size}", stdin=json.dumps(cluster))
+    result = run_cli(
+        "simulate", "-", f"--scale=deploy/web={size}", "-o", "json", stdin=json.dumps(cluster)
+    )
 
-    assert ("ResourceQuota" in result.stderr) == ("cpu comes to 6 of 5" in result.stderr) == warns
+    messages = [each["message"] for each in json.loads(result.stdout)["pods"] if not each["node"]]
+    assert len(messages) == refused
+    assert all("default/q: it needs 1 of cpu, and 5 of 5 is used" in each for each in messages)
 
 
 @pytest.mark.parametrize("kind", ["Job", "queued Job", "Deployment", "StatefulSet"])

@@ -386,7 +386,8 @@ def test_the_table_and_yaml_show_before_and_after():
     as_yaml = yaml.safe_load(simulate(cluster, "--scale=deploy/web=5", "-o", "yaml").stdout)
 
     lines = [" ".join(line.split()) for line in table.splitlines()]
-    assert lines[0] == "What if: scale Deployment shop/web from 1 to 5."
+    assert lines[:2] == ["Verdict: fails", "fails: Deployment shop/web"]
+    assert "What if: scale Deployment shop/web from 1 to 5." in lines
     assert {"Pending pods 0 1", "Running pods 1 4", "cpu requested 25% 100%"} <= set(lines)
     assert (len(as_yaml["whatIf"]["before"]["pods"]), len(as_yaml["pods"])) == (1, 5)
 

@@ -145,13 +145,13 @@ def test_a_workload_is_explained_as_its_job_is(cluster):
     assert cluster.explain_job("train", add_nodes={"pool=gpu": 1}).state == "admitted" != job.state
 
 
-def test_a_resource_quota_that_would_refuse_pods_is_warned_of(write):
+def test_a_resource_quota_refuses_pods(write):
     quota = manifest("v1", "ResourceQuota", "q", "default", spec={"hard": {"pods": "1"}})
     web = app("Deployment", "web", pod("", "1", labels={"app": "web"}), replicas=2)
 
-    (warning,) = berth.load(write(node("a"), quota, web)).simulate().warnings
+    (refused,) = berth.load(write(node("a"), quota, web)).simulate().pending
 
-    assert "ResourceQuota default/q would refuse" in warning
+    assert "exceeds ResourceQuota default/q" in refused.message
 
 
 def test_doubtful_input_is_warned_of_at_the_callers_line(write):

@@ -45,6 +45,7 @@ class Features:
     )
     logging_alpha_options: bool = _gate("LoggingAlphaOptions")
     logging_beta_options: bool = _gate("LoggingBetaOptions")
+    max_unavailable_stateful_set: bool = _gate("MaxUnavailableStatefulSet")
     node_declared_features: bool = _gate("NodeDeclaredFeatures")
     nominated_node_name_for_expectation: bool = _gate("NominatedNodeNameForExpectation")
     pod_topology_labels_admission: bool = _gate("PodTopologyLabelsAdmission")

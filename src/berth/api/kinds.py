@@ -10,7 +10,7 @@ from berth.api.core.groupings import Namespace, PodSelection, parse_label_select
 from berth.api.core.keep_off import ON_NODES, ON_PODS
 from berth.api.core.membership import VOLCANO_ANNOTATION, VOLCANO_TASK
 from berth.api.core.node import DEFAULT_METRICS, HOT_VALUE, Node, parse_node
-from berth.api.core.pod import Pod, parse_pod
+from berth.api.core.pod import DELETION_COST, INDEX_FAILURES, Pod, parse_pod
 from berth.api.core.salvage import salvage_pod
 
 Object: TypeAlias = Pod | Node | Namespace | PodSelection | Auxiliary
@@ -34,7 +34,7 @@ POD = Kind(
     parse_pod,
     field_selector="status.phase!=Succeeded,status.phase!=Failed",
     salvage=salvage_pod,
-    annotations=(VOLCANO_ANNOTATION, VOLCANO_TASK, *ON_PODS),
+    annotations=(VOLCANO_ANNOTATION, VOLCANO_TASK, *ON_PODS, DELETION_COST, INDEX_FAILURES),
 )
 SERVICE = _label_selection("Service")
 REPLICATION_CONTROLLER = _label_selection("ReplicationController")

@@ -47,6 +47,7 @@ class LazyGroup(click.Group):
         "consolidate": "Plan the moves that empty nodes, or make room for a pod or job.",
         "convert": "Rewrite manifests of older API versions.",
         "demo": "Schedule a generated cluster, and explain one pending pod.",
+        "diff": "Say what applying a release would do, and fail if anything gets worse.",
         "explain": "Say why a pod, job or Shoot is pending, or where it would go.",
         "history": "Record a live cluster's queued jobs as a trace, for replay.",
         "manifests": "Print what installs berth in a cluster.",

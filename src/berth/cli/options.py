@@ -64,6 +64,17 @@ _now_option = click.option(
 output_option = click.option(
     "-o", "--output", type=click.Choice(["table", "json"]), default="table"
 )
+seed_option = click.option(
+    "--seed", type=int, default=0, show_default=True, help="Breaks ties between nodes."
+)
+unmodelled_option = click.option(
+    "--allow-unmodelled",
+    "allowed",
+    metavar="KIND",
+    multiple=True,
+    callback=lambda _context, _option, texts: tuple(k for each in texts for k in each.split(",")),
+    help="Pass although berth cannot model objects of this kind, or of `all` kinds. Repeatable.",
+)
 
 
 _gates_option = click.option(
@@ -71,6 +82,13 @@ _gates_option = click.option(
     metavar="NAME=BOOL,...",
     multiple=True,
     help="Those that kube-scheduler is given.",
+)
+_plugins_option = click.option(
+    "--enable-admission-plugins",
+    "admission_plugins",
+    type=click.Choice(["ExtendedResourceToleration"]),
+    multiple=True,
+    help="One that the API server runs. Default: as the cluster's pods show.",
 )
 
 
@@ -81,7 +99,7 @@ def kubernetes_version_option(default: str) -> Callable[[F], F]:
 
 def source_options(command: F) -> F:
     """Each field of a `Source` but its paths."""
-    command = kubernetes_version_option("the cluster's")(_gates_option(command))
+    command = kubernetes_version_option("the cluster's")(_gates_option(_plugins_option(command)))
     return cluster_options(_config_option(_now_option(command)))
 
 

@@ -10,14 +10,14 @@ from typing import Literal
 import click
 from msgspec import Raw
 
-from berth.api.codec.documents import Progress
+from berth.api.codec.documents import Progress, Track
 from berth.api.codec.kind import Kind
 from berth.api.errors import Problem
 from berth.api.text import printable
 from berth.cli.views.terminal import exit_on, report
 from berth.offline.inputs.loading import Inputs, load_files
 from berth.offline.inputs.version import Asked
-from berth.sdk.loaded import Loaded, loaded, notes_on
+from berth.sdk.loaded import Loaded, loaded, notes_on, unplayed_edits
 
 _WORTH_A_BAR = 2 * 2**20
 _COUNT_EVERY = 500
@@ -34,6 +34,7 @@ class Source:
     now: float | None
     kubernetes_version: str | None = None
     feature_gates: Sequence[str] = ()
+    admission_plugins: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if self.paths and (self.kubeconfig or self.context):
@@ -49,6 +50,8 @@ class Source:
             source = self._read_files() if self.paths else self._read_cluster(about)
         inputs = source.inputs
         announce(inputs, source.warnings(needs_kueue=about == "queues"))
+        if about != "everything" and inputs.earlier:
+            report("warning", list(unplayed_edits(inputs)))
         is_about_pods = about == "pods" or (about == "everything" and not inputs.garden.objects)
         if source.is_live and is_about_pods and inputs.config is None:
             click.echo("no --config was given, so the default profile takes every pod", err=True)
@@ -57,24 +60,10 @@ class Source:
     @property
     def _asked(self) -> Asked:
         gates = [item for each in self.feature_gates for item in each.split(",") if item]
-        return Asked(self.kubernetes_version or "", gates)
+        return Asked(self.kubernetes_version or "", gates, self.admission_plugins)
 
     def _read_files(self) -> Loaded:
-        with ExitStack() as bar:
-
-            def track(name: str, size: int) -> Progress:
-                bar.close()
-                if size < _WORTH_A_BAR or not sys.stderr.isatty():
-                    return lambda _: None
-                return bar.enter_context(
-                    click.progressbar(
-                        length=size,
-                        label=f"Reading {printable(name)}",
-                        file=sys.stderr,
-                        update_min_steps=size // 200,
-                    )
-                ).update
-
+        with progress_bars(_WORTH_A_BAR, "Reading ") as track:
             return loaded(load_files(self.paths, self.config_paths, track, self._asked), self.now)
 
     def _read_cluster(self, about: str) -> Loaded:
@@ -88,6 +77,25 @@ class Source:
                 self.kubeconfig, self.context, self.config_paths, scope, counted, self._asked
             )
         return loaded(inputs, self.now, namespace, is_live=True)
+
+
+@contextmanager
+def progress_bars(least: int, prefix: str = "") -> Iterator[Track]:
+    """On a terminal, one bar after another, for each task of at least this size."""
+    with ExitStack() as bar:
+
+        def track(name: str, size: int) -> Progress:
+            bar.close()
+            if size < least or not sys.stderr.isatty():
+                return lambda _: None
+            label = prefix + printable(name)
+            return bar.enter_context(
+                click.progressbar(
+                    length=size, label=label, file=sys.stderr, update_min_steps=size // 200
+                )
+            ).update
+
+        yield track
 
 
 def announce(inputs: Inputs, warnings: Sequence[Problem]) -> None:

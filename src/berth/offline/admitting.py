@@ -1,8 +1,9 @@
 """Runs admission on the input, and gives the pods that there are afterwards."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 
 import msgspec
 from msgspec.structs import replace
@@ -20,7 +21,7 @@ from berth.api.codec.wire import decode
 from berth.api.core.defaulting import Defaulter
 from berth.api.core.groupings import Namespace
 from berth.api.core.node import Node
-from berth.api.core.owners import controller_keys, key_of
+from berth.api.core.owners import OwnerKey, controller_keys, key_of
 from berth.api.core.pod import Pod, parse_pod
 from berth.api.core.pod_spec import Reference
 from berth.api.core.resource_quotas import NamespaceQuota
@@ -36,7 +37,7 @@ from berth.api.kueue.workload import Workload
 from berth.api.registry import APP_KINDS
 from berth.cluster.changes import Listed
 from berth.cluster.scheduler import Part
-from berth.offline.controllers.refused_pods import refused_pods
+from berth.offline.controllers.refused_pods import with_refusals
 from berth.offline.controllers.workloads import Expansion, left_out
 from berth.offline.inputs.apps import rewritten
 from berth.offline.inputs.loading import Inputs
@@ -75,11 +76,8 @@ class Admitting:
     def __post_init__(self) -> None:
         scheduler, self.store = self.simulator.scheduler, self.simulator.queue_store
         self.engine, self.jobs = scheduler.admission, scheduler.jobs
-        for obj in self.inputs.objects.values():
-            if isinstance(obj, Namespace | Node | NamespaceQuota | DeviceObject):
-                self._tell(obj)
-        for known in (*self.inputs.policies.values(), *self.inputs.queues.objects.values()):
-            self._tell(known)
+        known = *self.inputs.policies.values(), *self.inputs.queues.objects.values()
+        self.add_objects(self.inputs.objects.values(), known)
         for runtime in self.inputs.queues.runtimes.values():
             self._tell(runtime)
         for pools in self.inputs.queues.autoscaling.values():
@@ -102,18 +100,59 @@ class Admitting:
     def run(self) -> set[str]:
         """Gives the uids of the pods that are gone, which the pod engine has been told."""
         store, members = self.store, self.jobs.members
-        self._settle()
+        self.settle()
         gone = self._remake_jobs() | self._drop_refused()
         if self.engine.view.objects(Topology):
             self._remake_stray_pods()
         for pod in self.fresh:
-            is_gated = names.TOPOLOGY_GATE in pod.shape.gates or names.ELASTIC in pod.shape.gates
-            if is_gated and pod.uid not in members:
+            if _is_gated(pod) and pod.uid not in members:
                 self._tell(self._member(pod))
-        self._settle()
+        self.settle()
         gone |= self._drop(lambda pod: pod.uid in store.deleted_pods)
         self.fresh = [members[pod.uid].pod if pod.uid in members else pod for pod in self.fresh]
         return gone
+
+    def add_objects(self, objects: Iterable[object], own: Iterable[object] = ()) -> None:
+        """Of `objects` it takes the kinds that it reads, and of `own` all."""
+        for obj in objects:
+            if isinstance(obj, Namespace | Node | NamespaceQuota | DeviceObject):
+                self._tell(obj)
+        for obj in own:
+            self._tell(obj)
+
+    def add_app(self, key: OwnerKey) -> None:
+        """One that is made or edited in the course of a run."""
+        app, data = self.inputs.apps[key], _named(self.inputs.queues.apps[key], key[2])
+        if app.job is not None:
+            self._tell(replace(app.job.parse(data), runtime=app.job.runtime))
+        elif key[0] in ("Deployment", "StatefulSet"):
+            self._tell(APP_KINDS[key[0]].parse(data))
+
+    def add_pod(self, pod: Pod) -> None:
+        """One that a controller makes in the course of a run."""
+        key = None if pod.node_name else self.jobs.key_for(pod)
+        is_served = key is not None and key.is_serving and key.whole in self.jobs.jobs
+        if (key and key.is_plain) or is_served or _is_gated(pod):
+            self._tell(self._member(pod))
+
+    def note_binding(self, pod: Pod) -> None:
+        if pod.uid not in self.jobs.members and self.engine.view.objects(Topology):
+            self._tell(pod)
+
+    def remove_pod(self, pod: Pod) -> None:
+        """The garbage collector deletes a Workload that has outlived the pods that own it."""
+        job_manager, key = self.jobs, self.jobs.key_of(pod.uid)
+        self.inputs.queues.pods.pop(pod.uid, None)
+        if member := job_manager.members.get(pod.uid):
+            self.simulator.delete(member, "admission")
+        elif self.engine.view.objects(Topology):
+            self.simulator.delete(pod, "admission")
+        if key and key.is_plain and not job_manager.pods_of(key):
+            for workload in list(job_manager.workloads_of(key)):
+                self.simulator.delete(workload, "admission")
+
+    def is_queued(self, key: JobKey) -> bool:
+        return self.jobs.job(key, self.simulator.now) is not None
 
     @property
     def is_due(self) -> bool:
@@ -143,7 +182,8 @@ class Admitting:
         for pod in pending:
             if pod.uid in placed:
                 newcomers.setdefault(placed[pod.uid].node_name, []).append(pod)
-        for preemption in simulator.hold_preemptions:
+        preemptions, simulator.hold_preemptions = simulator.hold_preemptions, []
+        for preemption in preemptions:
             hold = preemption.pod
             victims, there = simulator.victims.pop(hold.uid, []), newcomers.get(hold.node_name, [])
             own = [
@@ -190,7 +230,7 @@ class Admitting:
     def _parts(self) -> tuple[Part, ...]:
         return ("evictions", "workloads", "admission") if self.admits else ("workloads",)
 
-    def _settle(self) -> None:
+    def settle(self) -> None:
         """Jobs are started last, so that one that is preempted in the run has never run."""
         while self.is_due:
             self.simulator.run(("jobs",))
@@ -269,6 +309,8 @@ class Admitting:
             tree = {"metadata": {"annotations": decode(pod.annotations or b"{}", Tree)}}
         elif app := next(filter(None, map(queues.apps.get, controller_keys(pod))), None):
             tree = decode(app, Tree)["spec"]["template"]
+        elif pod.annotations:
+            tree = {"metadata": {"annotations": decode(pod.annotations, Tree)}}
         identity = {"name": pod.name, "namespace": namespace, "labels": dict(pod.labels)}
         tree = merged({}, merged(tree, {"metadata": identity, "spec": None}))
         tree["spec"] = merged(as_tree(pod.shape.spec()), {"nodeName": pod.node_name or None})
@@ -285,10 +327,16 @@ class Admitting:
 
     def _drop_refused(self) -> set[str]:
         """No room is held for a queued Job's pods beyond a ResourceQuota, so they are not made."""
-        new = (pod for pod in self.fresh if pod.uid not in self.pods)
+        new = [pod for pod in self.fresh if pod.uid not in self.pods and self._job_of(pod)]
+        if not new:
+            return set()
+        uids = {pod.uid for pod in new}
+        others = (pod for pod in self.fresh if pod.uid not in self.pods and pod.uid not in uids)
+        faulty = with_refusals(self.inputs, chain(self.pods.values(), others), new)
+        self.fresh = [faulty.get(pod.uid, pod) for pod in self.fresh]
         refused = {
-            pod.uid: key
-            for pod in refused_pods(self.inputs, self.pods.values(), new)
+            uid: key
+            for uid, pod in faulty.items()
             if (key := self._job_of(pod)) and self.jobs.has_workload(key)
         }
         for key, count in Counter(refused.values()).items():
@@ -342,6 +390,10 @@ def _without_host(pod: Pod) -> Pod:
     del spec.node_selector[HOSTNAME]
     spec.scheduling_gates = (Reference(names.TOPOLOGY_GATE),)
     return replace(pod, shape=shape_of(spec, pod.namespace))
+
+
+def _is_gated(pod: Pod) -> bool:
+    return names.TOPOLOGY_GATE in pod.shape.gates or names.ELASTIC in pod.shape.gates
 
 
 def _owner_of(pod: Pod) -> JobKey | None:

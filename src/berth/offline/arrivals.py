@@ -29,6 +29,8 @@ class Arrivals:
         if self._provided is not None and claimants <= self._provided and not lacks_claims:
             return pods
         objects = self._inputs.objects.values()
+        if claimants:
+            self._simulator.shared_claims |= volume_claims.shared_claims(pods)
         volumes, pods = volume_claims.settle(objects, self._inputs.apps.values(), pods)
         claims, pods = resource_claims.settle(objects, pods)
         view = self._simulator.scheduler.pods.view

@@ -24,6 +24,7 @@ from berth.api.jobs.kinds import BUILT_IN, JOB_TYPES
 from berth.api.jobs.paths import Path
 from berth.api.kinds import NODE
 from berth.api.registry import APP_KINDS, KINDS
+from berth.offline.inputs.templates import DIGEST, template_digest
 
 # For each field: whether to keep it whole, or what to keep of it. A list takes its items' rule.
 Fields: TypeAlias = dict[str, "Fields | bool"]
@@ -73,7 +74,7 @@ _POD_SPEC = _only(
 )
 _APP = _only(
     spec=_only(
-        "ordinals paused replicas selector",
+        f"{DIGEST} ordinals paused podManagementPolicy replicas selector strategy updateStrategy",
         template=_only(metadata=_METADATA, spec=_POD_SPEC),
         volumeClaimTemplates=_CLAIM,
     ),
@@ -245,9 +246,11 @@ def prune(kind: Kind, data: Json, for_plugins: bool = False) -> bytes:
     else:
         kept = (_KEPT_FOR_PLUGINS if for_plugins else KEPT).get(kind.name, _without())
     fields = {"metadata": _metadata(kind, data)} | kept
-    return msgspec.json.encode(
-        {"apiVersion": kind.api_version, "kind": kind.name, **_keep(data, fields)}
-    )
+    tree = {"apiVersion": kind.api_version, "kind": kind.name, **_keep(data, fields)}
+    if KEPT.get(kind.name) is _APP and isinstance(tree.get("spec"), dict):
+        with suppress(FieldError):
+            tree["spec"][DIGEST] = template_digest(data)
+    return msgspec.json.encode(tree)
 
 
 def _metadata(kind: Kind, data: Json) -> Fields:

@@ -1,6 +1,7 @@
 """Runs the engine on parsed input until nothing more changes."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
 from operator import attrgetter
@@ -15,6 +16,7 @@ from berth.cluster.scheduler import Scheduler
 from berth.cluster.wiring import configure
 from berth.offline.arrivals import Arrivals
 from berth.offline.controllers.disruption import settle_budgets
+from berth.offline.controllers.refused_pods import with_refusals
 from berth.offline.controllers.topology_labels import selects_by_topology, with_topology_labels
 from berth.offline.controllers.workloads import Expansion
 from berth.offline.inputs.loading import Inputs
@@ -23,12 +25,13 @@ from berth.offline.simulator import Simulator
 from berth.pods.decisions import Bind, Wait
 from berth.pods.engine import PodEngine
 from berth.pods.framework.fit_error import Diagnosis
+from berth.pods.queries import NodeInfo
 
 if TYPE_CHECKING:
     from berth.admission.engine import AdmissionEngine
     from berth.offline.admitting import Admitting, WorkloadOutcome
 
-_STOPPED = "deleted, since its Workload was evicted"
+STOPPED = "deleted, since its Workload was evicted"
 
 
 @dataclass(frozen=True)
@@ -68,14 +71,19 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Simulation:
-    engine: PodEngine
+    scheduler: Scheduler
     outcomes: list[Outcome]
     decide_seconds: float
     notes: list[str]
     shoots: ShootSimulation
     workloads: "list[WorkloadOutcome]"
     queues: "AdmissionEngine | None"  # Only where the input has to do with queues.
-    scheduler: Scheduler
+    nodes: list[NodeInfo]
+    nodeless: int  # How many pods are on nodes that are not in the input.
+
+    @property
+    def engine(self) -> PodEngine:
+        return self.scheduler.pods
 
 
 def prepare(
@@ -106,6 +114,7 @@ def prepare(
         simulator.copies_topology_labels = True
         pods |= {uid: with_topology_labels(pods[uid], engine.nodes) for uid in inputs.unstored}
         fresh = [with_topology_labels(pod, engine.nodes) for pod in fresh]
+    fresh = _within_quotas(inputs, pods, fresh, expansion)
     arrivals = Arrivals(simulator, inputs)
     fresh = arrivals.provide_for(fresh)
     for obj in expansion.pod_sets:
@@ -133,6 +142,26 @@ def prepare(
     if bypassing := len(fresh) - len(pending):
         notes.append(f"{bypassing} new pod(s) set nodeName, and take room there unchecked")
     return Prepared(simulator, pending, notes, admitting, arrivals)
+
+
+def _within_quotas(
+    inputs: Inputs, pods: dict[str, Pod], fresh: list[Pod], owners: Expansion
+) -> list[Pod]:
+    """Gives a fault to each new pod that a ResourceQuota refuses. Jobs may be queued first."""
+    is_in_play = inputs.queues.is_in_play
+    new = {
+        pod.uid: pod
+        for pod in fresh
+        if pod.uid not in pods or pod.uid in inputs.unstored
+        if pod.uid not in inputs.beyond_quotas and not (is_in_play and owners.job_of(pod))
+    }
+    existing = (
+        pod for uid, pod in pods.items() if uid not in new and uid not in inputs.beyond_quotas
+    )
+    if not (refused := with_refusals(inputs, existing, new.values()) if new else {}):
+        return fresh
+    pods |= {uid: pod for uid, pod in refused.items() if uid in pods}
+    return [refused.get(pod.uid, pod) for pod in fresh]
 
 
 def _scheduler_for(inputs: Inputs, seed: int, checks_nodes: bool) -> Scheduler:
@@ -165,22 +194,31 @@ def _admit(admitting: "Admitting", arrivals: Arrivals) -> None:
 def simulate(inputs: Inputs, now: float, seed: int = 0) -> Simulation:
     started = time.perf_counter()
     prepared = prepare(inputs, seed, now)
+    return summed_up(prepared, run_to_end(prepared, inputs), inputs, started)
+
+
+def summed_up(
+    prepared: Prepared, pods: Iterable[Pod], inputs: Inputs, started: float
+) -> Simulation:
+    """`pods` are those that had no node, and `started` is a reading of `time.perf_counter`."""
     engine, admitting = prepared.engine, prepared.admitting
-    pending = run_to_end(prepared, inputs)
     workloads = list(admitting.outcomes()) if admitting else []
-    shoots = simulate_shoots(inputs.garden, now)
+    shoots = simulate_shoots(inputs.garden, prepared.simulator.now)
     seconds = time.perf_counter() - started
-    outcomes = [_outcome(pod, prepared) for pod in pending]
+    outcomes = [_outcome(pod, prepared) for pod in pods]
     queues = admitting.engine if admitting else None
+    nodes = list(engine.nodes.infos())
+    nodeless = sum(map(len, engine.view.missing_nodes().values()))
     return Simulation(
-        engine,
+        prepared.simulator.scheduler,
         outcomes,
         seconds,
         prepared.notes,
         shoots,
         workloads,
         queues,
-        prepared.simulator.scheduler,
+        nodes,
+        nodeless,
     )
 
 
@@ -193,7 +231,7 @@ def run_to_end(prepared: Prepared, inputs: Inputs) -> list[Pod]:
         left = {pod.uid: pod for pod in admitting.fresh if not pod.node_name}
         for pod in (each for each in pending if each.uid not in left):
             if pod.uid in inputs.pods or pod.uid in simulator.victims:  # It must still be listed.
-                simulator.decided[pod.uid], left[pod.uid] = Wait(pod, _STOPPED, ""), pod
+                simulator.decided[pod.uid], left[pod.uid] = Wait(pod, STOPPED, ""), pod
         pending = list(left.values())
     if admitting is not None:
         admitting.credit_victims(pending)
@@ -205,7 +243,7 @@ def _outcome(pod: Pod, prepared: Prepared) -> Outcome:
     simulator = prepared.simulator
     decision = simulator.decided.get(pod.uid)
     if decision is None:
-        message, workload = prepared.obstacle(pod)
+        message, workload = (pod.fault, "") if pod.fault else prepared.obstacle(pod)
         return Outcome(pod, None, message, waits_for=workload)
     victims = tuple(simulator.victims.get(pod.uid, ()))
     is_unverified = simulator.scheduler.pods.is_unverified(pod)

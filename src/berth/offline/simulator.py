@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from berth.api.core.pod import Pod
+from berth.api.storage.volumes import ClaimKey
 from berth.cluster.changes import Change, Deleted, Engine, Updated
 from berth.cluster.scheduler import PARTS, Decision, Evict, Part, PodFault, Scheduler
 from berth.offline.controllers import disruption, resource_claims, volume_claims
@@ -44,6 +45,9 @@ class Simulator:
         self._events: list[tuple[float, int, Callable[[], object]]] = []
         self._serial = count()
         self.copies_topology_labels = False
+        self.shared_claims: set[ClaimKey] = set()  # Their volumes are made at once.
+        # If a list, it gets each decision on a pod, and each pod that is deleted.
+        self.journal: list[Bind | Wait | Pod] | None = None
 
     @cached_property
     def queue_store(self) -> "QueueStore":
@@ -60,8 +64,14 @@ class Simulator:
         self.scheduler.apply(Deleted(obj, only))
         pod = getattr(obj, "pod", obj)  # Admission's Member, which is not imported here.
         if isinstance(pod, Pod) and only != "admission" and self.scheduler.has("pods"):
+            if self.journal is not None:
+                self.journal.append(pod)
             self.apply_all(resource_claims.delete_extended(self.scheduler.pods.view, pod))
             self.apply_all(resource_claims.vacate(self.scheduler.pods.view, pod))
+
+    def withdraw(self, pod: Pod) -> None:
+        """Hides a pending pod from the scheduler, until it is updated."""
+        self.scheduler.apply(Deleted(pod, "pods"))
 
     def later(self, seconds: float, action: Callable[[], object]) -> None:
         if seconds < math.inf:
@@ -90,13 +100,15 @@ class Simulator:
         return had_work
 
     def carry_out(self, decision: Decision) -> None:
+        if self.journal is not None and isinstance(decision, Bind | Wait):
+            self.journal.append(decision)
         if isinstance(decision, Bind):
             self.decided[decision.pod.uid] = decision
             if self.copies_topology_labels:
                 bound = replace(decision.pod, node_name=decision.node)
                 self.update(with_topology_labels(bound, self.scheduler.pods.nodes), "pods")
-            if decision.reservations:
-                self.apply_all(volume_claims.provision_shared(self.scheduler.pods.view, decision))
+            if decision.reservations and volume_claims.is_shared(decision, self.shared_claims):
+                self.provision(decision)
         elif isinstance(decision, Wait):
             self.decided[decision.pod.uid] = decision
             if (write := decision.post_filter_write) is not None:
@@ -109,6 +121,8 @@ class Simulator:
             for each in decision.decisions:
                 self.carry_out(each)
         elif isinstance(decision, Evict):
+            if self.journal is not None:
+                self.journal.append(decision.preemption)
             self.hold_preemptions.append(decision.preemption)
             for victim in decision.preemption.victims:
                 self.evict(victim, decision.preemption)
@@ -116,6 +130,11 @@ class Simulator:
             self.shoot_decisions[str(decision.shoot)] = decision
         elif not isinstance(decision, PodFault | GroupChanged):  # The pods' Waits say as much.
             self.queue_store.carry_out(decision)
+
+    def provision(self, bind: Bind) -> None:
+        pods = self.scheduler.pods
+        if node := pods.nodes.get(bind.node):
+            self.apply_all(volume_claims.provision(pods.view, bind, node))
 
     def evict(self, victim: Pod, preemption: Wait) -> None:
         """The victim is gone at once."""

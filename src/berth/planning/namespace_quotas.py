@@ -1,10 +1,9 @@
-"""Holds the outcome of a simulation against ResourceQuotas."""
+"""How many more of a pod the ResourceQuotas let in after a simulation."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from berth.api.codec.quantity import format_amount, to_amount
 from berth.api.core.pod import Pod
 from berth.api.core.pod_spec import PodSpec
 from berth.api.core.policies import default_priority_class
@@ -14,6 +13,7 @@ from berth.api.core.resource_quotas import (
     covers,
     is_in_scope,
     pod_charge,
+    quota_amount,
     unspecified,
 )
 from berth.api.storage.volumes import Claim, StorageClass, default_class
@@ -88,22 +88,6 @@ class QuotaAccounts:
             elif spec.resource_claims and any(name.endswith(_OF_DEVICES) for name in quota.hard):
                 yield f"not counted: what ResourceQuota {quota} allows of devices and their claims"
 
-    def breaches(self) -> Iterator[str]:
-        """Of the quotas that would refuse some of the pods that the run made."""
-        for quota in self._quotas:
-            new = [*self._covered(quota, filter(self._is_new, self._pods[quota.namespace]))]
-            if not new:
-                continue
-            refuses = f"ResourceQuota {quota} would refuse new pods that are simulated all the same"
-            unset = {name for spec, _ in new for name in unspecified(spec)}
-            asked, used = {name for spec, _ in new for name in pod_charge(spec)}, self._used(quota)
-            for name, most in quota.hard.items():
-                if name in unset:
-                    yield f"{refuses}: every container must specify {name}"
-                elif name in asked and used[name] > most:
-                    total = _written(name, used[name])
-                    yield f"{refuses}: {name} comes to {total} of {_written(name, most)}"
-
     def _used(self, quota: NamespaceQuota) -> Counter[str]:
         used = Counter[str]() if quota.scopes else self._claims[quota.namespace].copy()
         for spec, count in self._covered(quota, self._pods[quota.namespace]):
@@ -132,12 +116,6 @@ class QuotaAccounts:
 
 def _allowance(quota: NamespaceQuota, name: str, each: int, used: int) -> Allowance:
     most = quota.hard[name]
-    asks, taken, limit = (_written(name, nanos) for nanos in (each, used, most))
+    asks, taken, limit = (quota_amount(name, nanos) for nanos in (each, used, most))
     detail = f"each needs {asks}, and {taken} of {limit} is used"
     return Allowance(max(0, most - used) // each, str(quota), name, detail)
-
-
-def _written(name: str, nanos: int) -> str:
-    resource = name.rpartition("/")[2].rpartition(".")[2]
-    resource = "memory" if resource == "storage" else resource
-    return format_amount(resource, to_amount(resource, nanos))

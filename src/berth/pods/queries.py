@@ -16,7 +16,8 @@ from berth.api.core.node import Node, Totals
 from berth.api.core.pod import Pod
 from berth.api.core.taints import BLOCKING, Taint, Toleration
 from berth.api.dra.claims import ResourceClaim
-from berth.api.storage.volumes import Claim, Reach, StorageClass
+from berth.api.storage.csi import CsiNode
+from berth.api.storage.volumes import Claim, ClaimKey, PersistentVolume, Reach, StorageClass
 from berth.config.scheduler.plugin_args import DynamicArgs
 from berth.pods.cache.state import ClusterState
 from berth.pods.cache.table import NodeTable
@@ -196,6 +197,23 @@ class ClusterView:
         storage = self._state.tracker(Storage)
         names = (claim.demand.volume_name for _, _, claim in storage.claims_of(pod) if claim)
         return [storage.volumes[name].reach for name in names if name in storage.volumes]
+
+    def claim(self, key: ClaimKey) -> Claim | None:
+        return self._state.tracker(Storage).claims.get(key)
+
+    def claims_in(self, namespace: str) -> list[Claim]:
+        claims = self._state.tracker(Storage).claims
+        return [each for key, each in claims.items() if key.namespace == namespace]
+
+    def volume(self, name: str) -> PersistentVolume | None:
+        return self._state.tracker(Storage).volumes.get(name)
+
+    def csi_node(self, name: str) -> CsiNode | None:
+        return self._state.tracker(Storage).csi_nodes.get(name)
+
+    def volumes_and_classes(self) -> list[PersistentVolume | StorageClass]:
+        storage = self._state.tracker(Storage)
+        return [*storage.volumes.values(), *storage.classes.values()]
 
     def resource_claim(self, key: str) -> ResourceClaim | None:
         """By namespace/name."""

@@ -5,7 +5,7 @@ from berth.sdk.simulating import totals
 
 FATES = {
     "pending": "Evicted, and fit nowhere else",
-    "lost": "Lost (kubectl drain needs --force for these)",
+    "lost": "Lost",
     "returns": "Evicted, but come back to a drained node",
     "stopped": "Evicted, and stop their job",
 }

@@ -1,5 +1,6 @@
 """Loads files or a live cluster, and takes questions about it."""
 
+import dataclasses
 import os
 import warnings
 from collections.abc import Iterable, Mapping
@@ -12,12 +13,14 @@ from berth.api.errors import InputError, Problem
 from berth.api.text import one_line, plural, printable
 from berth.kube.cluster_reader import ClusterReadError
 from berth.offline.capture import read_cluster
+from berth.offline.inputs.admission_plugins import PLUGINS
 from berth.offline.inputs.loading import load_files
+from berth.offline.inputs.release import read_release
 from berth.offline.inputs.version import Asked
 from berth.planning.capacity.pod_template import read_pod_template
 from berth.planning.owners import owner_named
-from berth.planning.what_if.edits import editable, nodes_of
-from berth.planning.what_if.scenario import Addition, Scenario, compare
+from berth.planning.what_if.edits import nodes_of
+from berth.planning.what_if.scenario import Addition, Scenario, changed_inputs, run_scenario
 from berth.sdk.capacity import DEFAULT_MAX, HIGHEST_MAX, count_copies
 from berth.sdk.explaining import (
     explain_pod,
@@ -28,20 +31,25 @@ from berth.sdk.loaded import Loaded, loaded, notes_on
 from berth.sdk.plans import Consolidation
 from berth.sdk.replay_results import JobReplay
 from berth.sdk.results import Capacity, JobExplanation, PodExplanation, ShootExplanation, Simulation
-from berth.sdk.simulating import MOST_ADDED_NODES, parse_scaling, run_scenario, simulation_result
+from berth.sdk.simulating import MOST_ADDED_NODES, parse_scaling, simulation_result
 
 Path: TypeAlias = str | os.PathLike[str]
 
 _MOST_REPLICAS = 999_999_999
 _LARGEST_SEED = 2**64
+_NODES = "nodes' names or label selectors"
 
 
 class Changes(TypedDict, total=False):
-    """What a question may suppose. Nodes are added, then controllers scaled, then nodes drained."""
+    """What a question may suppose. The changes happen in this order."""
 
     add_nodes: Mapping[str, int]
     scale: Mapping[str, int]
+    fail: str | Iterable[str]
     drain: str | Iterable[str]
+    upgrade: str | Iterable[str]
+    surge: int
+    allow_unmodelled: str | Iterable[str]
 
 
 class Cluster:
@@ -51,7 +59,9 @@ class Cluster:
 
         add_nodes={"pool=gpu": 3}           nodes like one, by its name or a label selector
         scale={"deployment/shop/web": 10}   KIND/NAME or KIND/NAMESPACE/NAME
-        drain=["node-1", "pool=old"]        names or label selectors
+        fail="topology.kubernetes.io/zone=a" names or label selectors of nodes that vanish
+        drain=["node-1", "pool=old"]        or are drained
+        upgrade="pool=old", surge=2         or are replaced, a few at a time
     """
 
     def __init__(self, source: Loaded) -> None:
@@ -83,6 +93,20 @@ class Cluster:
         seed = _whole("seed", seed, -_LARGEST_SEED, _LARGEST_SEED)
         inputs, now, _, _ = self._source
         return simulation_result(run_scenario(inputs, _scenario(changes), now, seed))
+
+    def diff(
+        self, *paths: Path, namespace: str = "", seed: int = 0, **changes: Unpack[Changes]
+    ) -> Simulation:
+        """Plays out applying these files, as `berth diff` does. The result has a `verdict`."""
+        if not paths:
+            raise InputError(Problem("paths", "no file or folder was given"))
+        seed = _whole("seed", seed, -_LARGEST_SEED, _LARGEST_SEED)
+        inputs, now, default, _ = self._source
+        files = [_path("paths", each) for each in paths]
+        release = read_release(files, _names(namespace, "")[0] or default, inputs)
+        _warn(release.warnings)
+        scenario = dataclasses.replace(_scenario(changes), release=release)
+        return simulation_result(run_scenario(inputs, scenario, now, seed))
 
     def explain(self, name: str, namespace: str = "", **changes: Unpack[Changes]) -> PodExplanation:
         """Says why a pod is pending or where it would go, as `berth explain` does.
@@ -173,9 +197,7 @@ class Cluster:
     def _changed(self, changes: Changes) -> Loaded:
         """A copy, which the question is free to edit."""
         given, now, _, _ = self._source
-        scenario = _scenario(changes)
-        inputs = compare(given, scenario, now).inputs if scenario else editable(given)
-        return self._source._replace(inputs=inputs)
+        return self._source._replace(inputs=changed_inputs(given, _scenario(changes), now))
 
 
 def load(
@@ -184,11 +206,12 @@ def load(
     now: datetime | None = None,
     kubernetes_version: str = "",
     feature_gates: Mapping[str, bool] | None = None,
+    enable_admission_plugins: str | Iterable[str] = (),
 ) -> Cluster:
     """Reads snapshots, dumps and manifests: files or folders of YAML or JSON, gzipped or not.
 
     `config` is as `--config`. `now` is the time to decide at: by default a snapshot's, or now.
-    `kubernetes_version` and `feature_gates` are as the options of those names.
+    The others are as the options of those names.
     """
     if not paths:
         hint = "berth.connect() reads a live cluster"
@@ -196,7 +219,7 @@ def load(
     moment = _seconds(now)
     files, asked = (
         [_path("paths", each) for each in paths],
-        _asked(kubernetes_version, feature_gates),
+        _asked(kubernetes_version, feature_gates, enable_admission_plugins),
     )
     inputs = load_files(files, _config_paths(config), asked=asked)
     source = loaded(inputs, moment)
@@ -212,10 +235,11 @@ def connect(
     now: datetime | None = None,
     kubernetes_version: str = "",
     feature_gates: Mapping[str, bool] | None = None,
+    enable_admission_plugins: str | Iterable[str] = (),
 ) -> Cluster:
     """Reads a live cluster once, and writes nothing to it. The defaults are kubectl's."""
     moment, path, configs = _seconds(now), _path("kubeconfig", kubeconfig), _config_paths(config)
-    asked = _asked(kubernetes_version, feature_gates)
+    asked = _asked(kubernetes_version, feature_gates, enable_admission_plugins)
     # The reader runs an event loop, and in a notebook this thread is running one already.
     thread = ThreadPoolExecutor(1)
     try:
@@ -241,18 +265,22 @@ def replay(
     kubernetes_version: str = "",
 ) -> JobReplay:
     """Runs a trace of jobs through time on its own machine or pools, as `berth replay --jobs`."""
-    empty = Cluster(loaded(load_files((), asked=_asked(kubernetes_version, None)), None))
+    empty = Cluster(loaded(load_files((), asked=_asked(kubernetes_version, None, ())), None))
     return empty.replay(jobs, pools=pools, policy=policy, jitter=jitter, seed=seed)
 
 
-def _asked(version: object, gates: object) -> Asked:
+def _asked(version: object, gates: object, plugins: object) -> Asked:
+    enabled = _texts("enable_admission_plugins", plugins, "names of admission plugins")
+    if unknown := set(enabled).difference(PLUGINS):
+        hint = f"choose from {', '.join(PLUGINS)}"
+        raise InputError(Problem("enable_admission_plugins", f"{min(unknown)!r} is not one", hint))
     if not isinstance(version, str):
         raise InputError(Problem("kubernetes_version", f'{version!r} is not text such as "1.36"'))
     if gates is None:
-        return Asked(version)
+        return Asked(version, (), enabled)
     if not isinstance(gates, Mapping) or not all(isinstance(each, bool) for each in gates.values()):
         raise InputError(Problem("feature_gates", f"{gates!r} is not a dict of True or False"))
-    return Asked(version, [f"{name}={is_on}" for name, is_on in gates.items()])
+    return Asked(version, [f"{name}={is_on}" for name, is_on in gates.items()], enabled)
 
 
 def _warn(problems: Iterable[Problem]) -> None:
@@ -264,19 +292,24 @@ def _scenario(changes: Changes) -> Scenario:
     if unknown := changes.keys() - Changes.__annotations__:
         hint = f"choose from {', '.join(Changes.__annotations__)}"
         raise InputError(Problem(min(unknown), "is not a what-if change", hint))
-    drain = changes.get("drain", ())
-    drains = (
-        tuple(drain) if isinstance(drain, Iterable) and not isinstance(drain, str) else (drain,)
-    )
-    if not all(isinstance(each, str) for each in drains):
-        raise InputError(Problem("drain", f"{drain!r} is not nodes' names or label selectors"))
     additions = _counts("add_nodes", changes.get("add_nodes", {}), MOST_ADDED_NODES, "pool=gpu")
     scalings = _counts("scale", changes.get("scale", {}), _MOST_REPLICAS, "deployment/web")
     return Scenario(
-        drains,
+        _texts("drain", changes.get("drain", ()), _NODES),
         tuple(Addition(size, like) for like, size in additions.items()),
         tuple(parse_scaling(target, size) for target, size in scalings.items()),
+        _texts("fail", changes.get("fail", ()), _NODES),
+        _texts("upgrade", changes.get("upgrade", ()), _NODES),
+        _whole("surge", changes.get("surge", 1), 0, MOST_ADDED_NODES),
+        allowed=_texts("allow_unmodelled", changes.get("allow_unmodelled", ()), "kinds"),
     )
+
+
+def _texts(argument: str, given: object, what: str) -> tuple[str, ...]:
+    texts = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    if not all(isinstance(each, str) for each in texts):
+        raise InputError(Problem(argument, f"{given!r} is not {what}"))
+    return tuple(map(str, texts))
 
 
 def _counts(argument: str, given: object, most: int, example: str) -> dict[str, int]:

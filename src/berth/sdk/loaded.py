@@ -34,6 +34,14 @@ def loaded(
     return Loaded(inputs, moment, namespace, is_live)
 
 
+def unplayed_edits(inputs: Inputs) -> Iterator[Problem]:
+    """For the commands that play out no rollout."""
+    for key, old in inputs.earlier.items():
+        if (new := inputs.apps.get(key)) and not new.job and new.revision != old.revision:
+            message = "differs from its earlier copy, but this command replaces no pod that exists"
+            yield Problem(f"{new.file}: {key[0]} {key[1]}/{key[2]}", message, "berth diff does")
+
+
 def notes_on(inputs: Inputs) -> Iterator[str]:
     """What was skipped or given twice, which is often meant."""
     if inputs.skipped:

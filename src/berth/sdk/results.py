@@ -5,12 +5,13 @@ in bytes or units. A field with a default is left out of the JSON while it has t
 """
 
 from collections.abc import Mapping
-from typing import Any, Literal, NoReturn, TypeAlias, TypeVar
+from typing import Any, Literal, NoReturn, TypeVar
 
 import msgspec
 from msgspec import Struct, field
 
 from berth.api.text import plural
+from berth.planning.what_if.verdict import FindingKind, Level, Outcome
 
 _V = TypeVar("_V")
 
@@ -157,7 +158,7 @@ class BudgetEffect(Result, frozen=True):
 
 
 class Drain(Result, frozen=True):
-    """How a drain would go."""
+    """How a drain or an outage would go."""
 
     nodes: tuple[str, ...]
     blocked: bool
@@ -165,26 +166,20 @@ class Drain(Result, frozen=True):
     budgets: tuple[BudgetEffect, ...]
 
 
-FindingKind: TypeAlias = Literal[
-    "rollout-stuck",
-    "pods-pending",
-    "pods-displaced",
-    "pods-refused",
-    "budget-blocks",
-    "drain-stuck",
-    "pod-lost",
-    "job-fails",
-    "data-lost",
-    "not-modelled",
-    "rollout-held",
-    "work-restarts",
-]
+class Upgrade(Result, frozen=True):
+    """How far replacing some nodes would get."""
+
+    nodes: tuple[str, ...]
+    surge: int
+    replaced: int
+    stuck_at: tuple[str, ...]  # The nodes whose drain never ends.
+    least_surge: int | None  # If pods lack room with this surge, the least with which they do not.
 
 
 class Finding(Result, frozen=True):
     """One thing that a change makes worse, or that is worth knowing of it."""
 
-    level: Literal["fails", "at risk", "note"]  # At risk: it depends on order, ties or timing.
+    level: Level  # At risk: it depends on order, ties or timing.
     kind: FindingKind
     subject: str  # As "Kind namespace/name".
     message: str
@@ -192,9 +187,9 @@ class Finding(Result, frozen=True):
 
 
 class Verdict(Result, frozen=True):
-    """Whether a change goes through. Its outcome is the worst level among its findings."""
+    """Whether a change goes through. It fails if something fails in every order of events."""
 
-    outcome: Literal["safe", "at risk", "fails"]
+    outcome: Outcome
     findings: tuple[Finding, ...]  # The worst first.
     orders: int  # In how many orders of events the change was played out.
 
@@ -207,6 +202,8 @@ class WhatIf(Result, frozen=True):
     deleted_pods: tuple[str, ...]
     drain: Drain | None
     before: "Simulation"
+    outage: Drain | None = None
+    upgrade: Upgrade | None = None
 
 
 class PoolGrowth(Result, frozen=True):
@@ -256,6 +253,8 @@ class Simulation(Result, frozen=True):
                 found.append(f"the drain loses {plural(lost, 'pod')}")
             if drain.blocked:
                 found.append("the drain is blocked")
+        if self.verdict and self.verdict.outcome != "safe":
+            found.append(f'the verdict is "{self.verdict.outcome}"')
         return tuple(found)
 
     def pending_counts(self) -> dict[str, int]:

@@ -1,21 +1,24 @@
-"""Runs a simulation, with or without what-if changes, and makes its result."""
+"""Makes the result of a simulation, with or without what-if changes."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from msgspec.structs import replace
+
 from berth.api.core.requests import NON_ZERO
 from berth.api.errors import InputError, Problem
 from berth.api.kueue.workload import Workload
 from berth.api.text import some
-from berth.offline.inputs.loading import Inputs
 from berth.offline.shoots import ShootSimulation
-from berth.offline.simulation import Simulation, simulate
-from berth.planning.namespace_quotas import QuotaAccounts
-from berth.planning.what_if.edits import editable
+from berth.offline.simulation import Simulation
+from berth.planning.what_if.draining import Drain
 from berth.planning.what_if.scaling import Scaling
-from berth.planning.what_if.scenario import Comparison, Drain, Scenario, compare
+from berth.planning.what_if.scenario import Comparison, Settled
+from berth.planning.what_if.upgrading import Upgrade
+from berth.planning.what_if.verdict import Verdict
 from berth.sdk import results
+from berth.sdk.autoscaling import growth_of
 from berth.sdk.results import FrozenDict
 
 MOST_ADDED_NODES = 20_000
@@ -45,31 +48,25 @@ def parse_scaling(target: str, size: int) -> Scaling:
     return Scaling(kind, match[2] or "", match[3], size)
 
 
-def run_scenario(
-    given: Inputs, scenario: Scenario, now: float, seed: int
-) -> Simulation | Comparison:
-    """The engines at the end of the run, with a note of each ResourceQuota that it breaks."""
-    if scenario:
-        comparison = compare(given, scenario, now, seed)
-        inputs, run = comparison.inputs, comparison.after
-    else:
-        comparison, inputs = None, editable(given)
-        run = simulate(inputs, now, seed)
-    run.notes.extend(QuotaAccounts(inputs, run).breaches())
-    return comparison or run
-
-
 def simulation_result(run: Simulation | Comparison) -> results.Simulation:
+    if isinstance(run, Settled):
+        verdict = _verdict(run.verdict) if run.verdict else None
+        return replace(_result(run), verdict=verdict, autoscaled=growth_of(run.autoscaler))
     if isinstance(run, Simulation):
-        return _result(run, None)
+        return _result(run)
     what_if = results.WhatIf(
         changes=tuple(run.changes),
         added_nodes=tuple(run.added_nodes),
         deleted_pods=tuple(map(str, run.scaled_away)),
         drain=_drain(run.drain) if run.drain else None,
-        before=_result(run.before, None),
+        before=_result(run.at_start),
+        outage=_drain(run.outage) if run.outage else None,
+        upgrade=_upgrade(run.upgrade) if run.upgrade else None,
     )
-    return _result(run.after, what_if)
+    growth = growth_of(run.play.autoscaler)
+    return replace(
+        _result(run.after), what_if=what_if, verdict=_verdict(run.verdict), autoscaled=growth
+    )
 
 
 def pod_set_outcomes(workload: Workload) -> Mapping[str, results.PodSetOutcome]:
@@ -98,7 +95,7 @@ def totals(nodes: Iterable[results.NodeUse]) -> list[tuple[str, int, int]]:
     return [(name, requested[name], total) for name, total in sorted(allocatable.items()) if total]
 
 
-def _result(run: Simulation, what_if: results.WhatIf | None) -> results.Simulation:
+def _result(run: Simulation) -> results.Simulation:
     pods = tuple(
         results.PodOutcome(
             each.pod.namespace,
@@ -118,7 +115,7 @@ def _result(run: Simulation, what_if: results.WhatIf | None) -> results.Simulati
         )
     nodes = _nodes(run)
     allocated = {name: used / total for name, used, total in totals(nodes)}
-    running = sum(not pod.is_hold for pod in run.engine.placed.values())
+    running = sum(each.pods for each in nodes) + run.nodeless
     return results.Simulation(
         pods=pods,
         workloads=_workloads(run),
@@ -131,13 +128,12 @@ def _result(run: Simulation, what_if: results.WhatIf | None) -> results.Simulati
         warnings=tuple(warnings),
         kubernetes_version=run.engine.features.version,
         garden=_garden(run.shoots) if run.shoots.has_garden else None,
-        what_if=what_if,
     )
 
 
 def _nodes(run: Simulation) -> tuple[results.NodeUse, ...]:
     found = []
-    for node, requested, pods in run.engine.nodes.infos():
+    for node, requested, pods in run.nodes:
         allocatable = dict(node.allocatable)
         names = sorted({*allocatable, *requested} - {*NON_ZERO.values()})  # Those are for scoring.
         found.append(
@@ -179,6 +175,16 @@ def _garden(run: ShootSimulation) -> results.Garden:
         for seed, shoots in run.engine.seed_usage()
     )
     return results.Garden(str(run.engine.strategy), seeds)
+
+
+def _verdict(verdict: Verdict) -> results.Verdict:
+    findings = tuple(results.Finding(*each) for each in verdict.findings)
+    return results.Verdict(verdict.outcome, findings, verdict.orders)
+
+
+def _upgrade(done: Upgrade) -> results.Upgrade:
+    nodes, stuck_at = tuple(done.nodes), tuple(done.stuck_at)
+    return results.Upgrade(nodes, done.surge, len(done.replaced), stuck_at, done.least_surge)
 
 
 def _drain(drain: Drain) -> results.Drain:

@@ -13,7 +13,7 @@ from berth.api.codec.quantity import NANO, parse_quantities, to_amount
 from berth.api.core.constraints import NodeChoice, Value
 from berth.api.core.defaulting import apply_runtime_class
 from berth.api.core.pod_spec import PodResourceClaim, PodSpec
-from berth.api.core.policies import Limit, LimitRange, RuntimeClass, fill_defaults
+from berth.api.core.policies import Limit, LimitRange, Policy, RuntimeClass, fill_defaults
 from berth.api.core.requests import (
     Amounts,
     ContainerRequests,
@@ -125,13 +125,13 @@ class RequestsCalculator:
         self._ranges: dict[str, dict[str, LimitRange]] = {}
         self._of_template = memoized(_TEMPLATES)(self._of_pod_template)
 
-    def learn(self, policy: RuntimeClass | LimitRange, exists: bool) -> None:
+    def learn(self, policy: Policy, exists: bool) -> None:
         name = policy.metadata.name
         if isinstance(policy, RuntimeClass):
             self._runtimes[name] = policy
             if not exists:
                 del self._runtimes[name]
-        else:
+        elif isinstance(policy, LimitRange):
             ranges = self._ranges.setdefault(policy.metadata.scope, {})
             ranges[name] = policy
             if not exists:

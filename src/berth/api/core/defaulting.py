@@ -16,6 +16,7 @@ from berth.api.codec.wire import Metadata
 from berth.api.core.pod import Pod
 from berth.api.core.pod_spec import PodAffinityTerm, PodSpec
 from berth.api.core.policies import (
+    ExtendedResourceToleration,
     LimitRange,
     Policy,
     PriorityClass,
@@ -29,6 +30,7 @@ from berth.api.core.taints import Toleration
 from berth.api.errors import FieldError
 
 NODE_TROUBLE = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+REFUSAL = "the API server would refuse this pod"
 
 _NAMES_MORE = re.compile(rb'(ClassName|atchLabelKeys)":')
 _FOR_A_WHILE = tuple(Toleration(key, "Exists", "", "NoExecute", 300) for key in NODE_TROUBLE)
@@ -45,11 +47,14 @@ class Defaulter:
         self._priorities: dict[str, PriorityClass] = {}
         self._runtimes: dict[str, RuntimeClass] = {}
         self._ranges: dict[str, list[LimitRange]] = {}
+        self._tolerates_resources = False
         for policy in (*_SYSTEM_CLASSES, *policies):
             if isinstance(policy, PriorityClass):
                 self._priorities[policy.metadata.name] = policy
             elif isinstance(policy, RuntimeClass):
                 self._runtimes[policy.metadata.name] = policy
+            elif isinstance(policy, ExtendedResourceToleration):
+                self._tolerates_resources = True
             else:
                 self._ranges.setdefault(policy.metadata.scope, []).append(policy)
         defaults = (each for each in self._priorities.values() if each.global_default)
@@ -91,6 +96,9 @@ class Defaulter:
             if ranges:
                 refusals += apply_limit_ranges(spec, ranges)
             refusals += _invalid_resources(spec)
+            if self._tolerates_resources:
+                missing = (e for e in resource_tolerations(spec) if e not in spec.tolerations)
+                spec.tolerations += tuple(missing)
             if ranges or spec.runtime_class_name or _has_label_keys(shape):
                 shape = shape_of(spec, pod.namespace)
             else:
@@ -98,7 +106,7 @@ class Defaulter:
         except FieldError as error:
             refusals.append(str(error))
         why = "; ".join(dict.fromkeys(refusals))
-        return shape, why and f"the API server would refuse this pod: {why}"
+        return shape, why and f"{REFUSAL}: {why}"
 
     def _set_priority(self, spec: PodSpec) -> Iterator[str]:
         if spec.priority is not None:
@@ -132,6 +140,13 @@ def apply_runtime_class(spec: PodSpec, runtime: RuntimeClass) -> list[str]:
         for key, value in selector.items()
         if spec.node_selector[key] != value
     ]
+
+
+def resource_tolerations(spec: PodSpec) -> list[Toleration]:
+    """Those that the ExtendedResourceToleration plugin gives a pod."""
+    asked = (each.resources for each, _, _ in containers_of(spec))
+    names = {name for each in asked for name in (*each.requests, *each.limits) if is_extended(name)}
+    return [Toleration(name, "Exists", "", "NoSchedule") for name in sorted(names)]
 
 
 def _invalid_resources(spec: PodSpec) -> Iterator[str]:

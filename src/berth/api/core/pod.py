@@ -22,6 +22,8 @@ from berth.api.features import Features
 from berth.api.names import FIRST_SLICE, NODE_SELECTOR, POD_SET, WORKLOAD
 
 JOB_INDEX = "batch.kubernetes.io/job-completion-index"
+INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 
 
 class PodStatus(Wire):

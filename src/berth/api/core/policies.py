@@ -65,7 +65,11 @@ class LimitRange(Named):
     spec: _LimitRangeSpec = field(default_factory=_LimitRangeSpec)
 
 
-Policy = PriorityClass | RuntimeClass | LimitRange
+class ExtendedResourceToleration(Named):
+    """No object, but the admission plugin by which a pod tolerates the resources it asks for."""
+
+
+Policy = PriorityClass | RuntimeClass | LimitRange | ExtendedResourceToleration
 
 
 def default_priority_class(policies: Iterable[Policy]) -> str:

@@ -8,7 +8,7 @@ from msgspec import field
 
 from berth.api.caches import memoized
 from berth.api.codec.kind import Auxiliary, Kind
-from berth.api.codec.quantity import NANO, Quantity, parse_quantities
+from berth.api.codec.quantity import NANO, Quantity, format_amount, parse_quantities, to_amount
 from berth.api.codec.wire import Frozen, Json, Named, Whole, Wire, decode
 from berth.api.core.pod_spec import PodSpec
 from berth.api.core.requests import (
@@ -116,6 +116,13 @@ def claim_charge(storage_class: str | None, size: int) -> Counter[str]:
     return Counter(amounts | by_class | {"count/persistentvolumeclaims": NANO})
 
 
+def quota_amount(name: str, nanos: int) -> str:
+    """`name` is a quota's own, such as requests.cpu."""
+    resource = name.rpartition("/")[2].rpartition(".")[2]
+    resource = "memory" if resource == "storage" else resource
+    return format_amount(resource, to_amount(resource, nanos))
+
+
 def unspecified(spec: PodSpec) -> Iterator[str]:
     """A quota on one of these refuses the pod, since some container leaves the amount open."""
     if pod_level_requests(spec.resources, {}):
@@ -162,14 +169,14 @@ class PodAllowance:
 
     def charge(self, shape: Shape, count: int) -> None:
         for scopes, left in self._left:
-            charge, _ = _terms(shape, scopes, self._default_class)
+            charge, _ = terms_of(shape, scopes, self._default_class)
             for name in left.keys() & charge:
                 left[name] -= charge[name] * count
 
     def take(self, shape: Shape, wanted: int) -> int:
         """Charges as many of these pods as the API server would accept, and gives their number."""
         for scopes, left in self._left:
-            charge, unset = _terms(shape, scopes, self._default_class)
+            charge, unset = terms_of(shape, scopes, self._default_class)
             if not unset.isdisjoint(left):
                 return 0
             for name in left.keys() & charge:
@@ -179,7 +186,7 @@ class PodAllowance:
 
 
 @memoized(1 << 11)
-def _terms(
+def terms_of(
     shape: Shape, scopes: tuple[Scope, ...], default_class: str
 ) -> tuple[Counter[str], frozenset[str]]:
     """What a quota with these scopes charges for the pod, and what the pod leaves unspecified."""

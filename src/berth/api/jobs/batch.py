@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Self
+from typing import Self
 
 from msgspec import field
 
@@ -20,6 +20,28 @@ JOB_CONTROLLER = "kubernetes.io/job-controller"
 _RANKS = Ranks(JOB_INDEX)
 
 
+class _ExitCodes(Wire):
+    operator: str = ""
+    values: tuple[int, ...] = ()
+
+
+class _PodCondition(Wire):
+    type: str = ""
+    status: str = "True"
+
+
+class FailureRule(Wire):
+    """What a Job does about a pod that fails in some way."""
+
+    action: str = ""
+    on_exit_codes: _ExitCodes | None = None
+    on_pod_conditions: tuple[_PodCondition, ...] = ()
+
+
+class _FailurePolicy(Wire):
+    rules: tuple[FailureRule, ...] = ()
+
+
 class JobSpec(Wire):
     """The fields that decide which pods a Job makes, and when."""
 
@@ -29,12 +51,16 @@ class JobSpec(Wire):
     completions: int | None = None
     completion_mode: str = ""
     pod_replacement_policy: str = ""
-    pod_failure_policy: dict[str, Any] | None = None
+    pod_failure_policy: _FailurePolicy | None = None
+    backoff_limit: int | None = None
+    backoff_limit_per_index: int | None = None
+    max_failed_indexes: int | None = None
     managed_by: str = JOB_CONTROLLER
 
 
 class _Uncounted(Wire):
     succeeded: tuple[str, ...] = ()
+    failed: tuple[str, ...] = ()
 
 
 class JobStatus(Conditioned):
@@ -43,6 +69,7 @@ class JobStatus(Conditioned):
     active: int = 0
     ready: int = 0
     succeeded: int = 0
+    failed: int = 0
     completed_indexes: str = ""
     failed_indexes: str = ""
     start_time: str = ""
@@ -53,6 +80,10 @@ class JobStatus(Conditioned):
         """With those that the controller has seen succeed and is yet to count."""
         return self.succeeded + len(self.uncounted_terminated_pods.succeeded)
 
+    @property
+    def failed_index_count(self) -> int:
+        return sum(map(len, _ranges(self.failed_indexes)))
+
 
 class Job(JobObject):
     """The entry for `batch/job`, with partial admission and reclaimable pods."""
@@ -60,7 +91,8 @@ class Job(JobObject):
     api_version, kind = "batch/v1", "Job"
     kept = """spec.completionMode spec.completions spec.parallelism spec.podReplacementPolicy
         spec.selector status.active status.completedIndexes status.failedIndexes status.ready
-        status.succeeded status.uncountedTerminatedPods"""
+        status.succeeded status.uncountedTerminatedPods spec.backoffLimit spec.backoffLimitPerIndex
+        spec.maxFailedIndexes spec.podFailurePolicy status.failed"""
     may_be_elastic = True
     deadline_path = "spec", "activeDeadlineSeconds"
     generated_labels = frozenset(
@@ -110,7 +142,7 @@ class Job(JobObject):
 
     def reclaimable_pods(self, asked: Mapping[str, int]) -> Mapping[str, int]:
         spec, status = self.spec, self.status
-        done = status.succeeded + sum(map(len, _ranges(status.failed_indexes)))
+        done = status.succeeded + status.failed_index_count
         left = (spec.parallelism if spec.completions is None else spec.completions) - done
         if spec.parallelism <= 1 or not done or left >= spec.parallelism:
             return {}

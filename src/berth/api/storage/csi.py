@@ -27,6 +27,8 @@ class CsiNode(Auxiliary, frozen=True):
     limits: dict[str, int]  # By driver.
     migrated: frozenset[str]  # In-tree plugins.
     drivers: frozenset[str] = frozenset()
+    # By driver, the labels that say how far a volume reaches which is made for this node.
+    topology_keys: dict[str, tuple[str, ...]] = {}
 
 
 class StorageCapacity(Auxiliary, frozen=True):
@@ -64,6 +66,7 @@ class _Allocatable(Wire):
 class _NodeDriver(Wire):
     name: str = ""
     allocatable: _Allocatable = field(default_factory=_Allocatable)
+    topology_keys: tuple[str, ...] = ()
 
 
 class _NodeSpec(Wire):
@@ -113,7 +116,8 @@ def _parse_node(data: Json) -> CsiNode:
             limits[driver.name] = count
     migrated = wire.metadata.annotations.get(_MIGRATED, "").split(",")
     drivers = frozenset(each.name for each in wire.spec.drivers)
-    return CsiNode(wire.metadata.name, limits, frozenset(filter(None, migrated)), drivers)
+    keys = {each.name: each.topology_keys for each in wire.spec.drivers if each.topology_keys}
+    return CsiNode(wire.metadata.name, limits, frozenset(filter(None, migrated)), drivers, keys)
 
 
 def _parse_capacity(data: Json) -> StorageCapacity:

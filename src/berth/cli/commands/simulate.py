@@ -7,13 +7,15 @@ from typing import Any
 import click
 
 from berth.api.errors import InputError
-from berth.cli.options import report_option, source_options
-from berth.cli.reading import Source
+from berth.cli.options import report_option, seed_option, source_options, unmodelled_option
+from berth.cli.reading import Source, progress_bars
 from berth.cli.views import simulation_view
 from berth.cli.views.terminal import bad_input_exits
 from berth.planning.what_if.scaling import Scaling
-from berth.planning.what_if.scenario import Addition, Scenario
-from berth.sdk.simulating import MOST_ADDED_NODES, parse_scaling, run_scenario, simulation_result
+from berth.planning.what_if.scenario import Addition, Scenario, run_scenario
+from berth.sdk.simulating import MOST_ADDED_NODES, parse_scaling, simulation_result
+
+_WORTH_A_BAR = 50  # Nodes to upgrade.
 
 
 @click.command()
@@ -24,6 +26,26 @@ from berth.sdk.simulating import MOST_ADDED_NODES, parse_scaling, run_scenario, 
     metavar="SELECTOR",
     multiple=True,
     help="Drain nodes, by their names or a label selector. Repeatable.",
+)
+@click.option(
+    "--fail",
+    "failures",
+    metavar="SELECTOR",
+    multiple=True,
+    help="Lose nodes at once, with no regard for budgets. Repeatable.",
+)
+@click.option(
+    "--upgrade",
+    "upgrades",
+    metavar="SELECTOR",
+    multiple=True,
+    help="Replace nodes with copies of them, a few at a time. Repeatable.",
+)
+@click.option(
+    "--surge",
+    type=click.IntRange(0, MOST_ADDED_NODES),
+    metavar="N",
+    help="How many new nodes --upgrade adds before it drains as many. Default: 1.",
 )
 @click.option(
     "--add-nodes",
@@ -42,16 +64,20 @@ from berth.sdk.simulating import MOST_ADDED_NODES, parse_scaling, run_scenario, 
 @click.option(
     "--fail-on-pending",
     is_flag=True,
-    help="Exit 1 if a pod, a Workload or a Shoot stays pending, or a drain is blocked or"
-    " loses a pod.",
+    help="Exit 1 if a pod, a Workload or a Shoot stays pending, or the verdict is not safe.",
 )
+@unmodelled_option
 @source_options
-@click.option("--seed", type=int, default=0, show_default=True, help="Breaks ties between nodes.")
+@seed_option
 @click.option("-o", "--output", type=click.Choice(["table", "json", "yaml"]), default="table")
 @report_option
 def simulate(
     paths: tuple[str, ...],
     drains: tuple[str, ...],
+    failures: tuple[str, ...],
+    upgrades: tuple[str, ...],
+    surge: int | None,
+    allowed: tuple[str, ...],
     additions: tuple[str, ...],
     scalings: tuple[str, ...],
     fail_on_pending: bool,
@@ -65,11 +91,22 @@ def simulate(
     PATH is a file, a folder or - for standard input: YAML or JSON, gzipped or not. Without one,
     the live cluster is read, and nothing is written to it.
     """
-    scenario = Scenario(drains, tuple(map(_addition, additions)), tuple(map(_scaling, scalings)))
+    if surge is not None and not upgrades:
+        raise click.UsageError("--surge needs --upgrade")
+    scenario = Scenario(
+        drains,
+        tuple(map(_addition, additions)),
+        tuple(map(_scaling, scalings)),
+        failures,
+        upgrades,
+        1 if surge is None else surge,
+        allowed=allowed,
+    )
     source = Source(paths, **given)
     with bad_input_exits():
         inputs, now, _, _ = source.read("everything")
-        run = run_scenario(inputs, scenario, now, seed)
+        with progress_bars(_WORTH_A_BAR) as track:
+            run = run_scenario(inputs, scenario, now, seed, track)
     result = simulation_result(run)
     simulation_view.show(result, output)
     if report_path:

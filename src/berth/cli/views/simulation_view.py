@@ -10,6 +10,7 @@ from berth.api.codec.yaml_writer import FastDumper, to_yaml
 from berth.api.text import plural, printable, some
 from berth.cli.views.phrases import shoots_on, shortened
 from berth.cli.views.terminal import MOST_ROWS, Terminal, echo_json, say_version
+from berth.cli.views.verdict_view import show_upgrade, show_verdict
 from berth.report.comparison import FATES, before_and_after
 from berth.sdk.results import (
     Drain,
@@ -23,7 +24,8 @@ from berth.sdk.results import (
 from berth.sdk.simulating import totals
 
 
-def show(result: Simulation, output: str) -> None:
+def show(result: Simulation, output: str, is_brief: bool = False) -> None:
+    """If `is_brief`, the tables leave out the pods and Workloads that no finding is about."""
     for warning in result.warnings:
         click.echo(f"warning: {printable(warning)}", err=True)
     if output == "json":
@@ -31,7 +33,7 @@ def show(result: Simulation, output: str) -> None:
     elif output == "yaml":
         click.echo(to_yaml(result.to_dict(), dumper=FastDumper), nl=False)
     else:
-        _show_tables(Terminal(), result)
+        _show_tables(Terminal(), result, is_brief)
 
 
 def size_and_flavors(pod_sets: Mapping[str, PodSetOutcome]) -> tuple[int, str]:
@@ -39,13 +41,20 @@ def size_and_flavors(pod_sets: Mapping[str, PodSetOutcome]) -> tuple[int, str]:
     return sum(each.count or 0 for each in pod_sets.values()), ", ".join(flavors)
 
 
-def _show_tables(page: Terminal, result: Simulation) -> None:
+def _show_tables(page: Terminal, result: Simulation, is_brief: bool) -> None:
+    if result.verdict:
+        show_verdict(page, result.verdict)
+    for growth in result.autoscaled:
+        page.line(f"{growth}.", "bold")
     if what_if := result.what_if:
         page.line(f"What if: {'; '.join(what_if.changes)}.", "bold")
         page.table(("", "BEFORE", "AFTER"), before_and_after(result))
         page.line()
         if gone := what_if.deleted_pods:
             page.line(f"Scaling down deletes {plural(len(gone), 'pod')}: {some(gone, 5)}")
+    if is_brief:
+        say_version(result.kubernetes_version)
+        return
     has_pods = result.pods or result.nodes
     if result.workloads:
         _show_workloads(page, result.workloads)
@@ -61,8 +70,12 @@ def _show_tables(page: Terminal, result: Simulation) -> None:
     click.echo(f"decided in {result.summary.decide_seconds:.2f} s", err=True)
     if has_pods:
         say_version(result.kubernetes_version)
+    if what_if and what_if.outage:
+        _show_fates(page, what_if.outage, "Losing {} takes")
     if what_if and what_if.drain:
         _show_drain(page, what_if.drain)
+    if what_if and what_if.upgrade:
+        show_upgrade(page, what_if.upgrade)
 
 
 def _show_workloads(page: Terminal, workloads: Sequence[WorkloadOutcome]) -> None:
@@ -99,7 +112,7 @@ def _show_pods(page: Terminal, result: Simulation) -> None:
     elif placed:
         rows = ((each.namespace, each.name, each.node or "") for each in placed)
         page.table(("NAMESPACE", "POD", "NODE"), rows)
-    if resources := totals(result.nodes):
+    if not result.what_if and (resources := totals(result.nodes)):
         page.table(
             ("RESOURCE", "REQUESTED", "ALLOCATABLE", "USED"),
             (
@@ -159,19 +172,23 @@ def _show_shoots(page: Terminal, shoots: Sequence[ShootOutcome], garden: Garden)
         page.by_message(f"Still without a seed: {plural(len(pending), 'Shoot')}", pending)
 
 
-def _show_drain(page: Terminal, drain: Drain) -> None:
+def _show_fates(page: Terminal, drain: Drain, action: str) -> None:
     fates = Counter(each.fate for each in drain.pods)
     evicted = plural(len(drain.pods) - fates["stays"], "pod")
     stays = f" DaemonSet and mirror pods stay: {fates['stays']:,}." if fates["stays"] else ""
     page.line()
     page.line(
-        f"Draining {some(drain.nodes)} evicts {evicted}, of which {fates['moved']:,} would run"
+        f"{action.format(some(drain.nodes))} {evicted}, of which {fates['moved']:,} would run"
         f" elsewhere.{stays}",
         "bold",
     )
     for fate, title in FATES.items():
         if pods := [(str(each), each.message) for each in drain.pods if each.fate == fate]:
             page.by_message(f"{title}: {plural(len(pods), 'pod')}", pods)
+
+
+def _show_drain(page: Terminal, drain: Drain) -> None:
+    _show_fates(page, drain, "Draining {} evicts")
     if drain.budgets:
         rows = (
             (f"{each.namespace}/{each.name}", "blocks" if each.blocks else "slows", each.message)
@@ -183,5 +200,4 @@ def _show_drain(page: Terminal, drain: Drain) -> None:
     if drain.blocked:
         page.line("The drain is blocked: it would never finish.", "bold red")
     else:
-        style = "bold yellow" if fates.keys() & FATES else "bold green"
-        page.line("No PodDisruptionBudget stops the drain from finishing.", style)
+        page.line("No PodDisruptionBudget stops the drain from finishing.", "bold")

@@ -3,22 +3,35 @@
 They act only for what no API server has stored. A dump is judged as it stands.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+import re
+from collections import Counter
+from collections.abc import Collection, Container, Iterable, Iterator
 
 from msgspec.structs import replace
 
 from berth.api.core.disks import handle_from
+from berth.api.core.node import Node
 from berth.api.core.owners import key_of
 from berth.api.core.pod import Pod
-from berth.api.core.selectors import Labels
+from berth.api.core.selectors import HOSTNAME, ZONE, Labels, Requirement, Selector
 from berth.api.kinds import Object
-from berth.api.storage.volumes import Claim, ClaimKey, PersistentVolume, StorageClass, default_class
-from berth.cluster.changes import Change, Updated
+from berth.api.storage.csi import CsiNode
+from berth.api.storage.volumes import (
+    Claim,
+    ClaimKey,
+    PersistentVolume,
+    Reach,
+    StorageClass,
+    default_class,
+)
+from berth.cluster.changes import Change, Deleted, Updated
 from berth.offline.inputs.apps import App
 from berth.pods.decisions import Bind
 from berth.pods.plugins.volumes.reservation import VolumeReservation
 from berth.pods.plugins.volumes.volume_index import VolumeIndex
 from berth.pods.queries import ClusterView
+
+_IS_LOCAL = re.compile("hostpath|local|lvm|zfs")  # Of a provisioner that says nothing else.
 
 
 def settle(
@@ -27,23 +40,73 @@ def settle(
     """Gives the objects that are made or changed, and the pods as they then are."""
     given = {each.key: each for each in objects if isinstance(each, Claim)}
     claims = {key: _with_offline_owner(claim) for key, claim in given.items()}
-    for claim in _claims_from_templates(apps, pods):
+    for claim in claims_from_templates(apps, pods):
         claims.setdefault(claim.key, claim)
-    controller = _VolumeController(objects)
+    controller = VolumeController(objects)
     claims |= controller.bind([claim for claim in claims.values() if not claim.uid])
     changed = (claim for key, claim in claims.items() if claim is not given.get(key))
     return [*controller.changed.values(), *changed], pods
 
 
-def provision_shared(view: ClusterView, bind: Bind) -> Iterator[Change]:
-    """Makes the new volumes of a placed pod that many nodes can use, so that others may follow."""
+def provision(view: ClusterView, bind: Bind, node: Node) -> Iterator[Change]:
+    """Binds a placed pod's claims, so that their other users may go wherever the volumes reach."""
     for reservation in bind.reservations:
         if isinstance(reservation, VolumeReservation):
-            for claim, volume, _, _ in reservation.choices:
-                storage_class = view.storage_class_of(claim)
-                if storage_class and not volume and claim.demand.access.is_for_many_nodes:
-                    made = _provisioned(claim, storage_class)
+            for claim, chosen, _, _ in reservation.choices:
+                if (stored := view.claim(claim.key)) is None or stored.is_bound:
+                    continue
+                if volume := view.volume(chosen):
+                    yield from map(Updated, _bound_together(volume, claim))
+                elif storage_class := view.storage_class_of(claim):
+                    reach = _reach_from(node, view.csi_node(node.name), claim, storage_class)
+                    made = replace(_provisioned(claim, storage_class), reach=reach)
                     yield from map(Updated, _bound_together(made, claim))
+
+
+def is_shared(bind: Bind, shared: Container[ClaimKey]) -> bool:
+    """Whether it is the first to use a claim that many nodes, or other new pods, may use."""
+    return any(
+        each.claim.key in shared or each.claim.demand.access.is_for_many_nodes
+        for reservation in bind.reservations
+        if isinstance(reservation, VolumeReservation)
+        for each in reservation.choices
+    )
+
+
+def shared_claims(pods: Iterable[Pod]) -> set[ClaimKey]:
+    uses = Counter(
+        (pod.namespace, use.name)
+        for pod in pods
+        if pod.shape.volumes
+        for use in pod.shape.volumes.claims
+        if not use.is_ephemeral
+    )
+    return {ClaimKey(*key) for key, count in uses.items() if count > 1}
+
+
+def delete_ephemeral(view: ClusterView, pod: Pod) -> Iterator[Deleted]:
+    """The pod is gone, and the volumes that it owned go with it."""
+    for use in pod.shape.volumes.claims if pod.shape.volumes else ():
+        claim = use.is_ephemeral and view.claim(ClaimKey(pod.namespace, use.claim_name(pod.name)))
+        if claim:
+            yield Deleted(claim)
+            if volume := view.volume(claim.demand.volume_name):
+                yield Deleted(volume)
+
+
+def _reach_from(
+    node: Node, csi_node: CsiNode | None, claim: Claim, storage_class: StorageClass
+) -> Reach:
+    """As far as the driver's topology keys, else the class's, else the node's zone."""
+    driver = storage_class.provisioner
+    keys = csi_node.topology_keys.get(driver) if csi_node else None
+    if keys is None and claim.demand.access.is_for_many_nodes:
+        return storage_class.reach
+    if keys is None and _IS_LOCAL.search(driver):
+        keys = (HOSTNAME,)
+    keys = keys or tuple(rule.key for each in storage_class.reach for rule in each.requirements)
+    known = (key for key in dict.fromkeys(keys or (ZONE,)) if key in node.labels)
+    return (Selector.of(Requirement(key, "In", (node.labels[key],)) for key in known),)
 
 
 def _provisioned(claim: Claim, storage_class: StorageClass) -> PersistentVolume:
@@ -67,7 +130,7 @@ def _with_offline_owner(claim: Claim) -> Claim:
     return replace(claim, owner_uid=f"{claim.key.namespace}/{claim.owner_pod}")
 
 
-def _claims_from_templates(apps: Iterable[App], pods: list[Pod]) -> Iterator[Claim]:
+def claims_from_templates(apps: Iterable[App], pods: list[Pod]) -> Iterator[Claim]:
     sets = {key_of(app.metadata.scope, app.identity): app for app in apps if app.claim_templates}
     for pod in pods:
         if pod.shape.volumes is None or pod.created:
@@ -81,7 +144,7 @@ def _claims_from_templates(apps: Iterable[App], pods: list[Pod]) -> Iterator[Cla
                 yield Claim(ClaimKey(pod.namespace, f"{name}-{pod.name}"), demand)
 
 
-class _VolumeController:
+class VolumeController:
     """Stands for admission's default class, the PV controller and the provisioners."""
 
     def __init__(self, objects: Collection[Object]) -> None:
@@ -98,10 +161,10 @@ class _VolumeController:
 
     def bind(self, claims: list[Claim]) -> dict[ClaimKey, Claim]:
         # Claims that name their volume go first, so that no other claim takes it.
-        ordered = sorted(map(self._defaulted, claims), key=lambda c: not c.demand.volume_name)
+        ordered = sorted(map(self.defaulted, claims), key=lambda c: not c.demand.volume_name)
         return {claim.key: self._bound(claim) for claim in ordered}
 
-    def _defaulted(self, claim: Claim) -> Claim:
+    def defaulted(self, claim: Claim) -> Claim:
         if claim.demand.storage_class is not None or self._default is None:
             return claim
         return replace(claim, demand=replace(claim.demand, storage_class=self._default.name))

@@ -36,12 +36,12 @@ from berth.api.names import POD_SET
 from berth.offline.controllers.refused_pods import quota_room
 from berth.offline.inputs.apps import App
 from berth.offline.inputs.loading import Inputs
-from berth.pods.queries import NodeLister
+from berth.pods.queries import Mask, NodeLister
 
 MAX_NEW_PODS = 1_000_000
-_MOST_REFUSED = 10_000  # Of one controller's pods, which are simulated in spite of a ResourceQuota.
+MOST_REFUSED = 10_000  # Of one controller's pods, which are listed though a quota refuses them.
 
-_JOB_ENDS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
+JOB_ENDS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
 _DAEMON_TOLERATES = ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")
 
 
@@ -72,7 +72,6 @@ class Expansion:
         for app in apps:
             if (parent := self.parent(app.metadata.scope, app.identity)) is not None:
                 self._replica_sets.setdefault(parent, []).append(app)
-        # A manifest has no UID. Applied, it keeps the one by which its pods know it.
         self._references: dict[OwnerKey, Owner] = {}
         self._terminating = Counter[OwnerKey]()  # How many of each one's pods are.
         self._pods = self._sort_pods(pods.values()) if apps else {}
@@ -83,26 +82,36 @@ class Expansion:
         scope, kind, key = app.metadata.scope, app.identity.kind, _key(app)
         if app.metadata.deletion_timestamp or self.parent(scope, app.identity) is not None:
             return []
-        owned = self._pods.get(key, [])
-        if not app.identity.uid and key in self._references:
-            app = replace(app, identity=self._references[key])
+        owned, app = self._pods.get(key, []), self.as_stored(app)
         if kind == "DaemonSet":
             return list(self._daemons(app, owned))
         if kind == "StatefulSet":
             whole = LeaderWorkerSet.kind, scope, app.metadata.labels.get(LeaderWorkerSet.name_label)
             return [] if whole in self._apps else list(self._ordinals(app, owned))
-        if isinstance(app.job, LeaderWorkerSet):
-            return list(self._replica_pods(app, app.job))
-        if isinstance(app.job, Job):
-            return list(self._job_pods(app, app.job, owned))
         if app.job is not None:
-            return list(self._operated_pods(app, app.job, owned))
+            return self.pods_for_job(app, owned)
         active = len(owned) - self._terminating[key]
         missing = self._allowed(app, app.spec.replicas - active)
         if missing <= 0 or (app.spec.paused and not owned and key not in self._replica_sets):
             return []
         owner, labels = self._revision(app) if kind == "Deployment" else (app.identity, {})
         return [self._pod(app, name, owner, labels) for name in islice(self._names(app), missing)]
+
+    def pods_for_job(self, app: App, owned: list[Pod]) -> list[Pod]:
+        if isinstance(app.job, LeaderWorkerSet):
+            return list(self._replica_pods(app, app.job))
+        if isinstance(app.job, Job):
+            return list(self._job_pods(app, app.job, owned))
+        assert app.job is not None
+        return list(self._operated_pods(app, app.job, owned))
+
+    def as_stored(self, app: App) -> App:
+        """A manifest has no UID. Applied, it keeps the one by which its pods know it."""
+        known = None if app.identity.uid else self._references.get(_key(app))
+        return replace(app, identity=known) if known else app
+
+    def replica_sets_of(self, app: App) -> list[App]:
+        return self._replica_sets.get(_key(app), [])
 
     def pods_of(self, app: App) -> list[Pod]:
         """Those that it owns or would adopt. A Deployment has its ReplicaSets'."""
@@ -186,38 +195,23 @@ class Expansion:
 
     def _revision(self, app: App) -> tuple[Owner, dict[str, str]]:
         """The Deployment's current ReplicaSet: the one with its template, else a new one."""
-        scope, template = app.metadata.scope, app.template
-        for known in self._replica_sets.get(_key(app), ()):
-            labels = known.template.labels
-            same_labels = {k: v for k, v in labels.items() if k != TEMPLATE_HASH} == template.labels
-            if known.template.shape == template.shape and same_labels:
-                return known.identity, labels
-        digest = _digest(template)
-        owner = Owner("apps/v1", "ReplicaSet", f"{app.identity.name}-{digest}", controller=True)
-        selector = Selector.of(
-            (*app.selector.requirements, Requirement(TEMPLATE_HASH, "In", (digest,)))
-        )
-        self.pod_sets.append(PodSelection(owner.kind, scope, owner.name, selector))
-        return owner, {TEMPLATE_HASH: digest}
+        if known := current_set(app, self.replica_sets_of(app)):
+            return known.identity, known.template.labels
+        owner, labels, selection = new_replica_set(app, _digest(app.template))
+        self.pod_sets.append(selection)
+        return owner, labels
 
     def _ordinals(self, app: App, owned: list[Pod]) -> Iterator[Pod]:
-        start, name = app.spec.ordinals.start, app.identity.name
-        revision = app.status.update_revision or f"{name}-{_digest(app.template)}"
+        start, revision = app.spec.ordinals.start, update_revision(app)
         replicas = len(owned) + self._allowed(app, app.spec.replicas - len(owned))
         for ordinal in range(start, start + replicas):
-            pod_name = f"{name}-{ordinal}"
-            if self._is_free(app, pod_name):
-                labels = {
-                    "statefulset.kubernetes.io/pod-name": pod_name,
-                    POD_INDEX: str(ordinal),
-                    REVISION: revision,
-                }
-                pod = self._pod(app, pod_name, app.identity, labels)
-                yield _with_claims(pod, app.claim_templates) if app.claim_templates else pod
+            if self._is_free(app, f"{app.identity.name}-{ordinal}"):
+                self._new.add((pod := ordinal_pod(app, ordinal, revision)).uid)
+                yield pod
 
     def _job_pods(self, app: App, job: Job, owned: list[Pod]) -> Iterator[Pod]:
         spec, status, name = job.spec, job.status, app.identity.name
-        ended = any(map(status.condition, _JOB_ENDS))
+        ended = any(map(status.condition, JOB_ENDS))
         succeeded = status.all_succeeded
         if spec.suspend or ended or (spec.completions is None and succeeded):
             return
@@ -245,7 +239,7 @@ class Expansion:
             return
         name, succeeded = app.identity.name, job.succeeded_pods()
         live = (pod for pod in owned if not pod.terminating)
-        present = Counter(_pod_set_of(pod, app, job) for pod in live)
+        present = Counter(pod_set_of(pod, app, job) for pod in live)
         for pod_set, template in zip(job.pod_sets(), app.parts, strict=True):
             part, ranks = replace(app, template=template), pod_set.ranks
             first = present[pod_set.name] + succeeded.get(pod_set.name, 0)
@@ -273,21 +267,9 @@ class Expansion:
                     yield self._pod(worker if index else app, pod_name, app.identity, own)
 
     def _daemons(self, app: App, owned: list[Pod]) -> Iterator[Pod]:
-        template, nodes = app.template, self._nodes
-        spec = template.shape.spec()
-        conditions = _DAEMON_TOLERATES + (("network-unavailable",) if spec.host_network else ())
-        spec.tolerations += (
-            *(Toleration(key, "Exists", effect="NoExecute") for key in NODE_TROUBLE),
-            *(
-                Toleration(f"node.kubernetes.io/{c}", "Exists", "", "NoSchedule")
-                for c in conditions
-            ),
-        )
-        wanted = nodes.selected_by(template.shape.node_choice)
-        wanted &= nodes.tolerated_by(spec.tolerations)
-        wanted &= ~nodes.named(_target(pod) for pod in owned)
-        if template.node_name:
-            wanted &= nodes.named([template.node_name])
+        spec, nodes = daemon_spec(app.template), self._nodes
+        wanted = daemon_nodes(app.template, spec.tolerations, nodes)
+        wanted &= ~nodes.named(daemon_target(pod) for pod in owned)
         self._check_total(app, int(wanted.sum()))
 
         for index in wanted.nonzero()[0].tolist():
@@ -297,9 +279,9 @@ class Expansion:
             yield pinned(self._pod(app, name, app.identity, {}), spec, node)
 
     def _allowed(self, app: App, pods: int) -> int:
-        if pods > _MOST_REFUSED and self._inputs is not None:
+        if pods > MOST_REFUSED and self._inputs is not None:
             room = quota_room(self._inputs, self._existing.values(), app.template, pods)
-            if pods - room > _MOST_REFUSED:
+            if pods - room > MOST_REFUSED:
                 whose = f"{app.identity.kind} {app.metadata.scope}/{app.identity.name}"
                 self.notes.append(left_out(pods - room, whose))
                 pods = room
@@ -307,9 +289,7 @@ class Expansion:
         return pods
 
     def _check_total(self, app: App, pods: int) -> None:
-        if len(self._new) + pods > MAX_NEW_PODS:
-            where = f"{app.file}: {app.identity.kind} {app.identity.name}: spec"
-            raise InputError(Problem(where, f"the input expands to over {MAX_NEW_PODS:,} pods"))
+        check_total(app, len(self._new) + pods)
 
     def _is_free(self, app: App, name: str) -> bool:
         uid = f"{app.metadata.scope}/{name}"
@@ -323,10 +303,89 @@ class Expansion:
         return (name for name in names if self._is_free(app, name))
 
     def _pod(self, app: App, name: str, owner: Owner, labels: Mapping[str, str]) -> Pod:
-        uid = f"{app.metadata.scope}/{name}"
-        self._new.add(uid)
-        merged = share_labels({**app.template.labels, **labels})
-        return replace(app.template, uid=uid, name=name, owner=owner, labels=merged)
+        self._new.add((pod := pod_from(app.template, name, owner, labels)).uid)
+        return pod
+
+
+def pod_from(template: Pod, name: str, owner: Owner | None, labels: Mapping[str, str]) -> Pod:
+    merged = share_labels({**template.labels, **labels})
+    uid = f"{template.namespace}/{name}"
+    return replace(template, uid=uid, name=name, owner=owner, labels=merged)
+
+
+def unborn(pod: Pod) -> Pod:
+    """The template that a pod stands for, where its controller's is not known."""
+    return Pod(
+        pod.uid,
+        pod.namespace,
+        pod.name,
+        pod.labels,
+        pod.shape,
+        pod.shape.requests.usage,
+        owner=pod.owner,
+        generated_claims=pod.generated_claims,
+        fault=pod.fault,
+        annotations=pod.annotations,
+        group=pod.group,
+    )
+
+
+def check_total(app: App, pods: int) -> None:
+    if pods > MAX_NEW_PODS:
+        where = f"{app.file}: {app.identity.kind} {app.identity.name}: spec"
+        raise InputError(Problem(where, f"the input expands to over {MAX_NEW_PODS:,} pods"))
+
+
+def current_set(deployment: App, sets: Iterable[App]) -> App | None:
+    """The ReplicaSet that has the Deployment's template, as far as the input tells."""
+    template, alike = deployment.template, []
+    for known in sets:
+        labels = {k: v for k, v in known.template.labels.items() if k != TEMPLATE_HASH}
+        if known.template.shape == template.shape and labels == template.labels:
+            alike.append(known)
+    if len(alike) > 1:
+        alike.sort(key=lambda each: (each.revision != deployment.revision, -each.spec.replicas))
+    return alike[0] if alike else None
+
+
+def new_replica_set(app: App, digest: str) -> tuple[Owner, dict[str, str], PodSelection]:
+    """Gives its pods' owner and added labels, and what default spreading reads of it."""
+    owner = Owner("apps/v1", "ReplicaSet", f"{app.identity.name}-{digest}", controller=True)
+    own = Requirement(TEMPLATE_HASH, "In", (digest,))
+    selector = Selector.of((*app.selector.requirements, own))
+    selection = PodSelection(owner.kind, app.metadata.scope, owner.name, selector)
+    return owner, {TEMPLATE_HASH: digest}, selection
+
+
+def update_revision(app: App) -> str:
+    return app.status.update_revision or f"{app.identity.name}-{_digest(app.template)}"
+
+
+def ordinal_pod(app: App, ordinal: int, revision: str) -> Pod:
+    name = f"{app.identity.name}-{ordinal}"
+    labels = {
+        "statefulset.kubernetes.io/pod-name": name,
+        POD_INDEX: str(ordinal),
+        REVISION: revision,
+    }
+    pod = pod_from(app.template, name, app.identity, labels)
+    return _with_claims(pod, app.claim_templates) if app.claim_templates else pod
+
+
+def daemon_spec(template: Pod) -> pod_spec.PodSpec:
+    """With the tolerations that the DaemonSet controller adds."""
+    spec = template.shape.spec()
+    conditions = _DAEMON_TOLERATES + (("network-unavailable",) if spec.host_network else ())
+    spec.tolerations += (
+        *(Toleration(key, "Exists", effect="NoExecute") for key in NODE_TROUBLE),
+        *(Toleration(f"node.kubernetes.io/{c}", "Exists", "", "NoSchedule") for c in conditions),
+    )
+    return spec
+
+
+def daemon_nodes(template: Pod, tolerations: tuple[Toleration, ...], nodes: NodeLister) -> Mask:
+    wanted = nodes.selected_by(template.shape.node_choice) & nodes.tolerated_by(tolerations)
+    return wanted & nodes.named([template.node_name]) if template.node_name else wanted
 
 
 def left_out(pods: int, whose: object) -> str:
@@ -342,7 +401,7 @@ def pinned(daemon: Pod, spec: pod_spec.PodSpec, node: str) -> Pod:
     return replace(daemon, shape=shape_of(spec, daemon.namespace))
 
 
-def _pod_set_of(pod: Pod, app: App, job: JobObject) -> str:
+def pod_set_of(pod: Pod, app: App, job: JobObject) -> str:
     """By its labels, or else the first pod set whose template it is most like."""
     if POD_SET in pod.labels:
         return pod.labels[POD_SET]
@@ -378,7 +437,7 @@ def _digest(template: Pod) -> str:
     return hashlib.sha256(text).hexdigest()[:10]
 
 
-def _target(daemon: Pod) -> str:
+def daemon_target(daemon: Pod) -> str:
     """The node that a DaemonSet's pod is on, or is meant for."""
     terms = daemon.shape.node_choice.terms or ()
     return daemon.node_name or next((rule.values[0] for t in terms for rule in t.names), "")

@@ -1,12 +1,13 @@
 """Objects that make pods from a template: Deployments, Jobs and the like."""
 
-from typing import Any
+import re
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from berth.api.codec.wire import Json, Metadata, Named, Owner, Wire, convert, without_nulls
+from berth.api.codec.wire import Json, Metadata, Named, Owner, Wire, convert, decode, without_nulls
 from berth.api.core.claim_spec import ClaimTemplate, StorageRequest, parse_template
 from berth.api.core.pod import Pod, PodMetadata, WirePod, build_pod
 from berth.api.core.pod_fields import decode_known, unknown_placement_field
@@ -17,6 +18,7 @@ from berth.api.jobs.batch import Job
 from berth.api.jobs.generic import JobObject
 from berth.api.jobs.paths import path_text
 from berth.api.registry import APP_KINDS
+from berth.offline.inputs.templates import template_digest
 
 
 class _Template(Wire):
@@ -30,6 +32,21 @@ class Ordinals(Wire):
     start: int = 0
 
 
+class RollingUpdate(Wire):
+    """The limits of a rollout. Each kind has its own defaults."""
+
+    max_surge: int | str | None = None
+    max_unavailable: int | str | None = None
+    partition: int = 0
+
+
+class Strategy(Wire):
+    """How a controller replaces its pods when its template changes."""
+
+    type: Literal["", "RollingUpdate", "Recreate", "OnDelete"] = ""
+    rolling_update: RollingUpdate = field(default_factory=RollingUpdate)
+
+
 class AppSpec(Wire):
     """The fields of any app's spec that decide its pods. A Job's own are in `App.job`."""
 
@@ -39,6 +56,9 @@ class AppSpec(Wire):
     paused: bool = False
     ordinals: Ordinals = field(default_factory=Ordinals)
     volume_claim_templates: tuple[ClaimTemplate, ...] = ()
+    strategy: Strategy | None = None  # A Deployment's.
+    update_strategy: Strategy | None = None
+    pod_management_policy: Literal["", "OrderedReady", "Parallel"] = ""
 
 
 class AppStatus(Wire):
@@ -50,6 +70,10 @@ class AppStatus(Wire):
 class _WireApp(Named):
     spec: AppSpec = field(default_factory=AppSpec)
     status: AppStatus = field(default_factory=AppStatus)
+
+
+class _Written(Wire):
+    spec: dict[str, Any] = {}
 
 
 class App(Struct, gc=False):
@@ -66,6 +90,16 @@ class App(Struct, gc=False):
     job: JobObject | None = None
     # Of a job that an operator runs, a pod for each pod set. `template` is the first.
     parts: tuple[Pod, ...] = ()
+    data: Json = b"{}"  # As it was written.
+
+    @property
+    def strategy(self) -> Strategy:
+        return self.spec.strategy or self.spec.update_strategy or Strategy()
+
+    @property
+    def revision(self) -> str:
+        """It changes with the template."""
+        return template_digest(self.data)
 
     @property
     def size(self) -> int:
@@ -82,6 +116,8 @@ def parse_app(file: str, kind: str, name: str, data: Json) -> App:
         raise FieldError("spec.replicas", "must not be negative")
     if spec.ordinals.start < 0:
         raise FieldError("spec.ordinals.start", "must not be negative")
+    _check_strategy(spec.strategy, "spec.strategy")
+    _check_strategy(spec.update_strategy, "spec.updateStrategy")
     if not template.spec.containers:
         raise FieldError("spec.template.spec.containers", "is missing")
     try:
@@ -95,7 +131,38 @@ def parse_app(file: str, kind: str, name: str, data: Json) -> App:
     claims = _claim_templates(spec) if kind == "StatefulSet" else {}
     job = Job.parse(data) if kind == Job.kind else None
     selector = _selector(kind, spec, pod)
-    return App(file, identity, meta, selector, pod, spec, wire.status, claims, job)
+    return App(
+        file, identity, meta, selector, pod, spec, wire.status, claims, job, data=bytes(data)
+    )
+
+
+def applied(old: App, new: App) -> App:
+    """What `kubectl apply` makes of a stored controller. It keeps a size that `new` omits."""
+    written = decode(new.data, _Written).spec
+    kept = {
+        name: getattr(old.spec, name)
+        for name in ("replicas", "paused")
+        if written.get(name) is None
+    }
+    if new.metadata.uid:  # It is a later dump.
+        return new
+    metadata = replace(old.metadata, labels=old.metadata.labels | new.metadata.labels)
+    spec = replace(new.spec, **kept)
+    return replace(new, identity=old.identity, metadata=metadata, spec=spec, status=old.status)
+
+
+def _check_strategy(strategy: Strategy | None, at: str) -> None:
+    if strategy is None:
+        return
+    limits = strategy.rolling_update
+    for name, limit in ("maxSurge", limits.max_surge), ("maxUnavailable", limits.max_unavailable):
+        if limit is not None and not re.fullmatch(
+            "[0-9]{1,9}%" if isinstance(limit, str) else "[0-9]+", str(limit)
+        ):
+            message = f'"{limit}" is neither a number nor a percentage'
+            raise FieldError(f"{at}.rollingUpdate.{name}", message)
+    if limits.partition < 0:
+        raise FieldError(f"{at}.rollingUpdate.partition", "must not be negative")
 
 
 def app_of_job(file: str, job: JobObject) -> App:

@@ -3,7 +3,7 @@
 import difflib
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,7 +16,7 @@ from berth.api.codec.wire import Owner
 from berth.api.core.groupings import PodSelection
 from berth.api.core.pod import Pod, build_pod, decode_pod
 from berth.api.core.pod_fields import unknown_placement_field
-from berth.api.core.policies import Policy
+from berth.api.core.policies import ExtendedResourceToleration, Policy
 from berth.api.core.salvage import salvage_pod
 from berth.api.errors import MAX_PROBLEMS, FieldError, InputError, Problem
 from berth.api.features import Features, features_of
@@ -31,7 +31,8 @@ from berth.api.node_pools import AUTOSCALER_STATUS, POOL_KINDS, STATUS_NAME
 from berth.api.pod_groups import GROUP_KINDS
 from berth.api.registry import APP_KINDS, KINDS
 from berth.config.scheduler.configuration import SchedulerConfig, read_config_file
-from berth.offline.inputs.apps import App, app_of_job, parse_app
+from berth.offline.inputs.admission_plugins import PLUGINS, shows_resource_tolerations
+from berth.offline.inputs.apps import App, app_of_job, applied, parse_app
 from berth.offline.inputs.configurations import Configurations, is_configuration
 from berth.offline.inputs.garden import GardenInputs, gardener_kind
 from berth.offline.inputs.known_fields import unknown_fields
@@ -68,12 +69,15 @@ class Inputs:
     objects: dict[_Key, Object] = field(default_factory=dict)  # All but pods.
     policies: dict[_Key, Policy] = field(default_factory=dict)
     apps: dict[_Key, App] = field(default_factory=dict)
+    job_types: Sequence[type[JobObject]] = ()  # Those that a configuration describes.
+    earlier: dict[_Key, App] = field(default_factory=dict)  # The first copy of one given twice.
     # Pods that have not finished, by namespace/name, which offline is also their uid.
     pods: dict[str, Pod] = field(default_factory=dict)
     finished: set[str] = field(default_factory=set)
     # The phase of each bound pod whose status says that it is not ready.
     unready: dict[str, str] = field(default_factory=dict)
     unstored: dict[str, Pod] = field(default_factory=dict)  # No API server has defaulted these.
+    beyond_quotas: Container[str] = ()  # The uids of new pods that no ResourceQuota is asked about.
     # Apps and the pods that wait, in the input's order.
     order: dict[_Key | str, None] = field(default_factory=dict)
     queues: QueueInputs = field(default_factory=QueueInputs)
@@ -113,6 +117,7 @@ class Loader:
 
     def __init__(self, asked: Asked = BY_DEFAULT) -> None:
         self.version = VersionChoice(asked)
+        self._admission_plugins = asked.admission_plugins
         self.problems: list[Problem] = []
         self.inputs = Inputs()
         self.is_empty = True
@@ -184,6 +189,11 @@ class Loader:
         inputs.features, warnings = self.version.choose()
         inputs.warnings += warnings + configurations.finish(self._embedded, inputs.features)
         self._add_custom_objects()
+        stored = (pod for uid, pod in inputs.pods.items() if uid not in inputs.unstored)
+        if self._admission_plugins or shows_resource_tolerations(
+            inputs.objects.values(), stored, inputs.apps
+        ):
+            inputs.policies[PLUGINS[0], "", ""] = ExtendedResourceToleration()
         inputs.config = configurations.scheduler
         if configurations.gardener is not None:
             inputs.garden.config = configurations.gardener
@@ -318,18 +328,15 @@ class Loader:
             return salvaged
 
     def _add_app(self, key: _Key, app: App, document: Document) -> None:
-        old = self.inputs.apps.get(key, app)
-        if (old.template, old.parts) != (app.template, app.parts):
-            message = "differs from its earlier copy, but pods that exist are not replaced"
-            hint = "to see where the new pods would go, give it another name and other labels"
-            self._warn(
-                document, FieldError("spec" if app.parts else "spec.template", message, hint)
-            )
+        if (old := self.inputs.apps.get(key)) is not None:
+            self.inputs.earlier.setdefault(key, old)
+            app = app if app.job else applied(old, app)
         self.inputs.apps[key] = app
         self.inputs.queues.add_app(key, document)
 
     def _add_custom_objects(self) -> None:
-        inputs, described = self.inputs, self.configurations.job_types
+        inputs = self.inputs
+        inputs.job_types = described = (*inputs.job_types, *self.configurations.job_types)
         types = _OPERATED | {(each.api_version, each.kind): each for each in described}
         for document, is_stored in self._custom:
             if (type_ := types.get((document.api_version, document.kind))) is None:

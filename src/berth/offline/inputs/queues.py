@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import msgspec
@@ -99,6 +99,11 @@ class QueueInputs:
             self.pods[uid], self.is_in_play = bytes(document.data), True
         elif self.pods:
             self.pods.pop(uid, None)
+
+    def successor(self) -> "QueueInputs":
+        """An empty one for a release, which knows these runtimes and repeats none of these uids."""
+        empty = QueueInputs(runtimes=dict(self.runtimes))
+        return replace(empty, _count=self._count + 10**9, _uids=dict(self._uids))
 
     def next_uid(self) -> str:
         """Ties are broken by uid, so these follow the order of the input."""

@@ -15,10 +15,11 @@ from berth.config.features import read_features
 
 
 class Asked(NamedTuple):
-    """--kubernetes-version and the items of --feature-gates."""
+    """--kubernetes-version, and the items of --feature-gates and --enable-admission-plugins."""
 
     version: str = ""
     gates: Sequence[str] = ()
+    admission_plugins: Sequence[str] = ()
 
 
 BY_DEFAULT = Asked()

@@ -78,7 +78,7 @@ def measure(given: Inputs, pod_template: PodTemplate, now: float, most: int) -> 
     size = min(_FIRST_BATCH, most + 1)
     while True:
         inputs = with_companions(given, pod_template)
-        copies = _add_copies(inputs, pod_template.app, size)
+        inputs.beyond_quotas = copies = _add_copies(inputs, pod_template.app, size)
         result = simulate(inputs, now)
         outcomes = [each for each in result.outcomes if each.pod.uid in copies]
         stuck = next((each for each in outcomes if each.node is None), None)

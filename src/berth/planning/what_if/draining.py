@@ -1,25 +1,24 @@
-"""`--drain`: what kubectl drain does to the input, and what then became of the nodes' pods."""
+"""Takes the pods off some nodes, as `kubectl drain` or an outage does, and follows them."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, TypeAlias
 
 from msgspec.structs import replace
 
+from berth.api.core.disruption_budgets import PodDisruptionBudget
 from berth.api.core.node import Node
 from berth.api.core.pod import Pod
 from berth.api.core.taints import UNSCHEDULABLE
-from berth.api.names import POD_SET
-from berth.api.storage.volumes import VOLUME, PersistentVolume
-from berth.offline.inputs.loading import Inputs
-from berth.offline.simulation import Simulation
-from berth.planning.what_if.edits import (
-    delete_pods,
-    ownership,
-    recreate_pods,
-    set_node,
-    volume_claims_of,
-)
+from berth.offline.controller_manager.controller import NODE_BOUND
+from berth.offline.controller_manager.evictions import Refusal
+from berth.offline.controller_manager.jobs import JobController
+from berth.offline.controller_manager.manager import ControllerManager
+from berth.offline.controllers.disruption import BudgetStatus
+from berth.planning.what_if.edits import set_node
+from berth.planning.what_if.judging import Judge
+from berth.planning.what_if.verdict import Finding
 
 Fate: TypeAlias = Literal["moved", "pending", "returns", "lost", "stopped", "stays"]
 
@@ -28,7 +27,7 @@ _STAYS = {"DaemonSet": "it is a DaemonSet's pod", "Node": "it is a mirror pod"}
 
 @dataclass(frozen=True)
 class DrainedPod:
-    """A pod on a drained node, and what became of it."""
+    """A pod on a node that is drained or fails, and what became of it."""
 
     pod: Pod  # As it was, on its node.
     fate: Fate
@@ -36,103 +35,162 @@ class DrainedPod:
     message: str = ""
 
 
-class Eviction(NamedTuple):
-    """What a drain took off its nodes, before the pods are scheduled again."""
+@dataclass(frozen=True)
+class BudgetFinding:
+    """A PodDisruptionBudget that slows or blocks a drain."""
+
+    namespace: str
+    name: str
+    blocks: bool  # False: the drain only has to wait for replacements.
+    message: str
+    pods: list[Pod]  # Those of its pods that the drain evicts.
+
+    def as_finding(self) -> Finding:
+        subject = f"PodDisruptionBudget {self.namespace}/{self.name}"
+        return Finding("fails", "budget-blocks", subject, self.message, tuple(map(str, self.pods)))
+
+
+@dataclass(frozen=True)
+class Drain:
+    """How a drain or an outage went."""
 
     nodes: list[str]
-    replaced: list[Pod]
-    settled: list[DrainedPod]  # Those whose fate no scheduler has a say in.
+    pods: list[DrainedPod]
+    budgets: list[BudgetFinding]  # Only those that slow it or block it.
+
+    @property
+    def is_blocked(self) -> bool:
+        return any(each.blocks for each in self.budgets)
+
+    @property
+    def lost(self) -> int:
+        return sum(each.fate == "lost" for each in self.pods)
 
 
-def evict(inputs: Inputs, nodes: list[Node], given: Inputs, before: Simulation) -> Eviction:
-    """`before` is the simulation of `given`, of which `inputs` is the changed copy."""
-    for node in nodes:
-        taints = tuple(dict.fromkeys((*node.taints, UNSCHEDULABLE)))
-        set_node(inputs, replace(node, unschedulable=True, taints=taints))
-    names = {node.name for node in nodes}
-    newcomers = _evict_newcomers(inputs, names, given, before)
-    owners = ownership(inputs)
-    controllers = {pod.uid: app for app in inputs.apps.values() for pod in owners.pods_of(app)}
-    replaced, settled, deleted = [], [], []
-    for pod in (each for each in inputs.pods.values() if each.node_name in names):
-        app = controllers.get(pod.uid)
-        owner = app.identity if app else pod.owner
-        if pod.terminating:
-            deleted.append(pod)
-        elif owner is None:
-            deleted.append(pod)
-            settled.append(DrainedPod(pod, "lost", None, "no controller would replace it"))
-        elif owner.kind in _STAYS:
-            settled.append(DrainedPod(pod, "stays", pod.node_name, _STAYS[owner.kind]))
-        elif app and app.template.node_name == pod.node_name:
-            settled.append(DrainedPod(pod, "returns", pod.node_name, "its template sets nodeName"))
-        else:
-            replaced.append(pod)
-    delete_pods(inputs, deleted)
-    recreate_pods(inputs, replaced)
-    return Eviction(sorted(names), replaced + newcomers, settled)
+class Removal:
+    """The pods that are on some nodes now, followed to the end of the run."""
+
+    def __init__(self, manager: ControllerManager, nodes: list[Node]) -> None:
+        self._manager, self._store = manager, manager.store
+        self._nodes = [node for node in nodes if node.name in self._store.engine.nodes]
+        there = (pod for node in self._nodes for pod in self._store.on_node(node.name))
+        self._pods = [(pod, manager.key_of(pod)) for pod in there]
+        self._left: list[Pod] = []
+        self.budgets: list[BudgetFinding] = []
+
+    def vanish(self) -> None:
+        """The nodes are gone, and no budget is asked."""
+        for node in self._nodes:
+            self._manager.remove_node(node)
+        self._pods = [(pod, key) for pod, key in self._pods if not (key and key[0] in NODE_BOUND)]
+
+    def drain(self, is_final: bool = True) -> bool:
+        """Cordons them all, and evicts as budgets allow. Gives whether that ends."""
+        manager, store, evictions = self._manager, self._store, self._manager.evictions
+        for node in self._nodes:
+            taints = tuple(dict.fromkeys((*node.taints, UNSCHEDULABLE)))
+            set_node(store.inputs, cordoned := replace(node, unschedulable=True, taints=taints))
+            store.simulator.update(cordoned)
+        going = [pod for pod, key in self._pods if not (key and key[0] in NODE_BOUND)]
+        self._left = store.order.arranged(going, lambda pod: pod)
+        covered = defaultdict[PodDisruptionBudget, list[Pod]](list)
+        for pod in filter(store.has_started, going):
+            for budget in evictions.covering(pod):
+                covered[budget].append(pod)
+        at_start = {budget: evictions.status(budget) for budget in covered}
+        paid = {budget: sum(map(store.is_ready, pods)) for budget, pods in covered.items()}
+
+        manager.settle(self._evict_some, is_final)
+        if self._left and not is_final:
+            manager.settle(self._evict_some)
+        blocking: dict[PodDisruptionBudget, str] = {}
+        for pod in self._left:
+            refusal = evictions.refusal(pod)
+            assert refusal is not None
+            for budget in refusal.budgets:
+                status = at_start.get(budget, refusal.status)
+                blocking.setdefault(
+                    budget, _why_blocked(budget, pod, refusal, status, paid.get(budget, 0))
+                )
+        for budget in dict.fromkeys((*blocking, *covered)):
+            place, pods = (budget.namespace, budget.name), covered[budget]
+            if budget in blocking:
+                self.budgets.append(BudgetFinding(*place, True, blocking[budget], pods))
+            elif paid[budget] > (allowed := at_start[budget].allowed) > 0:
+                pace = f"{paid[budget]:,} of its pods must go, {allowed:,} at a time"
+                self.budgets.append(BudgetFinding(*place, False, pace, pods))
+        self.budgets.sort(key=lambda each: (not each.blocks, each.namespace, each.name))
+        return not self._left
+
+    def force(self) -> None:
+        """Deletes the pods that budgets keep, so that the end shows where they would go."""
+        for pod in self._left:
+            if self._is_there(pod):
+                self._store.delete(pod, "evicted")
+        self._manager.settle()
+
+    def outcome(self, judge: Judge) -> Drain:
+        names = sorted(node.name for node in self._nodes)
+        return Drain(names, list(self._fates(judge, set(names))), self.budgets)
+
+    def _is_there(self, pod: Pod) -> bool:
+        return (now := self._store.pods.get(pod.uid)) is not None and now.node_name == pod.node_name
+
+    def _evict_some(self) -> bool:
+        self._left = list(filter(self._is_there, self._left))
+        most, evicted = self._left and self._store.order.share(len(self._left)), set[str]()
+        for pod in self._left:
+            if len(evicted) == most:
+                break
+            if self._manager.evictions.refusal(pod) is None:
+                self._store.delete(pod, "evicted")
+                evicted.add(pod.uid)
+        self._left = [pod for pod in self._left if pod.uid not in evicted]
+        return bool(evicted)
+
+    def _fates(self, judge: Judge, drained: set[str]) -> Iterator[DrainedPod]:
+        for pod, key in self._pods:
+            new = self._store.pods.get(pod.uid)
+            controller = self._manager.controllers.get(key) if key else None
+            if key and key[0] in NODE_BOUND:
+                yield DrainedPod(pod, "stays", pod.node_name, _STAYS[key[0]])
+            elif controller is None:
+                yield DrainedPod(pod, "lost", None, "no controller would replace it")
+            elif new is not None and new.node_name in drained:
+                is_pinned = (sent := self._store.made.get(pod.uid)) and sent.node_name
+                why = "its template sets nodeName" if is_pinned else "it tolerates the cordon"
+                yield DrainedPod(pod, "returns", new.node_name, why)
+            elif new is not None and new.node_name:
+                yield DrainedPod(pod, "moved", new.node_name)
+            elif new is not None:
+                yield DrainedPod(pod, "pending", None, judge.why(new))
+            elif refused := controller.refused.get(pod.uid):
+                yield DrainedPod(pod, "pending", None, refused.fault)
+            elif isinstance(controller, JobController) and controller.failure:
+                yield DrainedPod(pod, "lost", None, f"{controller} fails: {controller.failure}")
+            elif isinstance(controller, JobController) and controller.job.is_suspended():
+                yield DrainedPod(pod, "stopped", None, "its whole job goes back to its queue")
+            elif controller.missing:
+                yield DrainedPod(pod, "pending", None, "its controller waits for another pod first")
+            else:
+                yield DrainedPod(pod, "moved", None, "its controller has enough without it")
 
 
-def _evict_newcomers(
-    inputs: Inputs, drained: set[str], given: Inputs, before: Simulation
-) -> list[Pod]:
-    """The replicas that only the simulation put on these nodes go to the back of the line.
-
-    Without them, a cluster that is written as manifests would have nothing to evict.
-    """
-    there = [
-        replace(each.pod, node_name=each.node)
-        for each in before.outcomes
-        if each.node and each.node in drained
-        if each.pod.owner and each.pod.owner.kind not in _STAYS
-    ]
-    if not there:
-        return []
-    owners = ownership(inputs)
-    apps = (inputs.apps[key] for key in inputs.order if not isinstance(key, str))
-    unmade = {pod.uid: pod for app in apps for pod in owners.missing_pods(app)}
-    evicted = []
-    for pod in there:
-        assert pod.owner is not None
-        key = pod.owner.kind, pod.namespace, pod.owner.name
-        if POD_SET in pod.labels:  # Admission starts it, in its job's turn.
-            if inputs.apps.get(key) is given.apps.get(key):  # A job that is scaled queues afresh.
-                evicted.append(pod)
-        elif pod.uid in unmade:
-            inputs.pods[pod.uid] = inputs.unstored[pod.uid] = unmade[pod.uid]
-            inputs.order[pod.uid] = None
-            evicted.append(pod)
-        elif pod.uid in inputs.pods:  # Otherwise scaling down has done away with it.
-            inputs.order.pop(pod.uid, None)
-            recreate_pods(inputs, [inputs.pods[pod.uid]])
-            evicted.append(pod)
-    return evicted
-
-
-def fates(eviction: Eviction, inputs: Inputs, after: Simulation) -> Iterator[DrainedPod]:
-    outcomes, nodes = {each.pod.uid: each for each in after.outcomes}, after.engine.nodes
-    drained = set(eviction.nodes)
-    others = nodes.all() & ~nodes.named(drained)
-    for pod in eviction.replaced:
-        outcome = outcomes.get(pod.uid)
-        if outcome is None:
-            yield DrainedPod(pod, "stopped", None, "its whole job goes back to its queue")
-        elif outcome.node in drained:
-            yield DrainedPod(pod, "returns", outcome.node, "it tolerates the cordon")
-        elif outcome.node is not None:
-            yield DrainedPod(pod, "moved", outcome.node)
-        else:
-            local = (
-                e for e in _volumes(inputs, pod) if not (nodes.reaching(e.reach) & others).any()
-            )
-            volume = next(local, None)
-            why = f"only drained nodes reach its volume {volume.name}" if volume else ""
-            yield DrainedPod(pod, "pending", None, why or outcome.message)
-    yield from eviction.settled
-
-
-def _volumes(inputs: Inputs, pod: Pod) -> Iterator[PersistentVolume]:
-    for claim, _ in volume_claims_of(inputs, pod):
-        volume = inputs.objects.get((VOLUME.name, "", claim.demand.volume_name))
-        if isinstance(volume, PersistentVolume):
-            yield volume
+def _why_blocked(
+    budget: PodDisruptionBudget, pod: Pod, refusal: Refusal, at_start: BudgetStatus, going: int
+) -> str:
+    if other := next((each for each in refusal.budgets if each is not budget), None):
+        return f"{other.name} also covers {pod.name}, and a pod with two cannot be evicted"
+    if fault := refusal.status.fault:
+        return f"it allows no eviction, since {fault}"
+    if at_start.allowed:
+        gone = max(1, at_start.healthy - refusal.status.healthy)
+        return (
+            f"{going:,} of its pods must go, it allows {at_start.allowed:,} to be missing,"
+            f" and {gone:,} would not come back"
+        )
+    if at_start.expected > at_start.desired:
+        return "it allows no eviction until more of its pods are ready"
+    is_least = budget.max_unavailable is None
+    limit = budget.min_available if is_least else budget.max_unavailable
+    return f"{'minAvailable' if is_least else 'maxUnavailable'}: {limit} allows no eviction"

@@ -29,6 +29,7 @@ def editable(inputs: Inputs) -> Inputs:
         objects=dict(inputs.objects),
         policies=dict(inputs.policies),
         apps=dict(inputs.apps),
+        earlier=dict(inputs.earlier),
         pods=dict(inputs.pods),
         unstored=dict(inputs.unstored),
         order=dict(inputs.order),
@@ -67,37 +68,6 @@ def delete_pods(inputs: Inputs, pods: Collection[Pod]) -> None:
             scope = each.metadata.scope
             if all(owner.kind == "Pod" and f"{scope}/{owner.name}" in gone for owner in owners):
                 del inputs.queues.objects[key]
-
-
-def recreate_pods(inputs: Inputs, pods: Collection[Pod]) -> None:
-    """Each is replaced by a new pod of the same name and spec, which has no node yet."""
-    _release_claims(inputs, pods)
-    for pod in pods:
-        inputs.pods[pod.uid] = new = unborn(pod)
-        inputs.order[pod.uid] = None
-        if pod.uid in inputs.unstored:
-            inputs.unstored[pod.uid] = new
-        if data := inputs.queues.pods.get(pod.uid):
-            inputs.queues.pods[pod.uid] = patched(
-                data, {"spec": {"nodeName": None}, "status": None}
-            )
-
-
-def unborn(pod: Pod) -> Pod:
-    """The pod as its controller would make it again."""
-    return Pod(
-        pod.uid,
-        pod.namespace,
-        pod.name,
-        pod.labels,
-        pod.shape,
-        pod.shape.requests.usage,
-        owner=pod.owner,
-        generated_claims=pod.generated_claims,
-        fault=pod.fault,
-        annotations=pod.annotations,
-        group=pod.group,
-    )
 
 
 def volume_claims_of(inputs: Inputs, pod: Pod) -> Iterator[tuple[Claim, bool]]:

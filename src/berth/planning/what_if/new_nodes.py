@@ -22,9 +22,10 @@ from berth.api.kinds import NODE
 from berth.api.node_pools import is_passing
 from berth.api.storage.csi import CAPACITY, CSI_NODE, CsiNode, StorageCapacity
 from berth.api.text import plural, some
-from berth.offline.controllers.workloads import Expansion, pinned
+from berth.offline.controller_manager.manager import ControllerManager
+from berth.offline.controllers.workloads import Expansion, pinned, unborn
 from berth.offline.inputs.loading import Inputs, load_files
-from berth.planning.what_if.edits import nodes_of, set_node, unborn
+from berth.planning.what_if.edits import nodes_of, set_node
 from berth.pods.engine import PodEngine
 from berth.pods.queries import NodeLister
 from berth.pods.trial import Trial
@@ -146,8 +147,8 @@ def _early(daemon: Pod) -> Pod:
 
 def add_nodes(
     inputs: Inputs, size: int, like: str, select: Callable[[str], list[Node]]
-) -> tuple[str, list[str]]:
-    """Gives what was done, in words, and the new names. `select` finds nodes by name or labels."""
+) -> tuple[str, list[NewNode]]:
+    """Gives what was done, in words, and the new nodes. `select` finds nodes by name or labels."""
     is_file = (os.path.isfile(like) or _FILE.search(like)) and "=" not in os.path.basename(like)
     if is_file and (NODE.name, "", like) not in inputs.objects:
         described = load_files([like])
@@ -160,7 +161,7 @@ def add_nodes(
     for model, share in _shares_by_zone(models, size):
         for new in islice(copier.copies(model), share):
             add_node(inputs, new)
-            added.append(new.node.name)
+            added.append(new)
         parts.append((model, share))
     if len(parts) < 2:
         return (
@@ -193,6 +194,19 @@ def _shares_by_zone(nodes: Iterable[Node], size: int) -> Iterator[tuple[Node, in
     for zone in by_remainder[: size - sum(shares.values())]:
         shares[zone] += 1
     return ((firsts[zone], share) for zone, share in shares.items() if share)
+
+
+def join(manager: ControllerManager, added: Sequence[NewNode]) -> None:
+    """In the course of a run."""
+    store = manager.store
+    for new in added:
+        set_node(store.inputs, new.node)
+        store.inputs.objects |= new.driver_objects
+        for each in new.driver_objects.values():
+            store.simulator.update(each, "pods")
+        if store.admitting:
+            store.admitting.add_objects(new.driver_objects.values())
+        manager.add_node(new.node, new.pods)
 
 
 def join_in_trial(engine: PodEngine, trial: Trial, added: Sequence[NewNode]) -> None:

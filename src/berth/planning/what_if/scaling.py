@@ -1,17 +1,13 @@
-"""`--scale`: a controller gets another size, and sheds the pods that it then has too many of."""
+"""`--scale`: a controller gets another size."""
 
-import math
-from collections import Counter
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from berth.api.core.pod import Pod
 from berth.api.errors import InputError, Problem, did_you_mean
 from berth.api.jobs.batch import Job
-from berth.offline.inputs.apps import App
 from berth.offline.inputs.loading import Inputs
-from berth.planning.what_if.edits import delete_pods, ownership, patched
+from berth.planning.what_if.edits import ownership, patched
 
 _Key = tuple[str, str, str]
 
@@ -29,18 +25,12 @@ class Scaling(NamedTuple):
         return f"--scale {path}={self.size}"
 
 
-def scale(inputs: Inputs, scaling: Scaling) -> tuple[str, list[Pod]]:
-    """Gives what was done, in words, and the pods that were deleted."""
-    key, owners = _find(inputs, scaling), ownership(inputs)
-    app = inputs.apps[key]
-    if parent := owners.parent(key[1], app.identity):
+def find_scaled(inputs: Inputs, scaling: Scaling) -> _Key:
+    key = _find(inputs, scaling)
+    if parent := ownership(inputs).parent(key[1], inputs.apps[key].identity):
         hint = f"scale deployment/{parent[2]} instead" if parent[0] == "Deployment" else ""
         raise InputError(Problem(str(scaling), f"its {parent[0]} would undo that", hint))
-    was = app.size
-    resize(inputs, key, scaling.size)
-    surplus = _surplus(inputs.apps[key], [e for e in owners.pods_of(app) if not e.terminating])
-    delete_pods(inputs, surplus)
-    return f"scale {key[0]} {key[1]}/{key[2]} from {was:,} to {scaling.size:,}", surplus
+    return key
 
 
 def resize(inputs: Inputs, key: _Key, size: int) -> None:
@@ -72,18 +62,3 @@ def _find(inputs: Inputs, scaling: Scaling) -> _Key:
     raise InputError(
         Problem(str(scaling), message, f"write {scaling._replace(namespace=scopes[0])}")
     )
-
-
-def _surplus(app: App, pods: list[Pod]) -> list[Pod]:
-    spec = app.spec
-    if app.identity.kind == "StatefulSet":
-        end = spec.ordinals.start + spec.replicas
-        return [p for p in pods if (n := p.name.rpartition("-")[2]).isdecimal() and int(n) >= end]
-    sharing = Counter(pod.node_name for pod in pods)
-
-    def worth_keeping(pod: Pod) -> tuple[bool, int, float]:
-        """The controller first deletes pods with no node, then crowded ones, then the newest."""
-        born = pod.created.timestamp() if pod.created else math.inf
-        return bool(pod.node_name), -sharing[pod.node_name], -born
-
-    return sorted(pods, key=worth_keeping, reverse=True)[app.size :]

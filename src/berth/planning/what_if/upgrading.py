@@ -1,0 +1,47 @@
+"""`--upgrade`: nodes are replaced by copies of themselves, a few at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from berth.api.core.node import Node
+from berth.offline.controller_manager.manager import ControllerManager
+from berth.planning.what_if.draining import BudgetFinding, Removal
+from berth.planning.what_if.new_nodes import NodeCopier, join
+
+
+@dataclass
+class Upgrade:
+    """How far an upgrade got."""
+
+    nodes: list[str]
+    surge: int
+    replaced: list[str] = field(default_factory=list)
+    stuck_at: list[str] = field(default_factory=list)  # The nodes whose drain never ends.
+    budgets: list[BudgetFinding] = field(default_factory=list)  # Those that block it.
+    least_surge: int | None = None  # With which it is safe, if that was looked for and found.
+
+
+def upgrade(
+    manager: ControllerManager, nodes: list[Node], surge: int, progress: Callable[[int], None]
+) -> Upgrade:
+    """`surge` copies join before as many nodes are drained. With none, one node goes first."""
+    result, copier = Upgrade([node.name for node in nodes], surge), NodeCopier(manager.store.inputs)
+    nodes, size = manager.store.order.arranged(nodes, lambda _: None), max(1, surge)
+    for start in range(0, len(nodes), size):
+        batch = nodes[start : start + size]
+        copies = [next(copier.copies(node)) for node in batch]
+        if surge:
+            join(manager, copies)
+            manager.settle(is_final=False)
+        if not (removal := Removal(manager, batch)).drain(is_final=False):
+            result.stuck_at = [node.name for node in batch]
+            result.budgets = [each for each in removal.budgets if each.blocks]
+            break
+        removal.vanish()
+        if not surge:
+            join(manager, copies)
+        manager.settle(is_final=False)
+        result.replaced += (node.name for node in batch)
+        progress(len(batch))
+    manager.settle()
+    return result
