@@ -267,3 +267,12 @@ def test_a_job_starts_in_its_topologys_domain():
     found = starts_of(f"job_id,gpu_num,submit_time,duration,pod_sets\n{rows}", *flags)
 
     assert found == {"1": 0, "2": 0, "3": 100}
+
+
+def test_nodes_with_no_queue_are_shared_and_a_gpu_job_tolerates_its_taint():
+    tainted = objects.node(
+        "n", allocatable={GPU: 8}, taints=[objects.taint(f"{GPU}=present:NoSchedule")]
+    )
+    flags = "-f", saved("nodes.json", [tainted]), "--policy", "fifo"
+
+    assert starts_of(HEADER + "1,a,8,0,100\n2,b,1,0,100\n", *flags) == {"1": 0, "2": 100}

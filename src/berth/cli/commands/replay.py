@@ -208,13 +208,14 @@ def _replay_jobs(
             setups += [set_up(trace, read_pools(pools) if pools else (), given.inputs, given.now)]
         results = [replay_jobs(trace, each, policies, jitter or 0, seed) for each in setups]
     change = ", ".join(Path(each).name for each in compared)
-    job_replay_view.show(results, change, output)
+    # The files come first, since a reader such as `head` may close standard output.
     if schedule is not None:
         job_replay_view.write_schedule(schedule, results[0].policies[policies[0]])
     if report_path:
         from berth.report.html.job_replay_page import write_report  # Slow, for Jinja.
 
         write_report(report_path, results, change, [*sources, *compared])
+    job_replay_view.show(results, change, output)
 
 
 def _is_csv(path: str) -> bool:

@@ -80,9 +80,12 @@ def split(
     else:
         full, rest = divmod(units, most_in_a_pod)
         groups = [(full, most_in_a_pod), (1, rest)]
-    recorded = (
+    recorded = [
         RecordedPodSet.of(count, {name: total * size // units for name, total in totals.items()})
         for count, size in groups
         if count and size
-    )
+    ]
+    if is_gpu(unit):  # As ExtendedResourceToleration would have it.
+        for pod_set in recorded:
+            pod_set.tolerations = (Toleration(unit, "Exists", effect="NoSchedule"),)
     return tuple(each.pod_set(index) for index, each in enumerate(recorded))
