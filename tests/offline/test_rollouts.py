@@ -221,6 +221,13 @@ def test_a_quota_must_have_room_for_the_surge(ask):
     assert summary(ask(cluster, [edited(old), quota(cpu=4)])) == "safe"
 
 
+@pytest.mark.parametrize(("most", "expected"), [(0, "fails apply-refused"), (1, "safe")])
+def test_a_quota_counts_controllers(ask, most, expected):
+    assert (
+        summary(ask([node("n1"), quota(**{"count/deployments.apps": most})], [web()])) == expected
+    )
+
+
 def test_a_quota_refuses_a_stateful_sets_claims(ask):
     claims = [storage.claim_template("data", "disk")]
     cluster = [node("n1"), storage.storage_class("disk"), quota(persistentvolumeclaims=1)]

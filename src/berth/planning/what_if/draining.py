@@ -122,6 +122,9 @@ class Removal:
         self.budgets.sort(key=lambda each: (not each.blocks, each.namespace, each.name))
         return not self._left
 
+    def unplaced(self) -> list[str]:
+        return [pod.uid for pod, _ in self._pods if pod.uid in self._store.waiting]
+
     def force(self) -> None:
         """Deletes the pods that budgets keep, so that the end shows where they would go."""
         for pod in self._left:

@@ -56,7 +56,8 @@ class Play:
         self.upgrade: Upgrade | None = None
         admitting = prepared.admitting
         has_stopped_jobs = admitting is not None and admitting.store.preempted
-        if prepared.simulator.victims or has_stopped_jobs or self.autoscaler:
+        may_grow = self.autoscaler is not None and prepared.engine.pending()
+        if prepared.simulator.victims or has_stopped_jobs or may_grow:
             self.manager.settle()
 
     @cached_property
@@ -125,7 +126,7 @@ class Play:
             self.findings += (each.as_finding() for each in drain.budgets if each.blocks)
         if nodes := [each for each in changes.upgraded if each.name in store.engine.nodes]:
             self.upgrade = upgrade(manager, nodes, changes.surge, progress)
-            self.findings += (each.as_finding() for each in self.upgrade.budgets)
+            self.findings += self.upgrade.findings()
 
         after = self.result()
         judge = Judge(manager, after)

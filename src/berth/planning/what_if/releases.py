@@ -7,14 +7,17 @@ from typing import Literal
 from msgspec.structs import replace
 
 from berth.api.codec.merge_patch import Tree
+from berth.api.codec.quantity import NANO
 from berth.api.codec.wire import decode
 from berth.api.core.disruption_budgets import PodDisruptionBudget
 from berth.api.core.node import Node
 from berth.api.core.owners import OwnerKey
 from berth.api.core.pod import Pod
+from berth.api.core.resource_quotas import NamespaceQuota
 from berth.api.dra.claims import ResourceClaim
 from berth.api.jobs.batch import Job
 from berth.api.kueue.workload import Workload
+from berth.api.registry import APP_KINDS
 from berth.api.storage.volumes import Claim, PersistentVolume
 from berth.api.text import plural, some
 from berth.offline.controller_manager.manager import ControllerManager
@@ -69,6 +72,7 @@ def apply_release(manager: ControllerManager, release: Inputs) -> Iterator[Findi
     """Gives what the API server would refuse, and what berth cannot follow."""
     store = manager.store
     yield from _apply_objects(manager, release)
+    yield from _over_count(store.inputs, release)
     for key, app in release.apps.items():
         old = store.inputs.apps.get(key)
         if not (action := _action(old, app)):
@@ -135,6 +139,27 @@ def _apply_objects(manager: ControllerManager, release: Inputs) -> Iterator[Find
     if store.admitting:
         known = *release.policies.values(), *queued.values(), *release.queues.runtimes.values()
         store.admitting.add_objects(objects.values(), known)
+
+
+def _over_count(cluster: Inputs, release: Inputs) -> Iterator[Finding]:
+    """The controllers, and their new ReplicaSets, for which a quota's count has no room."""
+    new = defaultdict[tuple[str, str], list[OwnerKey]](list)
+    for key, app in release.apps.items():
+        action, kind = _action(cluster.apps.get(key), app), APP_KINDS.get(key[0])
+        if kind and action == "create" and key not in cluster.apps:
+            new[key[1], f"count/{kind.plural}.{kind.group}".rstrip(".")].append(key)
+        if key[0] == "Deployment" and action in ("create", "roll out"):
+            new[key[1], "count/replicasets.apps"].append(key)
+    for quota in (each for each in cluster.objects.values() if type(each) is NamespaceQuota):
+        for name, most in quota.hard.items():
+            stored = (APP_KINDS.get(key[0]) for key in cluster.apps if key[1] == quota.namespace)
+            if keys := new.get((quota.namespace, name)):
+                used = sum(bool(e and name.startswith(f"count/{e.plural}")) for e in stored)
+                for key in keys[
+                    max(0, most // NANO - max(used, quota.used.get(name, 0) // NANO)) :
+                ]:
+                    message = f"ResourceQuota {quota} has no room for more of {name}"
+                    yield Finding("fails", "apply-refused", _title(key), message)
 
 
 def _replaces_pods(old: App, new: App) -> bool:

@@ -1,12 +1,14 @@
 """`--upgrade`: nodes are replaced by copies of themselves, a few at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from berth.api.core.node import Node
+from berth.api.text import plural, some
 from berth.offline.controller_manager.manager import ControllerManager
 from berth.planning.what_if.draining import BudgetFinding, Removal
 from berth.planning.what_if.new_nodes import NodeCopier, join
+from berth.planning.what_if.verdict import Finding
 
 
 @dataclass
@@ -18,7 +20,16 @@ class Upgrade:
     replaced: list[str] = field(default_factory=list)
     stuck_at: list[str] = field(default_factory=list)  # The nodes whose drain never ends.
     budgets: list[BudgetFinding] = field(default_factory=list)  # Those that block it.
+    waited: dict[str, None] = field(default_factory=dict)  # Pods that had no node after a drain.
     least_surge: int | None = None  # With which it is safe, if that was looked for and found.
+
+    def findings(self) -> Iterator[Finding]:
+        yield from (each.as_finding() for each in self.budgets)
+        if pods := tuple(self.waited):
+            message = (
+                f"with no surge, {plural(len(pods), 'pod')} would be down until a new node joins"
+            )
+            yield Finding("note", "pods-pending", f"Node {some(self.nodes)}", message, pods)
 
 
 def upgrade(
@@ -37,6 +48,8 @@ def upgrade(
             result.stuck_at = [node.name for node in batch]
             result.budgets = [each for each in removal.budgets if each.blocks]
             break
+        if not surge:
+            result.waited |= dict.fromkeys(removal.unplaced())
         removal.vanish()
         if not surge:
             join(manager, copies)
