@@ -12,6 +12,7 @@ from benchmarks.workloads import NODES, Setting, Workload
 from berth.cli.reading import Source
 from berth.offline.simulation import simulate
 from berth.report.html.simulation_page import write_report
+from berth.sdk.simulating import simulation_result
 from testbed import objects as make
 from testbed.browser import chromium
 
@@ -45,7 +46,7 @@ def report_page(scale: float) -> Iterator[tuple[str, ...]]:
         inputs = Source([str(source)], "", "", [], now=0).read().inputs
         result = simulate(inputs, now=0)
         started = time.process_time()
-        write_report(str(report), result, inputs, now=0, seed=0, paths=[source.name])
+        write_report(str(report), result, simulation_result(result), inputs, 0, 0, [source.name])
         writing = time.process_time() - started
 
         opening, switching = [], []

@@ -74,3 +74,27 @@ def test_an_autoscaler_adds_as_few_nodes_as_will_do(objects, nodes, unverified, 
 
     assert list(pools.values()) == ([(nodes, unverified)] if nodes or unverified else [])
     assert [note in each for each in data.get("notes", ())] == [True] * bool(note)
+
+
+def simulated(objects, *flags):
+    text = json.dumps(objects)
+    result = run_cli("simulate", "-", "--fail-on-pending", "-ojson", *flags, stdin=text)
+    data = json.loads(result.stdout)
+    return result.exit_code, [len(each["nodes"]) for each in data.get("autoscaled", ())]
+
+
+def test_a_gate_counts_on_the_nodes_that_an_autoscaler_would_add():
+    assert simulated([*FULL, autoscaler_status(big=(1, 9)), web(2, 3)]) == (0, [2])
+    assert simulated([*FULL, autoscaler_status(big=(1, 2)), web(2, 3)]) == (1, [1])
+    assert simulated([*KARPENTERS, node_pool("k"), web(500, 1)]) == (1, [0])
+
+
+def test_a_pool_grows_within_a_what_if_but_not_into_a_zone_that_is_lost():
+    nodes = [node(f"n{zone}", zone=zone, labels={POOL: "big"}) for zone in "ab"]
+    anywhere = [*nodes, autoscaler_status(big=(2, 9)), web(3, 2)]
+    zonal = app("Deployment", "db", pod("db", 1, nodeSelector={ZONE: "a"}))
+
+    assert simulated(anywhere, "--drain=na") == (0, [1])
+    assert simulated(anywhere, "--scale=deploy/web=5") == (0, [3])
+    assert simulated(anywhere, "--fail=na") == (0, [1])
+    assert simulated([*anywhere, zonal], "--fail=na") == (1, [1])

@@ -264,6 +264,17 @@ def test_capacity_counts_whole_jobs(kind, tmp_path):
     assert (found.whole_jobs, found.count) == (2, 8)
 
 
+def test_whole_jobs_are_held_to_both_kinds_of_quota(tmp_path):
+    job = saved(tmp_path, operated("PyTorchJob", queue="q", workers=3), name="job.json")
+    few_pods = manifest("v1", "ResourceQuota", "few", spec={"hard": {"pods": "7"}})
+
+    for more, size, limit in ([], 2, "LocalQueue q"), ([few_pods], 1, "default/few: pods"):
+        found = berth.load(saved(tmp_path, *machines(12), *queues(8), *more)).capacity(job)
+
+        assert (found.whole_jobs_on_nodes, found.whole_jobs) == (4, size)
+        assert limit in found.whole_jobs_limit
+
+
 @pytest.mark.parametrize("kind", ["JobSet", "RayJob", "TrainJob"])
 def test_a_running_job_is_preempted_whole(kind):
     setup = *machines(2), *queues(2, preemption=preempts("LowerPriority")), runtime()
@@ -289,3 +300,17 @@ def test_the_report_suggests_for_the_whole_job(tmp_path):
     path = saved(tmp_path, *machines(1), operated("PyTorchJob", workers=4))
     run_cli("simulate", path, "--report", page := tmp_path / "report.html")
     assert "dd 3 more nodes like n0" in page.read_text()
+
+
+@pytest.mark.parametrize("kind", [each for each in SPECS if each != "AppWrapper"])
+@pytest.mark.parametrize("queued", [{}, {"queue": "q"}], ids=["alone", "queued"])
+def test_scaling_a_job_sets_its_workers(kind, queued, tmp_path):
+    objects = *machines(16), *queues(16), operated(kind, workers=3, **queued), runtime()
+    cluster = berth.load(saved(tmp_path, *objects))
+
+    for size in 2, 5:
+        found = cluster.simulate(scale={f"{kind}/train": size})
+
+        assert found.what_if.changes[0].endswith(f"from 3 to {size}")
+        assert found.summary.running_pods == size + OTHER_PODS[kind]
+        assert found.verdict.outcome == "safe"

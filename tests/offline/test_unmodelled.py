@@ -74,6 +74,7 @@ BROKEN = {
     "no kind": "apiVersion: v1\nmetadata: {name: p}\n",
     "no envelope": '[{"metadata": {"name": "p"}, "spec": {}}]',
     "bad YAML": "apiVersion: v1\nkind: Pod\nmetadata: {name: {{ .Name }\n",
+    "a misspelt List": json.dumps({"apiVersion": "v1", "kind": "list", "items": [pod("p")]}),
     "cut short": json.dumps(pod("p"))[:-9],
     "beside an object": f"a: b\n---\n{json.dumps(pod('p'))}",
 }

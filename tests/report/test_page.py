@@ -1,8 +1,10 @@
 """The report, as Chromium shows it."""
 
+import json
+
 import pytest
 
-from testbed.objects import GPU, app, manifest, node, owned_by, pod, taint
+from testbed.objects import GPU, app, container, manifest, node, owned_by, pod, taint
 from testbed.queues import cohort, flavor, queue, workload
 
 CLUSTER = [
@@ -86,16 +88,57 @@ def test_a_what_if_shows_both_sides(opened):
 
     page = opened("simulate", "-", *changes, objects=[*CLUSTER, guarded, budget])
 
-    assert (
-        "A budget blocks the drain. 2 pods would be lost. Nothing pending, against 2 pods"
-        in text(page.locator("h1"))
-    )
+    assert text(page.locator("h1")).startswith("Fails: add 2 nodes like gpu-1; drain busy-cpu")
+    assert "Nothing pending, against 2 pods" in text(page.locator("h1"))
+    assert "fails PodDisruptionBudget default/db" in text(page.locator("main > :first-child"))
     assert "Pending pods 2 0" in text(page.locator(".comparison"))
-    assert "Budget default/db blocks it" in text(page.locator(".drain"))
+    assert "blocked" in text(page.locator(".drain"))
     marked = [page.locator(f".nodes {each}:visible") for each in ("i", ".added", ".cordoned")]
     assert [each.count() for each in marked] == [5, 2, 1]
     page.locator(".tabs > label").get_by_text("Before").click()
     assert [each.count() for each in marked] == [3, 0, 0]
+
+
+def web_on_gpus(cordoned=False):
+    nodes = [node(name, 8, allocatable={GPU: 2}, labels={"pool": "p"}) for name in ("g1", "g2")]
+    spare = node("spare", 8, allocatable={GPU: 2}, unschedulable=True)
+    wanting = pod("web", containers=[container(gpus=1)])
+    return [*nodes, *[spare] * cordoned, app("Deployment", "web", wanting, replicas=3)]
+
+
+def test_a_drain_has_one_figure_for_gpus_and_is_not_undone(opened):
+    page = opened("simulate", "-", "--drain", "g1", objects=web_on_gpus(cordoned=True))
+
+    assert "GPUs requested 75% 100%" in text(page.locator(".comparison"))
+    assert "GPUs requested 100% 2 of 2" in text(page.locator(".tiles:visible"))
+    fixes = text(page.locator(".fixes:visible"))
+    assert "uncordon spare" in fixes and "uncordon g1" not in fixes
+
+
+def test_an_outage_an_upgrade_and_a_release_have_pages(opened, tmp_path):
+    cluster = web_on_gpus()
+    (path := tmp_path / "cluster.json").write_text(json.dumps(cluster))
+
+    page = opened("simulate", path, "--fail", "g1")
+    assert text(page.locator("h1")).startswith("Fails: lose g1")
+    assert "Made again, and fit nowhere" in text(page.locator(".drain"))
+
+    page = opened("simulate", path, "--upgrade", "pool=p")
+    assert "2 of 2 would be replaced" in text(page.locator(".upgrade"))
+    assert page.locator(".nodes .added:visible").count() == 2
+
+    cluster[-1]["spec"]["replicas"] = 4
+    page = opened("diff", "-", "-f", path, objects=cluster[-1:])
+    assert text(page.locator("header")).startswith("berth diff cluster.json, standard input Safe:")
+
+
+def test_no_fix_evicts_what_was_scaled_up(opened):
+    urgent = app("Deployment", "new", pod("new", 4, priority=9), replicas=0)
+    old = app("Deployment", "old", pod("old", 4))
+
+    page = opened("simulate", "-", "--scale=deploy/new=1", objects=[node("n1"), urgent, old])
+
+    assert text(page.locator(".fixes:visible")) == "add one more node like n1"
 
 
 HOSTILE = "\"'></title></style><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}&lt;"
@@ -109,6 +152,7 @@ def test_names_stay_text(opened):
         ),
         node("n2", taints=[taint(f"{HOSTILE}:NoSchedule")]),
         pod(HOSTILE, namespace=HOSTILE, metadata=owned_by(boss)),
+        boss | {"spec": {"replicas": 1}},
         pod("gated", schedulingGates=[{"name": HOSTILE}]),
         pod("astray", nodeName=f"{HOSTILE}2"),
         flavor(HOSTILE),
@@ -121,10 +165,11 @@ def test_names_stay_text(opened):
     assert page.locator("img, script, [onerror]").count() == 0
     assert page.locator(".pool h3:visible").first.inner_text() == f"\\u202e{HOSTILE}"
     assert page.locator(".nodes i").first.get_attribute("title").startswith(HOSTILE)
-    for part in ".notes", ".stranding", ".backlog", ".quota":
+    for part in ".notes", ".verdict", ".backlog", ".quota":
         assert HOSTILE in page.locator(part).last.text_content()
     page.set_viewport_size({"width": 360, "height": 700})
     assert page.evaluate(OVERFLOW) == 0
+    assert HOSTILE in opened("simulate", "-", objects=objects).locator(".stranding").text_content()
 
 
 def test_the_policy_would_stop_a_script_that_got_in(opened, browser):

@@ -61,3 +61,20 @@ def test_jinja_is_imported_only_for_a_report():
     imports = subprocess.run(command, input=CLUSTER, text=True, capture_output=True).stderr
 
     assert "berth.offline.simulation" in imports and "jinja2" not in imports
+
+
+def test_it_is_written_though_no_one_reads_the_output(tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    arguments = "simulate", "-", "--report", tmp_path / "report.html"
+
+    done = subprocess.run(
+        [sys.executable, "-m", "berth", *arguments],
+        input=CLUSTER.encode(),
+        stdout=writer,
+        stderr=writer,
+        check=False,
+    )
+    os.close(writer)
+
+    assert done.returncode == 0 and "1 pod left pending" in (tmp_path / "report.html").read_text()

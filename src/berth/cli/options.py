@@ -1,12 +1,16 @@
 """Options that several commands share."""
 
+import io
 import os
 import re
+import stat
+import sys
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TextIO, TypeVar
 
 import click
 
@@ -128,7 +132,25 @@ def _check_path(_context: click.Context, _option: click.Parameter, text: str | N
     if _INPUT_NAME.search(text):
         raise click.BadParameter(f"{text} is named like an input; give one such as report.html")
     check_writable(text, "report.html")
+    sys.stdout, sys.stderr = _outliving_its_reader(sys.stdout), _outliving_its_reader(sys.stderr)
     return text
+
+
+class _Pipe(io.FileIO):
+    def write(self, data: Any, /) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            return len(data)
+
+
+def _outliving_its_reader(stream: TextIO) -> TextIO:
+    """The report is written last, and `| head` must not end the command before that."""
+    with suppress(OSError, AttributeError):  # It is closed, or is no file.
+        if stat.S_ISFIFO(os.fstat(stream.fileno()).st_mode):
+            pipe = io.BufferedWriter(_Pipe(stream.fileno(), "w", closefd=False))
+            return io.TextIOWrapper(pipe, stream.encoding, stream.errors)
+    return stream
 
 
 def check_writable(text: str, example: str) -> None:

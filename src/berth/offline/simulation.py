@@ -153,11 +153,9 @@ def _within_quotas(
         pod.uid: pod
         for pod in fresh
         if pod.uid not in pods or pod.uid in inputs.unstored
-        if pod.uid not in inputs.beyond_quotas and not (is_in_play and owners.job_of(pod))
+        if not (is_in_play and owners.job_of(pod))
     }
-    existing = (
-        pod for uid, pod in pods.items() if uid not in new and uid not in inputs.beyond_quotas
-    )
+    existing = (pod for uid, pod in pods.items() if uid not in new)
     if not (refused := with_refusals(inputs, existing, new.values()) if new else {}):
         return fresh
     pods |= {uid: pod for uid, pod in refused.items() if uid in pods}

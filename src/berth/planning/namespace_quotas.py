@@ -1,7 +1,7 @@
 """How many more of a pod the ResourceQuotas let in after a simulation."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from berth.api.core.pod import Pod
@@ -19,7 +19,6 @@ from berth.api.core.resource_quotas import (
 from berth.api.storage.volumes import Claim, StorageClass, default_class
 from berth.offline.inputs.apps import App
 from berth.offline.inputs.loading import Inputs
-from berth.offline.simulation import Simulation
 from berth.planning.what_if.edits import own_claims
 
 _OF_DEVICES = ".deviceclass.resource.k8s.io/devices", "/resourceclaims.resource.k8s.io"
@@ -41,17 +40,15 @@ class Allowance(NamedTuple):
 class QuotaAccounts:
     """What each ResourceQuota has left after a simulation."""
 
-    def __init__(self, inputs: Inputs, result: Simulation, leaving_out: Iterable[str] = ()) -> None:
-        """It counts the pods that exist at the end of the run, less those with these uids."""
+    def __init__(self, inputs: Inputs, pods: Iterable[Pod]) -> None:
+        """`pods` are those that exist at the end of the run."""
         self._inputs = inputs
         self._quotas = [e for e in inputs.objects.values() if isinstance(e, NamespaceQuota)]
         self._pods: defaultdict[str, list[Pod]] = defaultdict(list)
         self._claims: defaultdict[str, Counter[str]] = defaultdict(Counter)
         if not self._quotas:
             return
-        pods = {each.pod.uid: each.pod for each in result.outcomes}
-        pods |= result.engine.placed
-        for pod in map(pods.__getitem__, pods.keys() - leaving_out):
+        for pod in pods:
             if not (pod.is_hold or (pod.fault and self._is_new(pod))):
                 self._pods[pod.namespace].append(pod)
         objects, policies = inputs.objects.values(), inputs.policies.values()
@@ -64,18 +61,27 @@ class QuotaAccounts:
 
     def allowances(self, app: App, pod: Pod) -> list[Allowance]:
         """For copies of a pod of this app, as the API server would store it. The least is first."""
+        return self.allowances_for(app, [(pod, 1)])
+
+    def allowances_for(self, app: App, pod_sets: Sequence[tuple[Pod, int]]) -> list[Allowance]:
+        """For copies of a job, which has so many of each pod."""
         found = []
-        for quota in (each for each in self._quotas if each.namespace == pod.namespace):
-            spec, charge = self._spec(pod.shape.spec(), True), Counter[str]()
-            if covers(quota.scopes, spec):
-                charge += pod_charge(spec)
-                if name := min(quota.hard.keys() & unspecified(spec), default=""):
-                    found.append(Allowance(0, str(quota), name, "every container must specify it"))
-                    continue
-            if not quota.scopes:
-                for demand in own_claims(app, pod):
-                    charge += self._on_disk(demand.storage_class, demand.size)
-            if names := quota.hard.keys() & charge:
+        for quota in (each for each in self._quotas if each.namespace == app.metadata.scope):
+            charge, unset = Counter[str](), set[str]()
+            for pod, count in pod_sets:
+                spec, own = self._spec(pod.shape.spec(), True), Counter[str]()
+                if covers(quota.scopes, spec):
+                    own += pod_charge(spec)
+                    unset |= quota.hard.keys() & unspecified(spec)
+                if not quota.scopes:
+                    for demand in own_claims(app, pod):
+                        own += self._on_disk(demand.storage_class, demand.size)
+                charge.update({name: amount * count for name, amount in own.items()})
+            if unset:
+                found.append(
+                    Allowance(0, str(quota), min(unset), "every container must specify it")
+                )
+            elif names := quota.hard.keys() & charge:
                 used = self._used(quota) | Counter(quota.used)
                 found.append(min(_allowance(quota, e, charge[e], used[e]) for e in names))
         return sorted(found)

@@ -8,7 +8,8 @@ from berth.api.kueue.workload import Workload
 from berth.cluster.explain.pod import explain_pod
 from berth.offline.controllers.workloads import Expansion
 from berth.offline.inputs.loading import Inputs
-from berth.offline.simulation import Prepared, Simulation, prepare
+from berth.offline.simulation import Simulation
+from berth.planning.suggestions.asked import NOTHING, Asked
 from berth.planning.suggestions.change import Advice
 from berth.planning.suggestions.for_pods import suggest_for_pods
 from berth.planning.suggestions.for_workloads import cost_of_a_run, suggest_for_workload
@@ -29,7 +30,10 @@ _MOST_FIXES = 4
 class Fixer:
     """Searches for fixes until its budget is spent."""
 
-    def __init__(self, result: Simulation, inputs: Inputs, now: float, seed: int) -> None:
+    def __init__(
+        self, result: Simulation, inputs: Inputs, now: float, seed: int, asked: Asked | None
+    ) -> None:
+        self._asked = asked
         self._engine, self._inputs, self._now, self._seed = result.engine, inputs, now, seed
         self._scheduler, self._moves_effort = result.scheduler, _MOVES_EFFORT
         self._waiting = [each.pod for each in result.outcomes if each.node is None]
@@ -62,7 +66,7 @@ class Fixer:
         return _diagnosis(found, 1, rejected)
 
     def _suggest(self, pods: Sequence[Pod]) -> Advice:
-        advice = suggest_for_pods(self._inputs, self._engine, pods)
+        advice = suggest_for_pods(self._inputs, self._engine, pods, self._asked or NOTHING)
         if self._moves_effort <= 0:
             return advice
         if may_be_helped(self._scheduler, pods):
@@ -78,13 +82,9 @@ class Fixer:
             return None
         self._workload_searches -= 1
         found = suggest_for_workload(
-            self._inputs, self._run.simulator.scheduler, workload, self._now, self._seed
+            self._inputs, self._scheduler, workload, self._now, self._seed, self._asked
         )
         return _diagnosis(found, 1)
-
-    @cached_property
-    def _run(self) -> Prepared:
-        return prepare(self._inputs, self._seed, self._now)
 
 
 def _diagnosis(advice: Advice, covers: int, rejected: Sequence[Rejected] = ()) -> Diagnosis:

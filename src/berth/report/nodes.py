@@ -30,10 +30,11 @@ class NodeUse:
     largest_gpu_ask: int  # The most that one more pod could get: all whole GPUs, or one sliver.
     is_cordoned: bool = False
     is_added: bool = False
+    is_counted: bool = True  # In totals and shares.
 
     @property
     def free_gpu(self) -> int:
-        return max(0, self.offered.gpu - self.used.gpu)
+        return max(0, self.offered.gpu - self.used.gpu) if self.is_counted else 0
 
 
 def is_gpu(resource: str) -> bool:
@@ -74,11 +75,11 @@ class NodePool:
 
     @cached_property
     def offered(self) -> Size:
-        return total(node.offered for node in self.nodes)
+        return total(node.offered for node in self.nodes if node.is_counted)
 
     @cached_property
     def used(self) -> Size:
-        return total(node.used for node in self.nodes)
+        return total(node.used for node in self.nodes if node.is_counted)
 
 
 def sort_into_pools(nodes: Sequence[NodeUse], flavors: Flavors) -> list[NodePool]:
@@ -91,7 +92,13 @@ def sort_into_pools(nodes: Sequence[NodeUse], flavors: Flavors) -> list[NodePool
     for node in sorted(nodes, key=lambda node: node.name):
         members.setdefault(_pool_of(node, narrowest_first), []).append(node)
     pools = [NodePool(*key, each) for key, each in members.items()]
-    pools.sort(key=lambda pool: (-pool.offered.gpu, -len(pool.nodes), pool.name))
+    pools.sort(
+        key=lambda pool: (
+            -sum(each.offered.gpu for each in pool.nodes),
+            -len(pool.nodes),
+            pool.name,
+        )
+    )
     if len(pools) <= _MOST_POOLS:
         return pools
     shown, rest = pools[: _MOST_POOLS - 1], pools[_MOST_POOLS - 1 :]

@@ -1,6 +1,7 @@
 """The scene at the end of a simulation."""
 
 from collections.abc import Container, Iterable, Iterator
+from dataclasses import replace
 
 from berth.admission.engine import AdmissionEngine
 from berth.api.core.constraints import NodeChoice
@@ -10,6 +11,7 @@ from berth.api.core.taints import Toleration
 from berth.api.kueue.queues import ResourceFlavor
 from berth.offline.inputs.loading import Inputs
 from berth.offline.simulation import Simulation
+from berth.planning.suggestions.asked import Asked
 from berth.pods.engine import PodEngine
 from berth.pods.plugins.gpus.shares import WHOLE
 from berth.pods.queries import ClaimedGPUs, NodeInfo
@@ -30,10 +32,14 @@ def scene_of(
     seed: int,
     name: str = "",
     added: Container[str] = (),
+    asked: Asked | None = None,
 ) -> Scene:
+    """`asked` is for either side of a what-if, whose figures leave out cordoned nodes."""
     engine, queues = result.engine, result.queues
     infos, claimed = list(engine.nodes.infos()), engine.view.claimed_gpus(is_gpu)
     nodes = [use_of(info, claimed, info.node.name in added) for info in infos]
+    if asked is not None:
+        nodes = [replace(each, is_counted=not each.is_cordoned) for each in nodes]
     pending = [outcome.pod for outcome in result.outcomes if outcome.node is None]
     wanting = [_need_of(pod, claimed) for pod in pending]
     wanting += _queued_needs(queues) if queues else ()
@@ -44,7 +50,7 @@ def scene_of(
         sort_into_pools(nodes, {key: each.spec.node_labels for key, each in flavors.items()}),
         GPURoom(nodes).stranded(*(_gpu_asks(engine, claimed, each) for each in (wanting, running))),
         placed=len(result.outcomes) - len(pending),
-        backlog=backlog_of(result, Fixer(result, inputs, now, seed)),
+        backlog=backlog_of(result, Fixer(result, inputs, now, seed, asked)),
         preempted=sum(len(outcome.preempted) for outcome in result.outcomes),
         quotas=list(queues.view.quota_tree()) if queues else [],
     )

@@ -479,3 +479,5 @@ class Capacity(Result, frozen=True):
     notes: tuple[str, ...]
     # For a job that an operator runs, of which the rest counts the largest pod.
     whole_jobs: int | None = None
+    whole_jobs_on_nodes: int | None = None  # As if there were no quota of either kind.
+    whole_jobs_limit: str = ""  # The quota that allows fewer.

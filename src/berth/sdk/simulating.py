@@ -9,9 +9,11 @@ from msgspec.structs import replace
 from berth.api.core.requests import NON_ZERO
 from berth.api.errors import InputError, Problem
 from berth.api.kueue.workload import Workload
+from berth.api.registry import APP_KINDS
 from berth.api.text import some
 from berth.offline.shoots import ShootSimulation
 from berth.offline.simulation import Simulation
+from berth.planning.owners import kind_named
 from berth.planning.what_if.draining import Drain
 from berth.planning.what_if.scaling import Scaling
 from berth.planning.what_if.scenario import Comparison, Settled
@@ -22,17 +24,7 @@ from berth.sdk.autoscaling import growth_of
 from berth.sdk.results import FrozenDict
 
 MOST_ADDED_NODES = 20_000
-_SCALABLE = {
-    name: kind
-    for kind, short in (
-        ("Deployment", "deploy"),
-        ("StatefulSet", "sts"),
-        ("ReplicaSet", "rs"),
-        ("ReplicationController", "rc"),
-        ("Job", "job"),
-    )
-    for name in (kind.lower(), f"{kind.lower()}s", short)
-}
+_UNSCALABLE = "", "AppWrapper", "CronJob", "DaemonSet"
 
 
 def parse_scaling(target: str, size: int) -> Scaling:
@@ -41,9 +33,8 @@ def parse_scaling(target: str, size: int) -> Scaling:
     if match is None:
         form = "KIND/NAME or KIND/NAMESPACE/NAME, such as deployment/shop/web"
         raise InputError(Problem("scale", f"{target!r} is not {form}"))
-    kind = _SCALABLE.get(match[1].lower().removesuffix(".apps").removesuffix(".batch"))
-    if kind is None:
-        kinds = ", ".join(dict.fromkeys(each.lower() for each in _SCALABLE.values()))
+    if (kind := kind_named(match[1])) in _UNSCALABLE:
+        kinds = ", ".join(each.lower() for each in APP_KINDS if each not in _UNSCALABLE)
         raise InputError(Problem("scale", f"{match[1]!r} cannot be scaled; choose from {kinds}"))
     return Scaling(kind, match[2] or "", match[3], size)
 

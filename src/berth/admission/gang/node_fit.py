@@ -15,6 +15,7 @@ from berth.admission.gang.gang import Placements, shortage
 from berth.admission.gang.nominations import Nominations
 from berth.admission.gang.pod_templates import PodTemplates
 from berth.admission.workload.info import NO_ROOM, WorkloadInfo
+from berth.api.text import plural
 from berth.pods.budget import ONE_ATTEMPT
 from berth.pods.cluster_events import ClusterEvent
 from berth.pods.engine import PodEngine
@@ -179,7 +180,8 @@ class NodeFit:
                 if assignment.growth is not None:
                     return None
                 message = f"{failure.message}, but {growth.message}, so on a cluster it would start"
-                return failure._replace(message=f"{message} once the nodes had come")
+                nodes = plural(growth.nodes, "new node") if growth.nodes else "the nodes"
+                return failure._replace(message=f"{message} once {nodes} had come")
             if growth:
                 failure = failure._replace(message=f"{failure.message}, and {growth}")
             if in_the_way or not self._could_ever_fit() or not self._preempt(search, hints, began):

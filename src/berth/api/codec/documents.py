@@ -243,7 +243,9 @@ def _flatten(
         data,
         repeated_key,
     )
-    if kind and api_version:
+    if header.items and not meta.name:  # Its objects would be skipped with it.
+        yield document.problem(FieldError("kind", "has items, but is no List", 'write "List"'))
+    elif kind and api_version:
         yield document
     else:
         missing = FieldError("apiVersion" if kind else "kind", "is missing")

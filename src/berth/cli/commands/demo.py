@@ -32,7 +32,7 @@ def demo(kubernetes_version: str | None, report_path: str | None) -> None:
     page = Terminal()
     page.line("A generated cluster: a web shop, batch jobs and GPU training, all starting at once.")
     page.line()
-    simulation_view.show(simulation_result(result), "table")
+    simulation_view.show(shown := simulation_result(result), "table")
     page.line()
     advice = suggest_for_pods(inputs, result.engine, [stuck])
     explanation = explain_pod(result.engine, stuck)
@@ -45,4 +45,4 @@ def demo(kubernetes_version: str | None, report_path: str | None) -> None:
     if report_path:
         from berth.report.html.simulation_page import write_report  # Slow, for Jinja.
 
-        write_report(report_path, result, inputs, now=0, seed=0, paths=["a generated cluster"])
+        write_report(report_path, result, shown, inputs, 0, 0, ["a generated cluster"])

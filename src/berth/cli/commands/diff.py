@@ -63,6 +63,6 @@ def diff(
     if report_path:
         from berth.report.html.simulation_page import write_report  # Slow, for Jinja.
 
-        write_report(report_path, run, inputs, now, seed, (*paths, *files))
+        write_report(report_path, run, result, inputs, now, seed, (*paths, *files), "diff")
     if result.verdict and result.verdict.outcome != "safe":
         sys.exit(1)

@@ -52,14 +52,14 @@ _WORTH_A_BAR = 50  # Nodes to upgrade.
     "additions",
     metavar="N:LIKE",
     multiple=True,
-    help="Add N nodes like this one, by name or labels. Repeatable.",
+    help="Add N nodes like this one, by name or labels, or like the Node in a file. Repeatable.",
 )
 @click.option(
     "--scale",
     "scalings",
     metavar="KIND/[NAMESPACE/]NAME=N",
     multiple=True,
-    help="Give a controller N pods. Repeatable.",
+    help="Give a controller N pods, or a job N workers. Repeatable.",
 )
 @click.option(
     "--fail-on-pending",
@@ -112,7 +112,7 @@ def simulate(
     if report_path:
         from berth.report.html.simulation_page import write_report  # Slow, for Jinja.
 
-        write_report(report_path, run, inputs, now, seed, paths)
+        write_report(report_path, run, result, inputs, now, seed, paths)
     if fail_on_pending and result.failures:
         click.echo(f"--fail-on-pending: {', '.join(result.failures)}", err=True)
         sys.exit(1)

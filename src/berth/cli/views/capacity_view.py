@@ -10,8 +10,13 @@ _MOST_NODES = 10
 def show(found: Capacity) -> None:
     page = Terminal()
     if (jobs := found.whole_jobs) is not None:
-        more = f"{'' if found.exact_on_nodes else 'at least '}{plural(jobs, 'more whole job')}"
-        page.line(f"The nodes have room for {more} like {found.pod}.", "bold")
+        is_exact = found.exact_on_nodes or found.whole_jobs_limit
+        more = f"{'' if is_exact else 'at least '}{plural(jobs, 'more whole job')}"
+        page.line(f"There is room for {more} like {found.pod}.", "bold")
+        if limit := found.whole_jobs_limit:
+            page.line(
+                f"The nodes have room for {found.whole_jobs_on_nodes:,}. The limit is {limit}."
+            )
         page.line("What follows counts its largest pod alone.")
     if found.count:
         more = f"{'' if found.exact else 'at least '}{plural(found.count, 'more pod')}"

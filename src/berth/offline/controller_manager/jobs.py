@@ -13,7 +13,7 @@ from berth.api.core.owners import OwnerKey, key_of
 from berth.api.core.pod import INDEX_FAILURES, JOB_INDEX, Pod
 from berth.api.jobs.batch import JOB_CONTROLLER, FailureRule, Job
 from berth.api.jobs.generic import JobObject, tree_from
-from berth.api.jobs.serving import ServingSet
+from berth.api.jobs.serving import LeaderWorkerSet, ServingSet
 from berth.api.text import plural
 from berth.offline.controller_manager.controller import AppController, Injection, Register, note_on
 from berth.offline.controller_manager.pod_store import Cause, PodStore
@@ -138,6 +138,21 @@ class JobController(AppController):
         if isinstance(job := app.job, Job):
             spec: Tree = {"parallelism": job.spec.parallelism, "completions": job.spec.completions}
             self._patch({"spec": spec if self.is_queued else spec | {"suspend": job.spec.suspend}})
+
+    def resize(self, spec: Tree) -> None:
+        """For a job that an operator runs. Its last pods go first."""
+        self._patch({"spec": spec})
+        job, seen = self.job, Counter[str]()
+        sizes = {each.name: each.count for each in job.pod_sets()}
+        groups = set(job.groups()) if isinstance(job, ServingSet) else set()
+        for pod in sorted(self.pods, key=lambda each: (len(each.name), each.name)):
+            if isinstance(job, LeaderWorkerSet):
+                is_surplus = pod.labels.get(job.group_label) not in groups
+            else:
+                seen[role := self._role(pod)] += 1
+                is_surplus = seen[role] > sizes.get(role, 0)
+            if is_surplus:
+                self.store.delete(pod, "deleted")
 
     def follow_admission(self) -> None:
         """Admission has written to it. A job that it stops or starts anew has none of its pods."""

@@ -3,7 +3,7 @@
 import difflib
 import unicodedata
 from collections import Counter
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -77,7 +77,6 @@ class Inputs:
     # The phase of each bound pod whose status says that it is not ready.
     unready: dict[str, str] = field(default_factory=dict)
     unstored: dict[str, Pod] = field(default_factory=dict)  # No API server has defaulted these.
-    beyond_quotas: Container[str] = ()  # The uids of new pods that no ResourceQuota is asked about.
     # Apps and the pods that wait, in the input's order.
     order: dict[_Key | str, None] = field(default_factory=dict)
     queues: QueueInputs = field(default_factory=QueueInputs)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -19,10 +20,11 @@ from berth.api.storage.csi import CSI_DRIVER, CsiDriver
 from berth.api.storage.volumes import StorageClass
 from berth.api.text import plural
 from berth.cluster.explain.pod import RejectedGroup, explain_pod
+from berth.offline.controllers.topology_labels import selects_by_topology
 from berth.offline.controllers.workloads import Expansion, pinned
 from berth.offline.inputs.apps import App, AppSpec, AppStatus, Ordinals
 from berth.offline.inputs.loading import Inputs
-from berth.offline.simulation import simulate
+from berth.offline.simulation import Prepared, prepare, run_to_end
 from berth.planning.capacity.pod_template import PodTemplate
 from berth.planning.namespace_quotas import Allowance, QuotaAccounts
 from berth.planning.what_if.edits import editable, own_claims, volume_claims_of
@@ -30,7 +32,7 @@ from berth.pods.engine import PodEngine
 from berth.pods.queries import NodeLister
 
 _FIRST_BATCH = 256
-_GROWTH = 16
+_GROWTH = 3
 _LAST_IN_LINE = -(2**31)
 _FIRST_ORDINAL = 1_000_000  # Beyond any that a real StatefulSet has claims for.
 _KUBELET_IGNORES = Toleration("", "Exists", "", "NoSchedule")
@@ -73,37 +75,53 @@ class Capacity:
         return Counter(self.places[: self.size])
 
 
-def measure(given: Inputs, pod_template: PodTemplate, now: float, most: int) -> Capacity:
-    """Copies come after every pod that is pending, and preempt none."""
+class Settled(NamedTuple):
+    """The cluster once every pod that is pending has had its turn."""
+
+    inputs: Inputs
+    run: Prepared
+    pending: list[Pod]  # Those that had no node.
+
+    def accounts(self) -> QuotaAccounts:
+        pods = {pod.uid: pod for pod in self.pending} | dict(self.run.engine.placed)
+        return QuotaAccounts(self.inputs, pods.values())
+
+
+def settle(inputs: Inputs, now: float) -> Settled:
+    run = prepare(inputs, now=now)
+    return Settled(inputs, run, run_to_end(run, inputs))
+
+
+def measure(cluster: Settled, pod_template: PodTemplate, most: int) -> Capacity:
+    """Copies come after every pod that is pending, and preempt none. They stay on their nodes."""
+    inputs, run, pending = cluster
+    app, engine, accounts = pod_template.app, run.engine, cluster.accounts()
+    waiting = sum(pod.uid in engine.placed for pod in pending)
+    copies: list[Pod] = []
     size = min(_FIRST_BATCH, most + 1)
     while True:
-        inputs = with_companions(given, pod_template)
-        inputs.beyond_quotas = copies = _add_copies(inputs, pod_template.app, size)
-        result = simulate(inputs, now)
-        outcomes = [each for each in result.outcomes if each.pod.uid in copies]
-        stuck = next((each for each in outcomes if each.node is None), None)
-        if stuck is not None or size > most:
+        copies += _bring_copies(cluster, app, copies, size)
+        stuck = next((pod for pod in copies if pod.uid not in engine.placed), None)
+        if stuck is not None or len(copies) > most:
             break
         # No copy is made that could not fit by its size alone, but for the one that says why.
-        room = result.engine.placer.ceiling(outcomes[0].pod).total
-        size = min(size * _GROWTH, size + room + 1, most + 1)
+        room = engine.placer.ceiling(copies[0]).total
+        size = min(len(copies) * _GROWTH, room + 1, most + 1 - len(copies))
 
-    places = [each.node for each in outcomes if each.node][:most]
-    pod, accounts = outcomes[0].pod, QuotaAccounts(inputs, result, leaving_out=copies)
-    allowances = [] if pod.fault else accounts.allowances(pod_template.app, pod)
+    places = [engine.placed[pod.uid].node_name for pod in copies if pod.uid in engine.placed][:most]
+    pod = copies[0]
+    allowances = [] if pod.fault else accounts.allowances(app, pod)
     notes = [
-        *result.notes,
-        *caveats(inputs, pod_template.app, pod, result.engine),
+        *run.notes,
+        *caveats(inputs, app, pod, engine),
         *accounts.unjudged(pod),
-        *_in_gangs(pod_template.app.template, len(places), result.engine),
+        *_in_gangs(app.template, len(places), engine),
     ]
-    if waiting := sum(
-        each.node is not None and each.pod.uid not in copies for each in result.outcomes
-    ):
+    if waiting:
         notes.append(f"{waiting:,} pod(s) that were pending are placed first")
     if stuck is None:
         return Capacity(places, False, "", [], allowances, notes)
-    explanation = explain_pod(result.engine, stuck.pod)
+    explanation = explain_pod(engine, stuck)
     filled = set(places)
     limits = [Limit(each, len(filled.intersection(each.nodes))) for each in explanation.rejected]
     limits.sort(key=lambda each: (-each.filled, -len(each.group.nodes)))
@@ -133,23 +151,29 @@ def with_companions(given: Inputs, pod_template: PodTemplate) -> Inputs:
     return inputs
 
 
-def _add_copies(inputs: Inputs, app: App, size: int) -> set[str]:
+def _bring_copies(cluster: Settled, app: App, earlier: list[Pod], size: int) -> list[Pod]:
+    inputs, run, pending = cluster
     # Under an owner of their own, no controller or queue in the cluster takes them for its pods.
     owner = replace(app.identity, name=f"{app.identity.name} (more)")
-    copies: set[str] = set()
-    for pod in _copies(inputs, app, size):
-        name = f"{app.identity.name}-{_FIRST_ORDINAL + len(copies)}"
-        copies.add(uid := f"{pod.namespace}/{name}")
-        inputs.pods[uid] = inputs.unstored[uid] = replace(pod, uid=uid, name=name, owner=owner)
-        inputs.order[uid] = None
     if app.claim_templates:
         inputs.apps[owner.kind, app.metadata.scope, owner.name] = replace(app, identity=owner)
-    return copies
+    first, admit = _FIRST_ORDINAL + len(earlier), Defaulter(inputs.policies.values()).admit
+    new = []
+    for number, pod in enumerate(_copies(inputs, app, first, size), first):
+        name = f"{app.identity.name}-{number}"
+        new.append(admit(replace(pod, uid=f"{pod.namespace}/{name}", name=name, owner=owner)))
+    if run.engine.features.pod_topology_labels_admission:
+        run.simulator.copies_topology_labels |= selects_by_topology({new[0].shape}, ())
+    if new[0].shape.has_claims:  # Volumes are bound afresh, so every claim must be in line.
+        new = run.arrivals.provide_for([*pending, *earlier, *new])[-size:]
+    run.arrivals.bring(new)
+    run.simulator.run(("pods",))
+    return new
 
 
-def _copies(inputs: Inputs, app: App, size: int) -> list[Pod]:
+def _copies(inputs: Inputs, app: App, first: int, size: int) -> list[Pod]:
     # A rule with matchLabelKeys tells revisions apart, so the copies are of the replicas' own.
-    labels = _replicas(app, 1, inputs.apps.values())[0].labels
+    labels = _replicas(app, _FIRST_ORDINAL, 1, inputs.apps.values())[0].labels
     template, spec = app.template, app.template.shape.spec()
     spec.scheduling_gates = ()
     if not Defaulter(inputs.policies.values()).admit(template).fault:  # Such as a missing class.
@@ -170,17 +194,17 @@ def _copies(inputs: Inputs, app: App, size: int) -> list[Pod]:
         template=template,
         status=AppStatus(update_revision=labels.get(REVISION, "")),
     )
-    return _replicas(model, size)
+    return _replicas(model, first, size)
 
 
-def _replicas(app: App, size: int, others: Iterable[App] = ()) -> list[Pod]:
+def _replicas(app: App, first: int, size: int, others: Iterable[App] = ()) -> list[Pod]:
     """As if it had none yet, and nothing held it back."""
     kind = "ReplicaSet" if app.identity.kind == "DaemonSet" else app.identity.kind
     fresh = replace(
         app,
         identity=replace(app.identity, kind=kind),
         metadata=replace(app.metadata, deletion_timestamp=None),
-        spec=AppSpec(replicas=size, ordinals=Ordinals(_FIRST_ORDINAL)),
+        spec=AppSpec(replicas=size, ordinals=Ordinals(first)),
         job=Job(spec=JobSpec(parallelism=size)) if kind == Job.kind else None,
     )
     revisions = (each for each in others if each.identity.kind == "ReplicaSet")

@@ -1,6 +1,6 @@
 """How many more of a pod its queue has unused quota for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from operator import attrgetter
@@ -8,13 +8,15 @@ from typing import NamedTuple
 
 import msgspec
 
-from berth.admission.explanation import FlavorAttempt, TrialAssignment
+from berth.admission.explanation import FlavorAttempt, TrialAssignment, WorkloadExplanation
+from berth.api.core.pod import Pod
 from berth.api.jobs.kinds import JOB_TYPES
 from berth.api.kueue.common import FullMetadata
 from berth.api.kueue.queues import LocalQueue
 from berth.api.kueue.workload import PodSet, Workload, WorkloadSpec
+from berth.cluster.changes import Deleted, Updated
+from berth.cluster.scheduler import Scheduler
 from berth.offline.inputs.loading import Inputs
-from berth.offline.simulation import prepare
 from berth.planning.capacity.pod_template import PodTemplate
 
 _MORE_THAN_ANY_QUOTA = 2**31 - 1
@@ -38,27 +40,46 @@ class QuotaRoom:
     message: str  # Why no flavor is listed.
 
 
-def quota_room(inputs: Inputs, pod_template: PodTemplate, now: float) -> QuotaRoom | None:
-    """Admits all that can be, and reads what a job of endless copies would then be assigned."""
-    if not (queue := pod_template.queue or _default_queue(inputs, pod_template)):
-        return None
-    inputs.queues.is_in_play = True
-    admitting = prepare(inputs, now=now).admitting
-    assert admitting is not None
-    pod, engine = pod_template.app.template, admitting.engine
-    template = msgspec.Raw(msgspec.json.encode({"spec": pod.shape.spec()}))
-    metadata = FullMetadata(
-        name=pod_template.app.identity.name, namespace=pod.namespace, uid="capacity"
-    )
-    spec = WorkloadSpec(queue, (PodSet(template, count=_MORE_THAN_ANY_QUOTA),))
-    admitting.simulator.update(Workload(metadata, spec=spec))
-    about = engine.explainer.explain(metadata.uid)
+def queue_of(inputs: Inputs, pod_template: PodTemplate) -> str:
+    return pod_template.queue or _default_queue(inputs, pod_template)
+
+
+def quota_room(scheduler: Scheduler, pod: Pod, queue: str) -> QuotaRoom:
+    """Reads what a job of endless copies would be assigned, once all that can be is admitted."""
+    about = _explained(scheduler, queue, [(pod, _MORE_THAN_ANY_QUOTA)])
     flavors = _flavors(about.assignment) if about.assignment else []
     is_unlimited = about.assignment is not None and (
         about.assignment.is_viable or about.assignment.lacks_nodes
     )
     why = "no quota limits it" if is_unlimited else _obstacle(about.assignment) or about.message
     return QuotaRoom(queue, about.queue, flavors, "" if flavors else why)
+
+
+def has_quota(scheduler: Scheduler, queue: str, pod_sets: Sequence[tuple[Pod, int]]) -> bool:
+    """Whether so many of each pod fit in unused quota, each kind in one flavor."""
+    assignment = _explained(scheduler, queue, pod_sets).assignment
+    if assignment is None:
+        return False
+    return bool(assignment.within_quota) or (assignment.is_viable and not assignment.victims)
+
+
+def _explained(
+    scheduler: Scheduler, queue: str, pod_sets: Sequence[tuple[Pod, int]]
+) -> WorkloadExplanation:
+    written = tuple(
+        PodSet(
+            msgspec.Raw(msgspec.json.encode({"spec": pod.shape.spec()})),
+            name=f"set-{at}" if at else "main",
+            count=count,
+        )
+        for at, (pod, count) in enumerate(pod_sets)
+    )
+    metadata = FullMetadata(name="more", namespace=pod_sets[0][0].namespace, uid="capacity")
+    workload = Workload(metadata, spec=WorkloadSpec(queue, written))
+    scheduler.apply(Updated(workload))
+    about = scheduler.admission.explainer.explain(metadata.uid)
+    scheduler.apply(Deleted(workload))
+    return about
 
 
 def _default_queue(inputs: Inputs, pod_template: PodTemplate) -> str:

@@ -15,6 +15,7 @@ from berth.api.errors import FieldError
 from berth.cluster.explain.group import explain_group
 from berth.cluster.explain.pod import victim_name
 from berth.offline.inputs.loading import Inputs
+from berth.planning.suggestions.asked import NOTHING, Asked
 from berth.planning.suggestions.change import Advice, Changes, SuggestedChange, edited
 from berth.planning.suggestions.node_changes import AddNodes, NodeChanges
 from berth.planning.suggestions.pod_changes import RemoveGate
@@ -31,7 +32,9 @@ _EFFORT = 20_000
 _COST_OF_A_TRIAL = 20
 
 
-def suggest_for_pods(inputs: Inputs, engine: PodEngine, pods: Sequence[Pod]) -> Advice:
+def suggest_for_pods(
+    inputs: Inputs, engine: PodEngine, pods: Sequence[Pod], asked: Asked = NOTHING
+) -> Advice:
     """Changes that would let all of these pending pods start, beside what the engine has placed.
 
     `engine` was made from `inputs`, as a finished Simulation's is. The pods should be alike.
@@ -44,8 +47,12 @@ def suggest_for_pods(inputs: Inputs, engine: PodEngine, pods: Sequence[Pod]) -> 
             return Advice()
         more = [pod for pod in pods if pod not in group.fewest] if len(pods) > 1 else []
         pods = [*group.fewest, *more]
-    found = search(subject := WaitingPods(inputs, engine, pods))
-    sound = [each for each in found.suggestions if subject.is_admissible(each.changes)]
+    found = search(subject := WaitingPods(inputs, engine, pods, asked=asked))
+    sound = [
+        each
+        for each in found.suggestions
+        if subject.is_admissible(each.changes) and asked.new_pods.isdisjoint(each.preempted)
+    ]
     return Advice(sound, found.is_cut_short)
 
 
@@ -59,10 +66,11 @@ class WaitingPods:
         pods: Sequence[Pod],
         allows: Callable[[SuggestedChange], bool] = lambda _: True,
         is_job: bool = False,
+        asked: Asked = NOTHING,
     ) -> None:
         """With `is_job`, they are as admission would start them, and nothing gates them."""
         self._inputs, self._engine, self._pods = inputs, engine, pods
-        self._allows, self._is_job = allows, is_job
+        self._allows, self._is_job, self._asked = allows, is_job, asked
         self._fixes = PodFixes(inputs, engine)
         self._starts: dict[Changes, Start | None] = {}
         self._effort = _EFFORT
@@ -85,7 +93,9 @@ class WaitingPods:
                 found = self._past_the_filters(changes, pods, focus)
             except PluginError:
                 return []
-        return [each for each in found if all(map(self._allows, each.changes))]
+        return [
+            each for each in self._asked.narrowed(found) if all(map(self._allows, each.changes))
+        ]
 
     def _past_the_filters(
         self, changes: Changes, pods: list[Pod], focus: Indexes | None

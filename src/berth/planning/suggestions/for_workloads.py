@@ -22,6 +22,7 @@ from berth.cluster.scheduler import Scheduler
 from berth.offline.inputs.apps import rewritten
 from berth.offline.inputs.loading import Inputs
 from berth.offline.simulation import Prepared, prepare
+from berth.planning.suggestions.asked import NOTHING, Asked
 from berth.planning.suggestions.change import Advice, Changes, edited
 from berth.planning.suggestions.for_pods import WaitingPods
 from berth.planning.suggestions.in_its_turn import JobInItsTurn
@@ -53,11 +54,17 @@ class QueuedJob(NamedTuple):
 
 
 def suggest_for_workload(
-    inputs: Inputs, scheduler: Scheduler, workload: Workload, now: float, seed: int = 0
+    inputs: Inputs,
+    scheduler: Scheduler,
+    workload: Workload,
+    now: float,
+    seed: int = 0,
+    asked: Asked | None = None,
 ) -> Advice:
     """Changes to `inputs` that would get quota for a Workload that a run of them left pending.
 
-    `scheduler` is that run's, and must decide no more.
+    `scheduler` is that run's, and must decide no more. A what-if, which `asked` stands for, is
+    played out on it and not on `inputs`, so that cannot be run afresh.
     """
     engine, job_manager = scheduler.admission, scheduler.jobs
     subject = _named(engine.view, str(workload))
@@ -66,7 +73,9 @@ def suggest_for_workload(
     if (uid := subject.uid) in engine.explainer.unfit():
         # Another admitted it. A change to its spec would send it back to its queue.
         waiting = [e for e in engine.explainer.pods_of(subject.workload) if not e.node_name]
-        pods_alone = WaitingPods(inputs, scheduler.pods, waiting, NodeChanges.includes)
+        pods_alone = WaitingPods(
+            inputs, scheduler.pods, waiting, NodeChanges.includes, asked=asked or NOTHING
+        )
         return search(pods_alone) if waiting else Advice()
     if subject.reserved_in:
         return Advice()
@@ -74,11 +83,13 @@ def suggest_for_workload(
     job: _WaitingJob | JobInItsTurn
     rivals = 0
     all_pods = len(scheduler.pods.placed) + len(scheduler.pods.pending())
-    if cost_of_a_run(inputs, all_pods, engine.view.workload_count) <= _CHEAP_RUN:
+    if asked is None and cost_of_a_run(inputs, all_pods, engine.view.workload_count) <= _CHEAP_RUN:
         pods = tuple(job_manager.pods_of(key)) if key else ()
         job = _WaitingJob(inputs, QueuedJob(str(workload), key, pods), now, seed)
     else:
-        job = JobInItsTurn(inputs, scheduler, subject, _can_shrink(inputs, key), now)
+        asked = asked or NOTHING
+        can_shrink = _can_shrink(inputs, key) and key not in asked.resized
+        job = JobInItsTurn(inputs, scheduler, subject, can_shrink, now, asked)
         rivals = sum(e.waits_in not in (None, subject.waits_in) for e in engine.view.workloads())
     found = search(job)
     advice = Advice(found.suggestions, found.is_cut_short or job.has_missed_fixes, rivals)

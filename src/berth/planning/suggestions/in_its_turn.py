@@ -12,6 +12,7 @@ from berth.cluster.changes import Deleted, Updated
 from berth.cluster.explain.pod import victim_name
 from berth.cluster.scheduler import Scheduler
 from berth.offline.inputs.loading import Inputs
+from berth.planning.suggestions.asked import Asked
 from berth.planning.suggestions.change import Changes
 from berth.planning.suggestions.job_fixes import JobFixes
 from berth.planning.suggestions.node_changes import NodeChanges
@@ -32,10 +33,16 @@ class JobInItsTurn:
     """
 
     def __init__(
-        self, inputs: Inputs, scheduler: Scheduler, job: WorkloadView, can_shrink: bool, now: float
+        self,
+        inputs: Inputs,
+        scheduler: Scheduler,
+        job: WorkloadView,
+        can_shrink: bool,
+        now: float,
+        asked: Asked,
     ) -> None:
         self._inputs, self._scheduler, self._job = inputs, scheduler, job
-        self._can_shrink, self._now = can_shrink, now
+        self._can_shrink, self._now, self._asked = can_shrink, now, asked
         self._starts: dict[Changes, Start | None] = {}
         self._effort = _EFFORT
         self.has_missed_fixes = False
@@ -57,7 +64,14 @@ class JobInItsTurn:
         with suppress(FieldError), self._changed(changes):
             job = self._scheduler.admission.view.workload(self._job.uid)
             assert job is not None
-            fixes = JobFixes(self._inputs, self._scheduler, job, self._can_shrink, is_alone=True)
+            fixes = JobFixes(
+                self._inputs,
+                self._scheduler,
+                job,
+                self._can_shrink,
+                is_alone=True,
+                asked=self._asked,
+            )
             found = list(map(CandidateFix, fixes))
             self.has_missed_fixes |= fixes.is_cut_short
             return found

@@ -18,6 +18,7 @@ from berth.api.kueue.workload import Admission
 from berth.cluster.scheduler import Scheduler
 from berth.offline.inputs.loading import Inputs
 from berth.planning.suggestions import queue_changes as edit
+from berth.planning.suggestions.asked import NOTHING, Asked
 from berth.planning.suggestions.change import Changes, SuggestedChange
 from berth.planning.suggestions.for_pods import WaitingPods
 from berth.planning.suggestions.node_changes import AddNodes
@@ -48,9 +49,10 @@ class JobFixes:
         subject: WorkloadView,
         can_shrink: bool,
         is_alone: bool = False,
+        asked: Asked = NOTHING,
     ) -> None:
         """With `is_alone`, no job of another queue takes what is added."""
-        self._is_alone = is_alone
+        self._is_alone, self._asked = is_alone, asked
         self._inputs, self._scheduler, self._subject = inputs, scheduler, subject
         self._view, self._explainer = scheduler.admission.view, scheduler.admission.explainer
         self._can_shrink = can_shrink
@@ -103,7 +105,13 @@ class JobFixes:
             return
         short = attempt.shortfalls
         lack = shortage_in(
-            self._inputs, self._scheduler, self._subject.uid, assignment, pod_set, attempt.flavor
+            self._inputs,
+            self._scheduler,
+            self._subject.uid,
+            assignment,
+            pod_set,
+            attempt.flavor,
+            self._asked,
         )
         quota = self._quota(assignment.queue, attempt)
         if lack and lack.is_cut_short:
@@ -210,6 +218,7 @@ def shortage_in(
     assignment: TrialAssignment,
     pod_set: PodSetAssignment,
     flavor: str,
+    asked: Asked = NOTHING,
 ) -> NodeShortage | None:
     """None if the nodes have room, or are not looked at."""
     batches = scheduler.admission.explainer.batches(uid, _admission(assignment, pod_set, flavor))
@@ -230,7 +239,12 @@ def shortage_in(
         return NodeShortage(fitting, [], is_cut_short=True, has_no_nodes=is_empty)
     pods = [_member(each.pod, n) for each in batches for n in range(each.size)]
     subject = WaitingPods(
-        inputs, scheduler.pods, pods, lambda each: _is_open(each, spec.node_labels), is_job=True
+        inputs,
+        scheduler.pods,
+        pods,
+        lambda each: _is_open(each, spec.node_labels),
+        is_job=True,
+        asked=asked,
     )
     if not isinstance(refusal, NoRoom):
         return NodeShortage(

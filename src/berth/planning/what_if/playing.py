@@ -19,6 +19,7 @@ from berth.offline.simulation import Simulation, prepare, run_to_end, summed_up
 from berth.planning.what_if.autoscaler import autoscaler_of
 from berth.planning.what_if.draining import Drain, Removal
 from berth.planning.what_if.edits import delete_pods, editable
+from berth.planning.what_if.job_sizes import spec_with_size
 from berth.planning.what_if.judging import Judge
 from berth.planning.what_if.new_nodes import NewNode, join
 from berth.planning.what_if.releases import apply_release
@@ -113,8 +114,11 @@ class Play:
         if changes.release is not None:
             self.findings += apply_release(manager, changes.release)
         for key, size in changes.sizes:
-            manager.controller(key)  # It must first see the object as it was.
-            resize(store.inputs, key, size)
+            controller = manager.controller(key)  # It must first see the object as it was.
+            if isinstance(controller, JobController) and controller.app.parts:
+                controller.resize(spec_with_size(controller.job, size))
+            else:
+                resize(store.inputs, key, size)
             manager.apply(store.inputs.apps[key])
         manager.settle()
         outage, drain = Removal(manager, changes.failed), None

@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from berth.api.errors import InputError, Problem, did_you_mean
+from berth.api.errors import FieldError, InputError, Problem, did_you_mean
 from berth.api.jobs.batch import Job
+from berth.offline.inputs.apps import App
 from berth.offline.inputs.loading import Inputs
 from berth.planning.what_if.edits import ownership, patched
+from berth.planning.what_if.job_sizes import size_of
 
 _Key = tuple[str, str, str]
 
@@ -31,6 +33,13 @@ def find_scaled(inputs: Inputs, scaling: Scaling) -> _Key:
         hint = f"scale deployment/{parent[2]} instead" if parent[0] == "Deployment" else ""
         raise InputError(Problem(str(scaling), f"its {parent[0]} would undo that", hint))
     return key
+
+
+def size_before(app: App, scaling: Scaling) -> int:
+    try:
+        return size_of(app.job) if app.job and app.parts else app.size
+    except FieldError as error:
+        raise InputError(error.located(str(scaling))) from None
 
 
 def resize(inputs: Inputs, key: _Key, size: int) -> None:

@@ -24,7 +24,7 @@ from berth.planning.what_if.edits import editable, nodes_of
 from berth.planning.what_if.new_nodes import add_nodes
 from berth.planning.what_if.playing import Changes, Play
 from berth.planning.what_if.releases import described, split_edits
-from berth.planning.what_if.scaling import Scaling, find_scaled
+from berth.planning.what_if.scaling import Scaling, find_scaled, size_before
 from berth.planning.what_if.upgrading import Upgrade
 from berth.planning.what_if.verdict import Finding, Verdict, fails, verdict_of
 
@@ -79,6 +79,7 @@ class Comparison:
     verdict: Verdict
     play: Play
     rerun: Callable[[], Simulation]
+    made: Changes
 
     @cached_property
     def before(self) -> Simulation:
@@ -181,6 +182,7 @@ def _compare(
         verdict,
         played.play,
         lambda: Play(given, now, Order(0, seed)).result(),
+        changes,
     )
 
 
@@ -255,7 +257,7 @@ def _resolved(given: Inputs, scenario: Scenario) -> tuple[Changes, list[str]]:
         inputs.apps = scenario.release.apps | inputs.apps
     for scaling in scenario.scalings:
         key = find_scaled(inputs, scaling)
-        was = inputs.apps[key].size
+        was = size_before(inputs.apps[key], scaling)
         words.append(f"scale {key[0]} {key[1]}/{key[2]} from {was:,} to {scaling.size:,}")
         changes.sizes.append((key, scaling.size))
     for flag, verb, texts, found in (
