@@ -58,7 +58,8 @@ class Reservations:
         self._first: dict[ClusterQueueState, Reservation] = {}
         self._holding: dict[str, Reservation] = {}  # Those with holds on nodes, by uid.
         self._lacking_nodes: dict[Reservation, None] = {}  # Only these bind other cohorts.
-        self._restored: dict[WorkloadInfo, None] = {}  # By the last leader. Not yet taken up.
+        # Those that an earlier leader reserved for, until taken up, and whether it held nodes.
+        self._restored: dict[WorkloadInfo, bool] = {}
         self._failed: dict[ClusterQueueState, tuple[float, set[object]]] = {}
         self._unreviewed: dict[CohortTree, None] = {}
         self._timers: list[tuple[float, int, Reservation]] = []
@@ -101,10 +102,9 @@ class Reservations:
             if old is None or not old.is_finished:
                 self._run_times.finished.append(info)
         elif old is None and not status.reservation:
-            if status.condition(names.ROOM_RESERVED):
-                self._restored[info] = None
-            if self._gangs is not None and status.condition(names.ROOM_HELD):
-                self._gangs.node_reservations.resume(info)
+            is_held = status.condition(names.ROOM_HELD) is not None
+            if is_held or status.condition(names.ROOM_RESERVED):
+                self._restored[info] = is_held
 
     def forget(self, info: WorkloadInfo) -> None:
         """It has left its queue, or asks for something else."""
@@ -214,10 +214,12 @@ class Reservations:
     def _restore(self) -> None:
         """They need not wait again, and bind others from the first cycle."""
         restored, self._restored = self._restored, {}
-        for info in restored:
+        for info, is_held in restored.items():
             self.changed[info.uid] = None
             if (queue := self._queues.queue_of(info)) is not None and queue in self._rules:
                 new = self._all[info] = Reservation(info, queue, self._rules[queue], -math.inf)
+                if is_held and self._gangs is not None:
+                    self._gangs.node_reservations.resume(info)
                 first = self._first.get(queue)
                 if first is None or queue.pending.turn(info) < queue.pending.turn(first.info):
                     self._first[queue] = new

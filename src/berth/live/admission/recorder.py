@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from berth.admission.decisions import WorkloadFault
 from berth.admission.workload.info import SLICE_REPLACED, PreemptionCause
 from berth.admission.writes import JobEvent, ObjectRef
+from berth.api import names
 from berth.api.kueue.common import Condition
 from berth.api.kueue.kinds import WORKLOAD
 from berth.api.kueue.workload import Evictions, Workload
@@ -86,6 +87,8 @@ class Recorder:
             self._tell(new, "Preempted", preemption.message)
             message = f"Preempted workload {new} (UID: {new.metadata.uid}) in ClusterQueue {queue}"
             self._tell(preemption.by, "PreemptedWorkload", message)
+        if room := became(names.ROOM_RESERVED):
+            self._tell(new, "RoomReserved", room.message)
         waiting = new.status.condition("QuotaReserved", "False")
         if waiting and not old.status.reservation and waiting not in old.status.conditions:
             self._tell(new, waiting.reason, waiting.message, is_warning=True)
