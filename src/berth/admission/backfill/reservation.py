@@ -18,6 +18,9 @@ from berth.pods.gang.batches import Placement
 LATE = 60.0  # To start and to stop pods takes time, which no prediction is blamed for.
 # A namespace whose jobs have made a Workload late this often gets its room only by their limits.
 _CHANCES = 2
+# To let room empty wastes about one run time. Unless a queue has chosen backfill, that is risked on
+# predictions alone only for a Workload that has waited this many of its own, or this long.
+_RUN_TIMES_WAITED, _LONGEST_WAIT = 10, 6 * 3600.0
 _NOTHING = Awaited(frozenset(), (), frozenset())
 _LAST_DATE = 2**37
 
@@ -45,11 +48,19 @@ class Reservation:
     is_stale: bool = True
     pod_events: int = 0  # How many there had been when it was planned.
     gives_way: bool = False  # It was refused although its time had come.
+    has_lent: bool = False
     told: float | None = None  # The start that its condition gives.
     timer: float = math.inf
     holds_back: dict[ClusterQueueState, None] = field(default_factory=dict)
     lent: dict[WorkloadInfo, float] = field(default_factory=dict)  # To whom, and until when.
     delayed_at: dict[str, list[float]] = field(default_factory=dict)  # By namespace.
+
+    def trusts_predictions(self, now: float) -> bool:
+        """Whether its plan may count on the end of a job that has no limit."""
+        if self.rules.is_chosen or self.has_lent:
+            return True
+        wait = min(_RUN_TIMES_WAITED * self.rules.run_time(self.info), _LONGEST_WAIT)
+        return now >= self.since + wait
 
     def binds(self, other: Assignment, is_fair: bool) -> bool:
         """Whether the other comes after it, in its queue or as heads are ordered in a cycle."""

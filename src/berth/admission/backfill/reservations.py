@@ -301,9 +301,9 @@ class Reservations:
         now, old, rules, planner = self._now, reservation.plan, reservation.rules, self._planner
         nodes = frozenset(old.nodes.nodes if old and old.nodes else ())
         began = planner.work
-        plan = planner.earliest(
-            options, Outlook(now, rules.end_of, rules.is_chosen or is_held, nodes)
-        )
+        is_trusting = is_held or reservation.trusts_predictions(now)
+        end_of = rules.end_of if is_trusting else self._run_times.limited_end
+        plan = planner.earliest(options, Outlook(now, end_of, rules.is_chosen or is_held, nodes))
         self._busy_until = max(self._busy_until, now) + (planner.work - began) * _EACH_LOOK
         reservation.planned_at = now
         if plan is None:
@@ -373,7 +373,6 @@ class Reservations:
         own = self._all.setdefault(info, Reservation(info, queue, rules, self._now))
         if info.uid in self._holding and own.plan is not None and own.plan.has_quota:
             return None
-        own.since = -math.inf
         self._holding.pop(info.uid, None)
         self._plan(own, [assignment], is_held=True)
         if own.plan is None or (placement := own.plan.holds()) is None:
@@ -427,6 +426,7 @@ class Reservations:
             if plan is not None and each.binds(assignment, self._is_fair):
                 if each.lends(info, self._run_times, self._now):
                     plan.ending.append(info)
+                    each.has_lent = True
                     each.lent[info], is_unchanged = plan.start, self._gangs is None
                 elif plan.nodes is not None and assignment.placement is not None:
                     plan.nodes.take(assignment.placement)

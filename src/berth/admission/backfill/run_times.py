@@ -99,6 +99,10 @@ class RunTimes:
         """Of one that has quota. Infinite with no basis, as when it has far outrun its like."""
         return self._end(info, now, math.inf, _LONGEST_OVERRUN)
 
+    def limited_end(self, info: WorkloadInfo, now: float) -> float:
+        """As `predicted_end`, but infinite without a limit."""
+        return math.inf if self.timing(info).limit == math.inf else self.predicted_end(info, now)
+
     def guessed_end(self, info: WorkloadInfo, now: float) -> float:
         return self._end(info, now, self.guessed(info), math.inf)
 
