@@ -276,3 +276,16 @@ def test_nodes_with_no_queue_are_shared_and_a_gpu_job_tolerates_its_taint():
     flags = "-f", saved("nodes.json", [tainted]), "--policy", "fifo"
 
     assert starts_of(HEADER + "1,a,8,0,100\n2,b,1,0,100\n", *flags) == {"1": 0, "2": 100}
+
+
+def test_added_nodes_have_their_daemons_and_shorten_the_wait():
+    daemons = objects.app("DaemonSet", "agent", objects.pod("", gpus=1))
+    given = *queues.queue("q", {GPU: 99}), *gpu_nodes(1), daemons, queues.job("old", "q")
+    flags = *cluster(*given), "--add-nodes", "2:n0"
+    trace = HEADER + "".join(f"{number},q,4,0,100\n" for number in range(4))
+
+    found = data(trace, *flags)
+
+    both = found, found["compared"]
+    assert [each["capacity"] for each in both] == [8, 24]
+    assert [each["policies"]["configured"]["meanWait"] for each in both] == [150, 25]

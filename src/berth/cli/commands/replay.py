@@ -8,6 +8,8 @@ from typing import Any
 import click
 
 from berth.api.features import DEFAULT_VERSION
+from berth.api.text import plural
+from berth.cli.commands.simulate import parse_addition
 from berth.cli.options import (
     check_writable,
     kubernetes_version_option,
@@ -33,6 +35,7 @@ _FOR_JOBS = {
     "pools": "--pools",
     "paths": "-f",
     "compared": "--compare",
+    "additions": "--add-nodes",
     "jitter": "--jitter",
     "schedule": "--schedule",
 }
@@ -80,6 +83,13 @@ def _check_load(
     multiple=True,
     help="With --jobs: run again with these manifests applied, or with these pools if the name"
     " ends in .csv. Repeatable.",
+)
+@click.option(
+    "--add-nodes",
+    "additions",
+    metavar="N:LIKE",
+    multiple=True,
+    help="With --jobs and -f: run again with N more nodes like this one. Repeatable.",
 )
 @click.option(
     "--jitter",
@@ -182,6 +192,7 @@ def _replay_jobs(
     pools: str | None,
     paths: tuple[str, ...],
     compared: tuple[str, ...],
+    additions: tuple[str, ...],
     jitter: int | None,
     schedule: str | None,
     seed: int,
@@ -194,20 +205,23 @@ def _replay_jobs(
             return Source(paths, "", "", (), None, kubernetes_version).read()
         return loaded(load_files((), asked=Asked(kubernetes_version or "")), None)
 
+    added = list(map(parse_addition, additions))
     sources = [jobs, *filter(None, [pools]), *paths]
     with bad_input_exits():
         trace, given = read_jobs(jobs), read(paths)
         setups = [set_up(trace, read_pools(pools) if pools else (), given.inputs, given.now)]
         policies = policies or queueing.default_policies(given.inputs)
         if schedule is not None:
-            _check_schedule(schedule, len(policies) + len(compared), sources)
-        if compared:
+            _check_schedule(schedule, len(policies) + len(compared + additions), sources)
+        if compared or additions:
             pools = next(filter(_is_csv, reversed(compared)), pools)
             if manifests := [each for each in compared if not _is_csv(each)]:
                 given = read([*paths, *manifests])
-            setups += [set_up(trace, read_pools(pools) if pools else (), given.inputs, given.now)]
+            other_pools = read_pools(pools) if pools else ()
+            setups.append(set_up(trace, other_pools, given.inputs, given.now, added))
         results = [replay_jobs(trace, each, policies, jitter or 0, seed) for each in setups]
-    change = ", ".join(Path(each).name for each in compared)
+    more = [plural(sum(each.size for each in added), "more node")] if added else []
+    change = " and ".join([*(Path(each).name for each in compared), *more])
     # The files come first, since a reader such as `head` may close standard output.
     if schedule is not None:
         job_replay_view.write_schedule(schedule, results[0].policies[policies[0]])

@@ -95,7 +95,7 @@ def simulate(
         raise click.UsageError("--surge needs --upgrade")
     scenario = Scenario(
         drains,
-        tuple(map(_addition, additions)),
+        tuple(map(parse_addition, additions)),
         tuple(map(_scaling, scalings)),
         failures,
         upgrades,
@@ -118,7 +118,7 @@ def simulate(
         sys.exit(1)
 
 
-def _addition(text: str) -> Addition:
+def parse_addition(text: str) -> Addition:
     match = re.fullmatch(r"([0-9]{1,9}):(.+)", text)
     if match is None or int(match[1]) > MOST_ADDED_NODES:
         form = f"N:LIKE, such as 3:gpu-a-1 or 3:pool=gpu, with N at most {MOST_ADDED_NODES:,}"

@@ -33,6 +33,7 @@ from berth.planning.job_replay.job_csv import Pool
 from berth.planning.job_replay.pod_sets import is_gpu, parse_pod_sets, split
 from berth.planning.job_replay.trace import Demand, JobTrace
 from berth.planning.what_if.edits import delete_pods, editable, nodes_of, ownership
+from berth.planning.what_if.scenario import Addition, Scenario, changed_inputs
 
 R = TypeVar("R", bound=Resource)
 
@@ -120,9 +121,16 @@ def _nominal(owner: ClusterQueue | Cohort) -> Counter[str]:
     return total
 
 
-def set_up(trace: JobTrace, pools: Sequence[Pool], given: Inputs, now: float) -> Setup:
+def set_up(
+    trace: JobTrace,
+    pools: Sequence[Pool],
+    given: Inputs,
+    now: float,
+    additions: Sequence[Addition] = (),
+) -> Setup:
     """The user's objects stand in place of those of the same names that the pools make."""
-    inputs, notes = _without_jobs(given), list[str]()
+    inputs = changed_inputs(_without_jobs(given), Scenario(additions=tuple(additions)), now)
+    notes: list[str] = []
     if inputs.queues.autoscaling:
         notes.append("no autoscaler adds nodes in a replay")
     if any(isinstance(each, NamespaceQuota) for each in inputs.objects.values()):
@@ -175,6 +183,7 @@ def _without_jobs(given: Inputs) -> Inputs:
     for key in jobs:
         del inputs.apps[key]
         inputs.order.pop(key, None)
+        queues.apps.pop(key, None)
     queues.objects = {k: v for k, v in queues.objects.items() if not isinstance(v, Workload)}
     return inputs
 
