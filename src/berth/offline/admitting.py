@@ -151,6 +151,9 @@ class Admitting:
             for workload in list(job_manager.workloads_of(key)):
                 self.simulator.delete(workload, "admission")
 
+    def is_queued_pod(self, pod: Pod) -> bool:
+        return names.POD_SET in pod.labels or self.jobs.key_for(pod) is not None
+
     def is_queued(self, key: JobKey) -> bool:
         return self.jobs.job(key, self.simulator.now) is not None
 

@@ -108,6 +108,7 @@ class ControllerManager:
         if not (is_new and app.job):
             controller.apply(self._owners[key[1]].as_stored(app))
         self.evictions.forget_statuses()
+        store.needs_admission = True
         self._due[key] = None
 
     def create(self, pod: Pod) -> Pod:
@@ -162,6 +163,8 @@ class ControllerManager:
             self._admit()
             if any(steps[each]() for each in store.order.steps()):
                 continue
+            if is_final and self._admit(is_at_rest=True):
+                continue
             if not has_retried and store.retry_parked():
                 waiting = len(store.waiting)
                 self._schedule()
@@ -203,16 +206,17 @@ class ControllerManager:
         self.evictions.publish()
         return self.store.schedule()
 
-    def _admit(self) -> None:
-        admitting = self.store.admitting
-        while admitting and admitting.is_due:
-            self.store.admit()
+    def _admit(self, is_at_rest: bool = False) -> bool:
+        admitting, had_work = self.store.admitting, False
+        while admitting and self.store.admit(is_at_rest):
             changed, admitting.store.changed_jobs = admitting.store.changed_jobs, set()
             for key in sorted(each.whole for each in changed):
                 controller = self.controller(key) if key in self.store.inputs.apps else None
                 if isinstance(controller, JobController):
                     controller.follow_admission()
                     self._due[key] = None
+            had_work = True
+        return had_work
 
     def _sync_some(self) -> bool:
         if not self._due:

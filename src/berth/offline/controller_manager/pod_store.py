@@ -77,6 +77,8 @@ class PodStore:
         self._waiting = {uid: None for uid, pod in self.pods.items() if not pod.node_name}
         self._failures, self._vain_attempts = Counter[str](), 0
         self._parked: dict[str, None] = {}
+        self._vain_admissions = 0
+        self.needs_admission = True  # Something has happened to a queued job or its pods.
         self.made: dict[str, Pod] = {}  # As their controllers sent them.
         self.gone: dict[str, Pod] = {}  # The input's own.
         self.created = 0
@@ -136,6 +138,7 @@ class PodStore:
         else:
             self.listed[uid], self._waiting[uid] = pod, None
         if self.admitting:
+            self.needs_admission |= self.admitting.is_queued_pod(pod)
             self.admitting.add_pod(pod)
         self.simulator.update(pod, "pods")
         return pod
@@ -152,10 +155,16 @@ class PodStore:
             self._stopping[uid := pod.uid + _TERMINATING] = pod
             self.simulator.update(replace(pod, uid=uid, terminating=True), "pods")
 
-    def admit(self) -> None:
-        """Lets admission do all that is due, which may start pods or stop them."""
-        if self.admitting is None or not self.admitting.is_due:
-            return
+    def admit(self, is_at_rest: bool) -> bool:
+        """Lets admission do all that is due, which may start pods or stop them.
+
+        Room that comes free wakes the jobs that wait, which are put off as pods are.
+        """
+        is_put_off = self._vain_admissions > _MOST_FAILURES and not (self.needs_admission or is_at_rest)
+        if self.admitting is None or is_put_off or not self.admitting.is_due:
+            return False
+        self.needs_admission = False
+        self._vain_admissions += len(self.admitting.jobs.keys_with_workloads())
         self.admitting.settle()
         self.admitting.store.deleted_pods.clear()
         self.catch_up()
@@ -165,6 +174,7 @@ class PodStore:
                 self.pods[uid] = self.listed[uid] = pod
                 self._parked.pop(uid, None)
                 self.simulator.update(pod, "pods")
+        return True
 
     def schedule(self) -> bool:
         had_work = self.simulator.run(("pods",))
@@ -285,6 +295,7 @@ class PodStore:
                     self.quotas.release(change.obj)
                 simulator.scheduler.apply(change)
         if self.admitting:
+            self.needs_admission |= self.admitting.is_queued_pod(pod)
             self.admitting.remove_pod(pod)
 
     def _provide_volumes(self, pod: Pod, app: App | None) -> str:
