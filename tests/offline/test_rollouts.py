@@ -8,6 +8,7 @@ import pytest
 import berth
 from berth.api.registry import APP_KINDS
 from berth.offline.pruning import prune
+from berth.planning.what_if import scenario
 from testbed import queues, storage
 from testbed.objects import (
     GPU,
@@ -31,7 +32,10 @@ STORED = {"uid": "stored"}
 
 
 @pytest.fixture
-def ask(tmp_path):
+def ask(tmp_path, monkeypatch):
+    monkeypatch.setattr(scenario, "_MOST_IF_SAFE", 8)  # These clusters are small.
+    monkeypatch.setattr(scenario, "_MOST_IF_FAILING", 8)
+
     def ask(objects, release=None, **changes):
         (path := tmp_path / "cluster.json").write_text(json.dumps(objects))
         if release is None:
@@ -327,6 +331,18 @@ def test_an_evicted_pod_is_admitted_afresh_in_another_flavor(ask):
 
     assert [(each.fate, each.node) for each in result.what_if.drain.pods] == [("moved", "new")]
     assert [each.pod_sets["main"].flavors["cpu"] for each in result.workloads] == ["new"]
+
+
+def test_a_drained_host_of_a_topology_assignment_is_replaced(ask):
+    levels = {"levels": [{"nodeLabel": HOSTNAME}]}
+    topology = manifest("kueue.x-k8s.io/v1beta2", "Topology", "t", spec=levels)
+    flavor = queues.flavor(nodeLabels={"pool": "a"}, topologyName="t")
+    nodes = [node(name, labels={"pool": "a"}) for name in ("n0", "n1", "n2")]
+    job = queues.job("j", "q", 4, count=2)
+
+    result = ask([*nodes, topology, flavor, *queues.queue("q", 8), job], drain="n0")
+
+    assert (summary(result), {each.node for each in result.pods}) == ("safe", {"n1", "n2"})
 
 
 @pytest.mark.parametrize(("cpu", "expected"), [(2, "safe"), (3, "fails pods-pending")])

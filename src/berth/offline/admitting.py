@@ -145,7 +145,7 @@ class Admitting:
         self.inputs.queues.pods.pop(pod.uid, None)
         if member := job_manager.members.get(pod.uid):
             self.simulator.delete(member, "admission")
-        elif self.engine.view.objects(Topology):
+        if self.engine.view.objects(Topology):  # A member does not say which host it has left.
             self.simulator.delete(pod, "admission")
         if key and key.is_plain and not job_manager.pods_of(key):
             for workload in list(job_manager.workloads_of(key)):

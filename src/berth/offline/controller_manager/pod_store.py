@@ -160,7 +160,9 @@ class PodStore:
 
         Room that comes free wakes the jobs that wait, which are put off as pods are.
         """
-        is_put_off = self._vain_admissions > _MOST_FAILURES and not (self.needs_admission or is_at_rest)
+        is_put_off = self._vain_admissions > _MOST_FAILURES and not (
+            self.needs_admission or is_at_rest
+        )
         if self.admitting is None or is_put_off or not self.admitting.is_due:
             return False
         self.needs_admission = False
@@ -169,8 +171,10 @@ class PodStore:
         self.admitting.store.deleted_pods.clear()
         self.catch_up()
         members = self.admitting.jobs.members
-        for uid in self._waiting.keys() & members.keys():
-            if (pod := members[uid].pod) != self.pods[uid]:
+        for uid in [each for each in self._waiting if each in members]:
+            if (pod := members[uid].pod).finished:  # It was sent to a host that has failed.
+                self.delete(pod, "stopped")
+            elif pod != self.pods[uid]:
                 self.pods[uid] = self.listed[uid] = pod
                 self._parked.pop(uid, None)
                 self.simulator.update(pod, "pods")

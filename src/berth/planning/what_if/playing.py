@@ -28,6 +28,8 @@ from berth.planning.what_if.upgrading import Upgrade, upgrade
 from berth.planning.what_if.verdict import Finding
 from berth.pods.gang.batches import bulk
 
+_PODS_A_NODE = 110
+
 
 @dataclass(frozen=True)
 class Changes:
@@ -145,11 +147,18 @@ class Play:
         manager, store = self.manager, self.manager.store
         if store.has_waited or manager.has_refused or store.order.mattered:
             return False
+        made = list(store.made)
+        if self.upgrade is not None:  # Only so many nodes' pods are ever on the move at once.
+            made = made[-_PODS_A_NODE * max(1, self.upgrade.surge) :]
         with store.engine.trial() as trial:
-            for pod in sorted(map(store.pods.__getitem__, store.made), key=bulk):
+            for pod in sorted(map(store.pods.__getitem__, made), key=bulk):
                 twin = replace(unborn(pod), uid=f"{pod.uid}#twin")
-                if store.engine.obstacle(pod) or pod.shape.device_claims:
+                # A new node's daemons come first, whatever the order.
+                if self.upgrade and pod.owner and pod.owner.kind == "DaemonSet":
                     continue
+                # A twin would share the pod's own devices, and so prove nothing.
+                if pod.shape.device_claims or store.engine.obstacle(pod):
+                    return False
                 if not isinstance(trial.place(twin), str):
                     return False
         return True
