@@ -8,7 +8,6 @@ import pytest
 import berth
 from berth.api.registry import APP_KINDS
 from berth.offline.pruning import prune
-from berth.planning.what_if import scenario
 from testbed import queues, storage
 from testbed.objects import (
     GPU,
@@ -32,10 +31,7 @@ STORED = {"uid": "stored"}
 
 
 @pytest.fixture
-def ask(tmp_path, monkeypatch):
-    monkeypatch.setattr(scenario, "_MOST_IF_SAFE", 8)  # These clusters are small.
-    monkeypatch.setattr(scenario, "_MOST_IF_FAILING", 8)
-
+def ask(tmp_path):
     def ask(objects, release=None, **changes):
         (path := tmp_path / "cluster.json").write_text(json.dumps(objects))
         if release is None:
