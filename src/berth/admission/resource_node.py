@@ -152,19 +152,21 @@ class ResourceNode:
     def share(self) -> Share:
         """Kueue's `dominantResourceShare`: thousandths of what is lendable, over the weight."""
         if self._share is None:
-            self._share = self._dominant_share()
+            self._share = self.share_without({})
         return self._share
 
-    def _dominant_share(self) -> Share:
+    def share_without(self, less: Usage) -> Share:
+        """What the share would be if its usage were that much lower."""
         if self.parent is None:
             return Share()
         borrowed: dict[str, int] = {}
         for fr, quota in self.subtree_quota.items():
-            if (over := self.usage[fr] - quota) > 0:
+            if (over := self.usage[fr] - quota - less.get(fr, 0)) > 0:
                 borrowed[fr[1]] = borrowed.get(fr[1], 0) + over
-        lendable = self.parent.lendable()
-        ratios = (over * 1000 / lendable[r] for r, over in borrowed.items() if lendable.get(r))
-        ratio = max(ratios, default=0.0)
+        lendable, ratio = self.parent.lendable(), 0.0
+        for name, over in borrowed.items():
+            if (most := lendable.get(name)) and (part := over * 1000 / most) > ratio:
+                ratio = part
         return Share(False, ratio / self.weight) if self.weight else Share(ratio > 0, ratio)
 
     def lendable(self) -> dict[str, int]:

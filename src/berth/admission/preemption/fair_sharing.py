@@ -1,5 +1,6 @@
 """Fair sharing: the lowest share is served first, and the highest gives way."""
 
+import heapq
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
 from itertools import pairwise
@@ -22,6 +23,8 @@ from berth.config.kueue import FINAL_SHARE, AdmissionConfig
 _Candidates: TypeAlias = dict[ResourceNode, list[WorkloadInfo]]
 _Rank: TypeAlias = tuple[bool, Share, int, float, str]
 _Entrant: TypeAlias = tuple[_Rank, Assignment]
+# The highest share is the least, and then the next candidate's order decides.
+_Giver: TypeAlias = tuple[bool, float, tuple[object, ...], int, ResourceNode]
 
 
 def fair_sharing_order(
@@ -123,6 +126,9 @@ def _run_first_strategy(
             continue
         ours, theirs = _almost_lcas(search.queue, queue)
         share, initial = ours.share(), theirs.share()
+        if share > initial:  # No candidate's leaving would make theirs any higher.
+            set_aside[queue] = candidates.pop(queue) + set_aside.get(queue, [])
+            continue
         refused = None
         while left:
             info = left.pop()
@@ -161,6 +167,8 @@ def _take(search: TargetSearch, info: WorkloadInfo, reason: str) -> bool:
 
 def _share_without(info: WorkloadInfo, node: ResourceNode) -> Share:
     assert info.charge is not None
+    if node is info.charge.queue:
+        return node.share_without(info.charge.usage)
     info.charge.queue.add(info.charge.usage, -1)
     share = node.share()
     info.charge.queue.add(info.charge.usage)
@@ -171,6 +179,8 @@ def _almost_lcas(
     ours: ClusterQueueState, theirs: ResourceNode
 ) -> tuple[ResourceNode, ResourceNode]:
     """The two children of the lowest common ancestor: Kueue's `getAlmostLCAs`."""
+    if ours.parent is theirs.parent:
+        return ours, theirs
     by_parent = {each.parent: each for each in ours.path()}
     return next(
         (by_parent[each.parent], each) for each in theirs.path() if each.parent in by_parent
@@ -178,41 +188,43 @@ def _almost_lcas(
 
 
 def _by_highest_share(search: TargetSearch, candidates: _Candidates) -> Iterator[ResourceNode]:
-    """Kueue's `TargetClusterQueueOrdering`: the queue to take from next, while there is one."""
-    own_path = set(search.queue.path())
-    shares: dict[ResourceNode, Share | None] = {}  # None for a node that need not give.
-    orders: dict[ResourceNode, tuple[object, ...]] = {}
+    """Kueue's `TargetClusterQueueOrdering`: the queue to take from next, while there is one.
 
-    def share_of(node: ResourceNode) -> Share | None:
-        is_open = node in own_path or node.is_borrowing(node.subtree_quota)
-        shares[node] = found = node.share() if is_open else None
-        return found
+    Only the path of the queue that was given changes before the next is asked for.
+    """
+    own_path, root = set(search.queue.path()), search.queue.tree.root
+    heaps: dict[ResourceNode, list[_Giver]] = {}  # Each cohort's children that may have to give.
+
+    def giver(index: int, node: ResourceNode) -> _Giver | None:
+        if not (node.children or candidates.get(node)):
+            return None
+        is_infinite, value = node.share()
+        if not (value or node in own_path or node.is_borrowing(node.subtree_quota)):
+            return None
+        order = () if node.children else candidate_order(candidates[node][-1], node is search.queue)
+        return not is_infinite, -value, order, index, node
 
     def descend(node: ResourceNode) -> ResourceNode | None:
         if not node.children:
             return node if candidates.get(node) else None
-        open_ = {
-            each: share
-            for each in node.children
-            if (each.children or candidates.get(each))
-            and (share := shares[each] if each in shares else share_of(each)) is not None
-        }
-        while open_:
-            top = max(open_.values())
-            best = min((each for each, share in open_.items() if share == top), key=tie_break)
-            if found := descend(best):
-                return found
-            del open_[best]
+        if (heap := heaps.get(node)) is None:
+            heap = heaps[node] = [
+                found
+                for index, each in enumerate(node.children)
+                if (each in candidates or each.children) and (found := giver(index, each))
+            ]
+            heapq.heapify(heap)
+        while heap:
+            if queue := descend(heap[0][-1]):
+                return queue
+            heapq.heappop(heap)
         return None
 
-    def tie_break(node: ResourceNode) -> tuple[object, ...]:
-        if node not in orders:
-            is_own = node is search.queue
-            orders[node] = () if node.children else candidate_order(candidates[node][-1], is_own)
-        return orders[node]
-
-    while queue := descend(search.queue.tree.root):
+    while queue := descend(root):
         yield queue
-        for node in queue.path():
-            shares.pop(node, None)
-        orders.pop(queue, None)
+        node = queue
+        while node.parent is not None:
+            heap = heaps[node.parent]
+            if found := giver(heapq.heappop(heap)[3], node):
+                heapq.heappush(heap, found)
+            node = node.parent
