@@ -6,7 +6,13 @@ from copy import copy
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from berth.admission.cache.tas_domains import Domain, choose, choose_with_leader, replacement_scope
+from berth.admission.cache.tas_domains import (
+    Choice,
+    Domain,
+    choose,
+    choose_with_leader,
+    replacement_scope,
+)
 from berth.admission.workload.info import Leaf, TopologyUsage
 from berth.admission.workload.resources import PodSetResources
 from berth.api.core.constraints import NodeChoice
@@ -34,6 +40,7 @@ class _Counts:
     domains: dict[tuple[str, ...], Domain] = field(default_factory=dict)
     causes: dict[tuple[str, ...], str] = field(default_factory=dict)
     by_leaf: dict[Leaf, list[tuple[str, ...]]] = field(default_factory=dict)
+    choices: dict[object, Choice | str] = field(default_factory=dict)  # While no count changes.
     seen: int = 0
 
 
@@ -132,16 +139,23 @@ class TASCache:
         resources = own.resources
         if resources.slices and (fault := _order_fault(resources, levels)):
             return fault
-        leaves, causes = self._room(flavor, levels, own)
-        if not leaves:
+        counts = self._leaf_counts(resources, flavor, levels)
+        if not counts.domains:
             return f"no topology domains at level: {resources.level or levels[-1]}"
-        if leader is None:
-            choice = choose(leaves, levels, resources, own.pods)
-        else:
+        if leader is not None:
+            leaves = self._room(flavor, levels, own)
             leaves = self._beside(leader, resources, leaves, flavor, levels)
             choice = choose_with_leader(leaves, levels, resources, own.pods)
+        elif own.most_by_node is not None:
+            choice = choose(self._room(flavor, levels, own), levels, resources, own.pods)
+        else:
+            key = resources.topology, resources.level, resources.slices, own.pods
+            if key not in counts.choices:
+                leaves = list(counts.domains.values())
+                counts.choices[key] = choose(leaves, levels, resources, own.pods)
+            choice = counts.choices[key]
         if isinstance(choice, str):
-            return _no_room(flavor.spec.topology_name, choice, causes)
+            return _no_room(flavor.spec.topology_name, choice, counts.causes)
         found = [_assignment(levels, choice.domains)]
         return [*found, _assignment(levels, [(choice.leader, 1)])] if leader else found
 
@@ -167,7 +181,7 @@ class TASCache:
         within, resources = replacement_scope(whole, near, levels, lost.resources, lost.pods)
 
         def choice(most_by_node: Mapping[str, int] | None) -> Domains:
-            room = self._room(flavor, levels, lost._replace(most_by_node=most_by_node))[0]
+            room = self._room(flavor, levels, lost._replace(most_by_node=most_by_node))
             leaves = [
                 e for e in room if e.values[: len(within)] == within and e.values[-1] != failed
             ]
@@ -187,16 +201,16 @@ class TASCache:
 
     def _room(
         self, flavor: ResourceFlavor, levels: tuple[str, ...], seekers: Seekers
-    ) -> tuple[list[Domain], dict[tuple[str, ...], str]]:
-        """The lowest domains, and why some hold none of the pods."""
+    ) -> list[Domain]:
+        """The lowest domains."""
         counts, most = self._leaf_counts(seekers.resources, flavor, levels), seekers.most_by_node
-        if most is None:
-            return list(counts.domains.values()), counts.causes
-        leaves = []
-        for values, nodes in self._leaves_of(flavor, levels).items():
-            pods = min(counts.domains[values].pods, sum(most.get(each.name, 0) for each in nodes))
-            leaves.append(Domain(values, pods, pods))
-        return leaves, counts.causes
+        leaves, nodes = list(counts.domains.values()), self._leaves_of(flavor, levels)
+        if most is not None:
+            for index, leaf in enumerate(leaves):
+                if leaf.pods:
+                    pods = min(leaf.pods, sum([most.get(e.name, 0) for e in nodes[leaf.values]]))
+                    leaves[index] = Domain(leaf.values, pods, pods)
+        return leaves
 
     def _beside(
         self,
@@ -209,7 +223,7 @@ class TASCache:
         """The workers' leaves, with what is left of each if the leader goes there."""
         size, nodes = (*workers.node_requests, (PODS, 1)), self._leaves_of(flavor, levels)
         causes, found = self._leaf_counts(workers, flavor, levels).causes, []
-        for leaf, own in zip(leaves, self._room(flavor, levels, leader)[0], strict=True):
+        for leaf, own in zip(leaves, self._room(flavor, levels, leader), strict=True):
             left, values = -1, leaf.values
             # As in Kueue, a leader goes only where its workers' selector and tolerations allow.
             if own.pods and (not causes[values] or causes[values].startswith("resource")):
@@ -250,7 +264,10 @@ class TASCache:
                 if len(chosen) < len(nodes):  # What is promised may be on any node of the domain.
                     pods, scarcest = min((pods, scarcest), self._fitting(size, chosen, None))
                 cause = "" if pods else f'resource "{scarcest}"'
-            counts.domains[values], counts.causes[values] = Domain(values, pods, pods), cause
+            counts.causes[values] = cause
+            if (old := counts.domains.get(values)) is None or old.pods != pods:
+                counts.domains[values] = Domain(values, pods, pods)
+                counts.choices.clear()
         return counts
 
     def _fitting(

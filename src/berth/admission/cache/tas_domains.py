@@ -36,6 +36,7 @@ def choose(
     leaves: list[Domain], levels: tuple[str, ...], resources: PodSetResources, count: int
 ) -> Choice | str:
     """Or else what the topology lacks: Kueue's `findTopologyAssignment`, with no leader."""
+    leaves = [each for each in leaves if each.pods]  # On a busy cluster, few have room.
     size, slice_depth = 1, len(levels) - 1
     inner = [1] * len(levels)  # A domain of each level takes a multiple of this many pods.
     if resources.slices:
@@ -130,7 +131,8 @@ def _tiers(leaves: list[Domain], inner: list[int]) -> list[list[Domain]]:
         parents: dict[tuple[str, ...], Domain] = {}
         for child in tiers[0]:
             key = child.values[:-1]
-            parent = parents.get(key) or parents.setdefault(key, Domain(key))
+            if (parent := parents.get(key)) is None:
+                parent = parents[key] = Domain(key)
             parent.pods += child.pods - child.pods % unit
             parent.slices += child.slices
             parent.children.append(child)
@@ -147,7 +149,7 @@ def _count_slices(tiers: list[list[Domain]], size: int) -> None:
 
 
 def _most(domains: list[Domain]) -> int:
-    return max(each.slices for each in domains)
+    return max([each.slices for each in domains], default=0)
 
 
 def _lack(most: int, wanted: int, unit: str) -> str:

@@ -195,15 +195,17 @@ class Placer:
                 statuses[entry.name] = PodResourceClaim(entry.name, name)
         return replace(pod, generated_claims=tuple(statuses.values()))
 
-    def too_many(self, batches: Sequence[Batch]) -> NoRoom | None:
+    def too_many(self, batches: Sequence[Batch], says_why: bool = True) -> NoRoom | None:
         """A quick refusal. None promises nothing."""
-        wanted: Counter[Ceiling] = Counter()
+        wanted: dict[Ceiling, int] = {}
         try:
             for batch in batches:
                 if not batch.pod.fault and self._plan(batch.pod).refusal is None:
-                    wanted[ceiling := self.ceiling(batch.pod)] += batch.size
+                    ceiling = self.ceiling(batch.pod)
+                    wanted[ceiling] = wanted.get(ceiling, 0) + batch.size
                     if wanted[ceiling] > ceiling.total:
-                        return NoRoom(batch, ceiling.total, *ceiling.overflow)
+                        why = ceiling.overflow if says_why else ("", _ANY_CHANGE)
+                        return NoRoom(batch, ceiling.total, *why)
         except PluginError as error:
             return NoRoom(batch, 0, str(error), Awaited.of([]))
         return None
@@ -230,7 +232,7 @@ class Placer:
         return None
 
     def most_by_node(self, batch: Batch) -> dict[str, int]:
-        """An estimate of how many of these pods each node takes, with every filter counted."""
+        """An estimate of how many of these pods each node takes, if any, by every filter."""
         state = self._state
         with self._cycle.trial() as trial:
             pod = self.add_claims(batch.pod, trial)
@@ -245,8 +247,8 @@ class Placer:
         roomiest, wanted = state.nodes.row(int(most.argmax())).node.name, int(most.max())
         if (taken := self._most_on(roomiest, batch._replace(size=wanted))) < wanted:
             most = np.minimum(most, taken)
-        counts = most.tolist()
-        return {name: counts[row.index] for name, row in state.nodes.by_name.items()}
+        rows = np.flatnonzero(most).tolist()
+        return {state.nodes.row(index).node.name: int(most[index]) for index in rows}
 
     def _most_on(self, node: str, batch: Batch) -> int:
         found = self._try(_Approach([batch], {batch.tag: [node] * batch.size}), preempts=False)
