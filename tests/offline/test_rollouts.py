@@ -109,6 +109,12 @@ ROLLOUTS = {
     "a set needs no surge": ("StatefulSet", {}, "safe", 2),
     "a set stops at its first failure": ("StatefulSet", {"cpu": 3}, STUCK, 1),
     "on delete": ("StatefulSet", {"cpu": 9, "updateStrategy": {"type": "OnDelete"}}, "safe", 2),
+    "a strategy of 1.37": (
+        "StatefulSet",
+        {"updateStrategy": {"type": "Recreate"}},
+        "at risk not-modelled",
+        2,
+    ),
     "a partition": ("StatefulSet", {"cpu": 9, "updateStrategy": rolling(partition=2)}, "safe", 2),
 }
 

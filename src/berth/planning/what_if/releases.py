@@ -215,6 +215,9 @@ def _obstacle(key: OwnerKey, old: App, new: App) -> Finding | None:
     if new.parts:
         message = "it exists, and its operator decides what an edit does"
         return Finding("at risk", "not-modelled", _title(key), message)
+    if key[0] != "Deployment" and new.strategy.type == "Recreate":
+        message = "berth does not play out its updateStrategy, Recreate"
+        return Finding("at risk", "not-modelled", _title(key), message)
     if new.job:
         changed = ["template"] if _needs(old) != _needs(new) else []
     else:
