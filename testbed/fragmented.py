@@ -1,5 +1,6 @@
 """Seeded clusters to consolidate, and two references: one node at a time, and an exact solver."""
 
+import math
 import random
 from collections.abc import Sequence
 from itertools import count
@@ -182,18 +183,27 @@ def stranded_gpus(seed: int) -> tuple[list[Manifest], list[Manifest]]:
     return [*objects, job, *wanted], wanted
 
 
+class Optimum(NamedTuple):
+    """The solver's answer."""
+
+    moves: int
+    has_order: bool  # Without one its moves cannot be made, and their number is only a bound.
+
+
 class Unsettled(Exception):
     """The solver proved nothing within its limit."""
 
 
-def fewest_moves(objects: list[Manifest], wanted: list[Manifest]) -> int | None:
+def fewest_moves(
+    objects: list[Manifest], wanted: list[Manifest], seconds: float = math.inf
+) -> Optimum | None:
     """By HiGHS, on resources alone and in no order, so no plan has fewer. None: there is none."""
     import highspy
 
     player, solver = Player(objects), highspy.Highs()
     solver.silent()
     solver.setOptionValue("threads", 1)
-    solver.setOptionValue("mip_max_nodes", 100)
+    solver.setOptionValue("time_limit", seconds)
     movable = [e for name in player.nodes for e in player.movers_on(name) if not player.pin(e)]
     homes = [player.at[name_of(each)] for each in movable]
     for each in movable:
@@ -211,4 +221,25 @@ def fewest_moves(objects: list[Manifest], wanted: list[Manifest]) -> int | None:
         return None
     if solver.getModelStatus() != highspy.HighsModelStatus.kOptimal:
         raise Unsettled
-    return len(movable) - round(solver.getObjectiveValue())
+    ends = [max(to, key=lambda name: solver.val(to[name])) for to in goes]
+    moves = [each for each in zip(movable, homes, ends, strict=False) if each[1] != each[2]]
+    return Optimum(len(moves), _has_order(Player(objects), moves))
+
+
+def _has_order(player: Player, moves: list[tuple[Manifest, str, str]]) -> bool:
+    dead_ends: set[frozenset[int]] = set()
+
+    def search(left: frozenset[int]) -> bool:
+        if left in dead_ends:
+            return False
+        for at in left:
+            moved, source, destination = moves[at]
+            if not player.refusal(moved, destination):
+                player.move(name_of(moved), source, destination)
+                if search(left - {at}):
+                    return True
+                player.move(name_of(moved), destination, source)
+        dead_ends.add(left)
+        return not left
+
+    return search(frozenset(range(len(moves))))

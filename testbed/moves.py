@@ -8,10 +8,12 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
+from itertools import groupby
 from typing import Any
 
 from testbed.objects import REQUIRED, Manifest
 
+GANG = "scheduling.x-k8s.io/pod-group"
 _UNITS = {"": 1, "m": Fraction(1, 1000), "Mi": 2**20, "Gi": 2**30}
 _KEEP_OFF = {
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
@@ -115,6 +117,11 @@ class Player:
         """Takes the JSON. Raises BadPlan."""
         for each in plan["moves"]:
             self.move(f"{each['namespace']}/{each['name']}", each["from"], each["to"])
+        names = [f"{each['namespace']}/{each['name']}" for each in plan["moves"]]
+        for gang, moved in groupby(names, lambda name: _labels(self.pods[name]).get(GANG)):
+            if gang:
+                whole = [name for name in self.at if _labels(self.pods[name]).get(GANG) == gang]
+                require(sorted(moved) == sorted(whole), f"gang {gang} does not move as one")
         for name in plan["emptied"]:
             require(not self.movers_on(name), f"{name} is not empty")
         before, after = plan["nodesBefore"], plan["nodesAfter"]

@@ -22,6 +22,7 @@ def plan(objects, *arguments, starts=()):
     player = Player(objects, may_move_jobs="jobs" in arguments)
     player.play(found)
     if starts:
+        assert found["room"]["starts"], found["room"]["message"]
         player.start(starts, [each["node"] for each in found["room"]["places"]])
     return found
 

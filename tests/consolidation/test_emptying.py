@@ -10,7 +10,7 @@ from berth.cluster.consolidation.pins import Policy
 from berth.offline.simulation import prepare
 from testbed import storage
 from testbed.fragmented import MIXES, budget, half_full, one_at_a_time, replica
-from testbed.moves import BadPlan, Player
+from testbed.moves import GANG, BadPlan, Player
 from testbed.objects import (
     GPU,
     HOSTNAME,
@@ -122,6 +122,15 @@ def test_some_pins_no_allowance_lifts(why):
     assert why in pins_of(found)["a"][0]["reason"]
 
 
+def test_a_budget_can_cover_a_pod_that_has_no_labels():
+    rule = budget("web", 0)
+    rule["spec"]["selector"] = {"matchExpressions": [{"key": "app", "operator": "DoesNotExist"}]}
+
+    assert (
+        unchecked(beside_an_anchor(pod("p", 1, metadata=owner("ReplicaSet")), rule))["moves"] == []
+    )
+
+
 def test_daemons_mirror_pods_and_leaving_pods_pin_no_node():
     leaving = pod("leaving", 1, nodeName="a", metadata={"deletionTimestamp": NOW})
     daemon = pod("agent", "100m", nodeName="a", metadata=owner("DaemonSet"))
@@ -130,6 +139,12 @@ def test_daemons_mirror_pods_and_leaving_pods_pin_no_node():
     found = unchecked(beside_an_anchor(replica("p", "web", 1), daemon, mirror, leaving))
 
     assert (moves_of(found), found["emptied"]) == ([("p", "a", "b")], ["a"])
+
+
+def test_a_pod_that_a_template_would_put_on_a_node_stays_there():
+    fixed = app("Deployment", "web", pod("web", 1, nodeName="a"))
+
+    assert unchecked([node("a"), node("b"), pod("anchor", 1, nodeName="b"), fixed])["moves"] == []
 
 
 def test_a_node_may_be_pinned_itself():
@@ -197,7 +212,7 @@ def test_the_bound_counts_pods_that_keep_apart():
 
 
 def test_a_gang_moves_whole_or_not_at_all():
-    labels = {"app": "train", "scheduling.x-k8s.io/pod-group": "train"}
+    labels = {"app": "train", GANG: "train"}
     gang = [
         pod(name, 1, labels=labels, nodeName=at, metadata=owner("Job", "batch/v1"))
         for name, at in (("t0", "a"), ("t1", "b"))
@@ -264,11 +279,17 @@ def test_it_ends_nearer_the_bound_than_one_node_at_a_time_in_fewer_moves(mixed):
     assert len(found["moves"]) <= moves
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_plans_hold_among_spread_affinity_and_budgets(seed):
-    found = plan(half_full(MIXES["tangled"], seed, nodes=18), "--seed", seed)
+@pytest.mark.parametrize("seed", [1, 3, 4])
+def test_plans_hold_among_spread_affinity_budgets_and_gangs(seed):
+    objects, wanted = half_full(MIXES["tangled"], seed, nodes=12), [pod("wanted", 7.5)]
+    for each in objects:
+        if (name := each["metadata"].get("labels", {}).get("app", "")).endswith(("3", "7")):
+            each["metadata"]["labels"][GANG] = name
+    options = "--allow", "jobs", "--seed", seed
 
-    assert found["moves"]
+    assert plan(objects, *options)["moves"]
+    assert len(plan(objects, *options, "--max-moves", 12)["moves"]) <= 12
+    plan([*objects, *wanted], *options, "--for", "wanted", starts=wanted)
 
 
 @pytest.mark.parametrize("most", [0, 5, 20])

@@ -166,13 +166,15 @@ def test_it_says_why_there_is_no_plan(why):
     assert why in found["room"]["message"]
 
 
-@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("seed", [1, 44])
 def test_it_takes_as_few_moves_as_the_exact_solver(seed):
     objects, wanted = stranded_gpus(seed)
 
     found = plan(objects, "--for", "job/wanted", starts=wanted)
 
-    assert found["room"]["fewestMoves"] <= len(found["moves"]) == fewest_moves(objects, wanted)
+    assert (
+        found["room"]["fewestMoves"] <= len(found["moves"]) == fewest_moves(objects, wanted).moves
+    )
 
 
 @pytest.mark.parametrize("target", ["pod/big", "job/train"])

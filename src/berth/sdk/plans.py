@@ -26,7 +26,7 @@ class Pin(Result, frozen=True):
 
 
 class KeptNode(Result, frozen=True):
-    """A node that stays. With no pins, it stays because its room is needed."""
+    """A node that stays. With no pins, it stays for its room, or for the limit on moves."""
 
     name: str
     pins: tuple[Pin, ...]

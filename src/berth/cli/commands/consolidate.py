@@ -105,7 +105,7 @@ class _Watcher:
 
     def __init__(self) -> None:
         self.is_interrupted = False
-        self._shown, self._due = "", time.monotonic() + _SECONDS_BETWEEN_LINES
+        self._shown, self._due = "", 0.0
 
     def run(self, search: Search) -> Plan:
         def interrupt(*_: object) -> None:

@@ -52,7 +52,7 @@ def _show_pins(page: Terminal, plan: Consolidation) -> None:
     page.table(("PINNED", "NODES", "BY", "BECAUSE", "--ALLOW"), rows)
     page.left_out(len(groups), _MOST_REASONS)
     if others := sum(not each.pins for each in plan.kept):
-        page.line(f"Nothing pins {plural(others, 'other node')}, whose room the pods need.")
+        page.line(f"Nothing pins {plural(others, 'other node')}.")
 
 
 def _show_purchases(page: Terminal, cost: Cost) -> None:

@@ -55,12 +55,12 @@ class Cover:
         self.bound += prices[idle & self.is_pinned].sum()
         self.fewest_nodes += int(np.count_nonzero(idle & self.is_pinned))
 
-    def removable(self, order: Sequence[int] | Indexes, is_open: Mask) -> Mask:
-        """Takes out nodes in this order, as far as the rest still offer enough."""
+    def removable(self, order: Sequence[int] | Indexes, is_open: Mask, share: float = 1) -> Mask:
+        """Takes out nodes in this order, as far as this share of what is spare allows."""
         found, rank = np.zeros_like(is_open), np.full(len(is_open), -1)
         found[order], rank[order] = True, np.arange(len(order))
         for nodes, shares in self._pools:
-            spare = shares[:, is_open[nodes]].sum(axis=1) - 1 + _SLACK
+            spare = (shares[:, is_open[nodes]].sum(axis=1) - 1) * share + _SLACK
             left = np.argsort(rank[nodes])[np.count_nonzero(rank[nodes] < 0) :]
             found[nodes] = False
             while len(left := left[(shares[:, left] <= spare[:, None]).all(axis=0)]):

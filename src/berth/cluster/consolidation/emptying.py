@@ -11,6 +11,7 @@ from collections.abc import Generator, Mapping, Sequence
 import numpy as np
 
 from berth.api.core.pod import Pod
+from berth.api.text import plural
 from berth.cluster.consolidation.cover import Cover
 from berth.cluster.consolidation.layout import Steps
 from berth.cluster.consolidation.ordering import Ordering
@@ -20,10 +21,11 @@ from berth.cluster.consolidation.search import Plan, Search, emptied_by
 from berth.cluster.scheduler import Scheduler
 from berth.pods.queries import Indexes, Mask
 
-WORK = 20e6
-_BATCH = 0.6  # Of the nodes that a pool could still spare.
-_MOST_FAILURES = 3  # Of single nodes, before a pool is left as it is.
-_PATIENCE = 400
+WORK = 30e6
+_BATCH = 0.6  # Of the room that a pool could still spare.
+_MOST_FAILURES = 3  # Of single nodes, before those that take the same pods are left alone.
+_PATIENCE, _MORE_PATIENCE = 400, 1500
+_NEAR = 0.02  # Further from the bound than this, a single node gets more patience.
 _FOR_FEWER_MOVES = 0.15  # Of the work.
 
 
@@ -54,13 +56,12 @@ class Emptying(Search):
         yield from cover.solve()
         self._repair = repair = Repair(layout, self._seed)
         repair.most_moves = self._most_moves
-        repair.weigh_resources()
         self._effort = cover.pods_on / np.maximum(self._prices, 1e-9)
         yield from self._close_nodes()
         self.work.limit = min(self.work.limit, self.work.spent + self._reserve)
         yield from repair.bring_home(patience=12)
 
-        self.progress = f"putting {layout.moves:,} moves in order"
+        self.progress = f"putting {plural(layout.moves, 'move')} in order"
         ordering = Ordering(layout, repair.open, self._most_moves)
         yield from ordering.empty(self._cheapest_first(~repair.open).tolist())
         if not (yield from ordering.admit_arrivals()):
@@ -90,6 +91,7 @@ class Emptying(Search):
         self._stuck: dict[int, Pod] = {}
         self._reserve = work.limit * _FOR_FEWER_MOVES
         is_kept, failures, largest = cover.is_pinned.copy(), Counter[int](), dict[int, int]()
+        group_of = np.unique(self.layout.masks, axis=1, return_inverse=True)[1].ravel()
         while len(wanted := self._wanted(is_kept)):
             # One that holds no pod costs no work, and so is emptied even after a stop.
             if idle := [node for node in wanted.tolist() if not self.layout.on(node)]:
@@ -101,10 +103,15 @@ class Emptying(Search):
             sizes = Counter(cover.pool_of[wanted].tolist())
             pool = max(sizes, key=lambda each: min(sizes[each], largest.get(each, len(wanted))))
             own = wanted[cover.pool_of[wanted] == pool]
-            batch = own[: min(math.ceil(_BATCH * len(own)), largest.get(pool, len(own)))]
+            batch = own[cover.removable(own, repair.open, _BATCH)[own]][: largest.get(pool)]
+            batch = batch if len(batch) else own[:1]
             preferred = repair.open.copy()
             preferred[wanted] = False
-            if (yield from self._close(batch, preferred, is_kept)):
+            is_far = len(own) > _NEAR * np.count_nonzero(repair.open & (cover.pool_of == pool))
+            patience = _MORE_PATIENCE if is_far and len(batch) == 1 else _PATIENCE
+            if (yield from self._close(batch, preferred, is_kept, patience)):
+                if pool in largest:
+                    largest[pool] += math.ceil(largest[pool] / 4)
                 kept = np.count_nonzero(repair.open)
                 self.progress = (
                     f"{kept:,} nodes after {self.layout.moves:,} moves, and no plan keeps fewer"
@@ -114,9 +121,9 @@ class Emptying(Search):
                 largest[pool] = len(batch) // 2
             else:
                 is_kept[batch] = True
-                failures[pool] += 1
-                if failures[pool] == _MOST_FAILURES:
-                    is_kept[cover.pool_of == pool] = True
+                failures[group := group_of.item(batch[0])] += 1
+                if failures[group] == _MOST_FAILURES:
+                    is_kept[group_of == group] = True
 
     def _wanted(self, is_kept: Mask) -> Indexes:
         """The nodes to empty next, if all went well."""
@@ -138,8 +145,8 @@ class Emptying(Search):
         load = ((layout.capacity - layout.free)[:, nodes] / layout.scale[:, None]).sum(axis=0)
         return nodes[np.lexsort((load, self._effort[nodes]))]
 
-    def _close(self, batch: Indexes, preferred: Mask, is_kept: Mask) -> Attempt:
-        """A node with a pod that can go nowhere is left out of the batch, and marked as kept."""
+    def _close(self, batch: Indexes, preferred: Mask, is_kept: Mask, patience: int) -> Attempt:
+        """A node with a pod that can go nowhere is left out of the batch."""
         layout, repair = self.layout, self._repair
         start, nodes = layout.mark, batch.tolist()
         while nodes:
@@ -154,8 +161,12 @@ class Emptying(Search):
                 for each in layout.gangs.get(item, [item]):
                     if (node := layout.where.item(each)) in nodes:
                         nodes.remove(node)
-                        is_kept[node], self._stuck[node] = True, layout.pods[item]
-        if (yield from repair.settle(_PATIENCE)):
+                        # The rest of its batch may have been to blame, so it is tried once more.
+                        is_kept[node] = node in self._stuck or len(batch) == 1
+                        self._stuck[node] = layout.pods[item]
+        for node in nodes:
+            self._stuck.pop(node, None)
+        if (yield from repair.settle(patience)):
             return True
         layout.undo(start)
         repair.open[nodes] = True

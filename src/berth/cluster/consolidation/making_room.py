@@ -24,7 +24,8 @@ from berth.pods.gang.batches import bulk
 from berth.pods.queries import Mask
 
 WORK = 3e6
-_MOST_ROUNDS, _ROUNDS_A_NODE = 600, 8
+_MOST_ROUNDS, _ROUNDS_A_POD = 2000, 12
+_NOISE = 0.7
 _MOST_TRIES = 12  # Nodes for one pod in one round.
 
 
@@ -55,7 +56,6 @@ class MakingRoom(Search):
             yield from cover.solve()
         self.work.limit += self.work.spent if self.work.limit else 0  # Its size is not its fault.
         self._repair = repair = Repair(layout, self._seed)
-        repair.weigh_resources()
         self._draws = np.random.default_rng(repair.random.getrandbits(64))
         self._freed = self._most_freed()
         self._blockers: dict[tuple[int, int], int] = {}  # How many, by kind and node.
@@ -74,7 +74,7 @@ class MakingRoom(Search):
             obstacle = f"it takes at least {plural(fewest, 'move')}"
         best: tuple[list[Move], dict[str, str], list[str]] | None = None
         for round_ in range(
-            0 if obstacle else min(_ROUNDS_A_NODE * len(layout.nodes), _MOST_ROUNDS) + 1
+            0 if obstacle else min(_ROUNDS_A_POD * len(layout.pods), _MOST_ROUNDS) + 1
         ):
             repair.most_moves = len(best[0]) - 1 if best else self._most_moves
             if repair.most_moves < fewest or (round_ and self.work.is_spent):
@@ -86,7 +86,7 @@ class MakingRoom(Search):
                     left = {layout.place_of[each.source] for each in ordering.moves}
                     empty = [at for at in left if not (layout.on(at) or layout.pinned[at])]
                     best = ordering.moves, self._places(), [layout.nodes[at].name for at in empty]
-                    self.progress = f"{len(best[0]):,} moves, and it takes at least {fewest:,}"
+                    self.progress = f"{plural(len(best[0]), 'move')}, of at least {fewest:,}"
             layout.undo(0)
         moves, places, emptied = best or ([], {}, [])
         return Plan(
@@ -191,7 +191,7 @@ class MakingRoom(Search):
         layout, repair = self.layout, self._repair
         noise = self._draws.random(len(layout.nodes)) * (0, 1, 2, 4)[round_ % 4]
         taken = np.zeros_like(layout.free)
-        repair.shifts_arrivals = round_ % 3 == 2
+        repair.shifts_arrivals, repair.noise = round_ % 3 == 2, _NOISE if round_ else 0
         if self._domains:
             promise = [moves + 0.3 * self._failed[nodes].max() for moves, nodes in self._domains]
             noise[~self._domains[int(np.argmin(promise))][1]] += 1e6
@@ -208,15 +208,17 @@ class MakingRoom(Search):
                 return False
             waiting = refused
         is_used = np.asarray(taken.any(axis=0))
-        is_settled = False
-        if self._leaving_for(taken).sum() <= repair.most_moves:
-            gangs = self._gangs_in_the_way(is_used, is_eager=round_ % 2 == 1)
-            if not (yield from repair.evacuate(gangs, ~is_used)):
-                is_settled = yield from repair.settle(patience=15 + round_ // 4)
+        if self._leaving_for(taken).sum() > repair.most_moves:
+            self._failed *= 0.5  # Back to the nodes that could beat the best.
+            return False
         self._failed[is_used] += 1
-        if is_settled:
-            yield from repair.bring_home(patience=6)
-        return is_settled
+        gangs = self._gangs_in_the_way(is_used, is_eager=round_ % 2 == 1)
+        if (yield from repair.evacuate(gangs, ~is_used)):
+            return False
+        if not (yield from repair.settle(patience=15 + round_ // 8)):
+            return False
+        yield from repair.bring_home(patience=6)
+        return True
 
     def _place(self, item: int, taken: Floats, noise: Floats) -> Attempt:
         """On the node where the fewest more pods would have to leave."""

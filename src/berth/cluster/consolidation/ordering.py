@@ -95,7 +95,6 @@ class Ordering:
     def _empty(self, node: int) -> bool:
         layout, mark = self._layout, self._mark()
         self._is_emptied[node] = True
-        # The largest go last, and so the others are not parked in their way.
         while items := layout.on(node):
             has_moved = [layout.where[item] != node or self._bring(item, ()) for item in items]
             if not any(has_moved) or len(self.moves) > self._most_moves:

@@ -63,9 +63,10 @@ class Pins:
         self._queued_job: Callable[[Pod], Hashable] = lambda _: None
         if scheduler.has("admission"):
             self._queued_job = scheduler.jobs.key_for
+        # By namespace, those that the eviction API matches with a pod that has no labels.
         self._blanket: defaultdict[str, list[PodDisruptionBudget]] = defaultdict(list)
         for each in self._engine.view.budgets():
-            if each.covers_namespace:
+            if each.covers_namespace or (each.selector and each.selector.matches({})):
                 self._blanket[each.namespace].append(each)
 
     def gang_of(self, pod: Pod) -> Hashable:
@@ -145,7 +146,9 @@ class Pins:
         """A move is done once its replacement is ready, so each finds the budgets as they are."""
         spent: dict[str, int] = {}
         for pod in pods:
-            budgets = self._engine.view.budgets_covering(pod) + self._blanket.get(pod.namespace, [])
+            budgets = self._engine.view.budgets_covering(pod)
+            blanket = self._blanket.get(pod.namespace, ())
+            budgets += (each for each in blanket if each.covers_namespace or not pod.labels)
             if len(budgets) > 1:
                 both = " and ".join(sorted(each.name for each in budgets)[:2])
                 return Pin(f"PodDisruptionBudgets {both} cover it, so it cannot be evicted")

@@ -17,6 +17,7 @@ from berth.pods.queries import Indexes, Mask
 Attempt: TypeAlias = Generator[None, None, bool]  # Steps that end in success or failure.
 
 _A_MOVE_IS_WORTH = 0.5  # In nodes' worth of overflow.
+_FOR_FREE_NODES = 30
 _GROWTH = 1.5
 _MOST_NODES, _MOST_OWN, _MOST_PARTNERS = 40, 24, 600  # Looked at in one step.
 _MOST_REFUSALS = 6
@@ -32,6 +33,7 @@ class Repair:
         self._draws = np.random.default_rng(self.random.getrandbits(64))
         self.open: Mask = np.ones(len(layout.nodes), bool)
         self.shifts_arrivals = True
+        self.noise = 0.0  # Above 0, each attempt weighs the nodes and the moves a little otherwise.
         self.most_moves: float = math.inf
         self.size: Floats = (layout.usage / layout.scale[:, None]).max(axis=0, initial=0)
         # Between as many moves, those of pods that are less important disrupt less.
@@ -42,6 +44,7 @@ class Repair:
         # After a refusal, an item gets a mask of its own: the nodes that passed at that time.
         self._masks = np.concatenate([layout.masks, np.zeros((_MOST_LEARNT, len(self.open)), bool)])
         self._forget()
+        self._weigh_demand()
 
     def evacuate(self, items: Iterable[int], preferred: Mask) -> Generator[None, None, list[int]]:
         """Gives each another node, the largest first. Gives those that no node would take."""
@@ -66,6 +69,10 @@ class Repair:
         layout = self.layout
         self._forget()
         self._weights = np.ones_like(layout.free) / layout.scale[:, None]
+        self._cost = self.cost
+        if self.noise:
+            self._weights *= self._draws.lognormal(0, self.noise, self._weights.shape)
+            self._cost = self.cost * self._draws.lognormal(0, self.noise / 2, len(self.cost))
         self._resting = np.zeros(len(layout.pods), np.int64)  # Until this step.
         lowest, step, last_low = math.inf, 0, 0
         while True:
@@ -119,24 +126,24 @@ class Repair:
         return False
 
     def _misfit(self, item: int, left: Floats) -> Floats:
-        """Low where little is left, and where what is left is in the proportions that pods ask."""
-        layout = self.layout
-        asked = layout.usage[:, item] > 0
-        lasts = left[asked] / self._usual[layout.mask_of[item]][asked, None]
-        binding = self._binding[layout.mask_of[item]][asked]
-        least = lasts.min(axis=0, initial=np.inf) if asked.any() else np.zeros(left.shape[1])
-        found: Floats = (binding @ (lasts - least)) * _A + least * _B
+        """Low where what is left is in the proportions that pods ask, and few others can use it."""
+        asked = self.layout.usage[:, item] > 0
+        usual = self._usual[self.layout.mask_of[item]][asked]
+        lasts = left[asked] / usual[:, None]
+        uneven = usual**6 @ (lasts - lasts.min(axis=0)) if asked.any() else 0
+        found: Floats = uneven + _FOR_FREE_NODES * self._demand
         return found
 
-    def weigh_resources(self) -> None:
+    def _weigh_demand(self) -> None:
         layout = self.layout
-        self._usual, self._binding = [], []
-        for number, mask in enumerate(layout.masks):
-            inside = np.append(mask, False)[layout.where] | (layout.mask_of == number)
-            demand = layout.usage[:, inside].sum(axis=1) / layout.scale
-            demand = np.maximum(demand / max(demand.max(initial=0), 1e-9), 1e-6)
-            self._usual.append(demand)
-            self._binding.append(demand**6)
+        by_mask = np.zeros((len(layout.masks), len(layout.resources)))
+        np.add.at(by_mask, layout.mask_of, layout.usage.T / layout.scale)
+        # By node: the share of the pods that could use it.
+        counts = np.bincount(layout.mask_of, minlength=len(layout.masks))
+        self._demand = counts @ layout.masks / max(counts.sum(), 1)
+        # By mask: what is asked of its nodes, against the resource that is asked for most.
+        usual = by_mask + layout.masks @ ((layout.capacity - layout.free).T / layout.scale)
+        self._usual = np.maximum(usual / usual.max(axis=1, initial=1e-9, keepdims=True), 1e-6)
 
     def _relieve(self, node: int, step: int) -> None:
         layout = self.layout
@@ -222,8 +229,8 @@ class Repair:
         allowed &= ~(returns & self._in_gang[own, None])
         if self.most_moves < math.inf:
             allowed &= going + coming <= max(self.most_moves - layout.moves, 0)
-        coming[:swaps] *= self.cost[others]
-        change += _A_MOVE_IS_WORTH * (going * self.cost[own, None] + coming)
+        coming[:swaps] *= self._cost[others]
+        change += _A_MOVE_IS_WORTH * (going * self._cost[own, None] + coming)
         change[~allowed] = np.inf
         return change
 
@@ -251,6 +258,3 @@ class Repair:
 
     def _forget(self) -> None:
         self._mask_of, self._next_row = self.layout.mask_of.copy(), len(self.layout.masks)
-
-
-_A, _B = 1.0, 0.0

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from berth.api.core.pod import Pod
+from berth.api.text import plural
 from berth.cluster.consolidation.layout import Layout, Work
 from berth.cluster.consolidation.moves import Move
 from berth.cluster.consolidation.pins import Pin, Policy
@@ -33,7 +34,8 @@ class Search:
         self.work = Work(work)
         self.layout = Layout(scheduler, policy, self.work)
         self.plan: Plan | None = None  # Set by the last step.
-        self.progress = "looking at the pods"  # For a person.
+        pods, nodes = len(scheduler.pods.placed), len(scheduler.pods.nodes)
+        self.progress = f"looking at {plural(pods, 'pod')} on {plural(nodes, 'node')}"
         self._steps = self._search()
 
     def step(self, work: float = math.inf, between: Callable[[], object] = lambda: None) -> bool:

@@ -53,7 +53,10 @@ def plan_room(
     target = target_named(inputs, request.namespace, request.target)
     run = prepare(inputs, request.seed, now, admits=False, checks_nodes=True)
     choices, ahead = pods_of(target, inputs, run, source)
-    policy, scheduler = policy_for(inputs, now, request.allowed), run.simulator.scheduler
+    policy, scheduler = (
+        policy_for(inputs, run.engine, now, request.allowed),
+        run.simulator.scheduler,
+    )
     plan, pods = best_room(
         scheduler, policy, choices, request.most_moves, request.seed, runner, bounds_nodes=True
     )
@@ -71,7 +74,7 @@ def plan_emptying(
     starting, waiting = _pending_work(inputs, run, request.seed, now, by_quota_alone=bool(prices))
     search = Emptying(
         run.simulator.scheduler,
-        policy_for(inputs, now, request.allowed),
+        policy_for(inputs, run.engine, now, request.allowed),
         most_moves=request.most_moves,
         prices=prices.by_node if prices else None,
         starting=starting,

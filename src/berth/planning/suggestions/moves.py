@@ -60,7 +60,9 @@ def with_moves(
     likely = [pods for pods in choices.pods if pods and may_be_helped(scheduler, pods)]
     if not likely:
         return advice
-    plan, pods = best_room(scheduler, policy_for(inputs, now), Choices(likely), work=_WORK)
+    plan, pods = best_room(
+        scheduler, policy_for(inputs, scheduler.pods, now), Choices(likely), work=_WORK
+    )
     if not plan.moves:
         return advice
     scope = "" if pods[0].namespace == "default" else f" -n {pods[0].namespace}"
