@@ -69,12 +69,22 @@ class Planner:
         ]
         timeline.sort(key=_END)
         self.work += sum([1 + len(queue.holders) for queue in options[0].queue.tree.queues])
+        if not (timeline or outlook.counts_on_unknown or self._foresees_any_end(outlook)):
+            return None
         best = None
         for option in options:
             plan = self._plan(option, timeline, outlook)
             if plan is not None and (best is None or plan.start < best.start):
                 best = plan
         return best
+
+    def _foresees_any_end(self, outlook: Outlook) -> bool:
+        """In any cohort. Where none is, as when no job has a limit, no node need be looked at."""
+        for queue in self._cache.hierarchy.queues.values():
+            self.work += 1 + len(queue.holders)
+            if any(outlook.end_of(each, outlook.now) < math.inf for each in queue.holders.values()):
+                return True
+        return False
 
     def leaves_quota(self, plan: Plan, other: Assignment) -> bool:
         """Whether the plan still has its quota if the other gets in and stays."""
