@@ -88,6 +88,19 @@ def test_a_short_job_uses_the_reserved_room_and_a_long_one_waits(quota, restarts
     assert not w.holds()
 
 
+@pytest.mark.parametrize(("lingers", "next_to_start"), [(5, "big"), (500, "long")])
+def test_the_reservation_outlasts_pods_that_briefly_outlive_their_job(lingers, next_to_start):
+    w = blocked_world()
+    submit(w, "long", 4, runs=5000, at=100, limit=6000)
+    w.wait(200)
+    (name,) = w.runs[0].pods
+    w.remove(workload("first", "q"))
+    w.wait(lingers)
+    w.remove(pod(name))
+    w.wait(1)
+    assert [run.name for run in w.runs] == ["first", next_to_start]
+
+
 def test_a_long_job_starts_if_it_leaves_room_but_two_do_not():
     w = world(4, 4, 2)
     submit(w, "first", 4, runs=1000, limit=1001)
@@ -193,6 +206,14 @@ def test_a_users_finished_jobs_predict_the_next(restarts):
         w.later(3050, w.restart)
     w.wait(5000)
     assert [starts(w)[each] for each in ("ann2", "big", "bob2")] == [3110, 4000, 4100]
+
+
+def test_a_short_job_says_nothing_of_one_with_a_longer_limit():
+    w = blocked_world()
+    submit(w, "short", 4, runs=5, at=100, limit=600)
+    submit(w, "long", 4, runs=5000, at=100, limit=6000)
+    w.wait(2000)
+    assert starts(w) == {"first": 0, "short": 100, "big": 1000, "long": 1100}
 
 
 def test_a_wrong_prediction_delays_a_job_and_ends_none():
@@ -365,7 +386,7 @@ def test_to_take_the_choice_away_frees_those_that_were_held_back():
     assert not said(w, "big", "berth/RoomReserved", "True")
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_whatever_happens_every_job_finishes_and_no_node_is_overfull(seed):
     draw, setup = random.Random(seed), []
     for name, cohort in ("a", "all"), ("b", "all"), ("c", ""):

@@ -81,6 +81,8 @@ class AdmissionScheduler:
     def _rest(self, now: float) -> list[CycleEntry] | None:
         """A new reservation may call for another cycle."""
         self._reservations.rest()
+        while self._reservations.faults:
+            self._controller.note_fault(*self._reservations.faults.pop())
         return self.schedule(now) if self._queues.has_changed else None
 
     def _contenders(self, cycle: AdmissionCycle, heads: Heads) -> Iterable[WorkloadInfo]:

@@ -55,7 +55,7 @@ _CONTAINER = _only(
 )
 _CONTAINER_STATUS = _only("allocatedResources name resources")
 _POD_SPEC = _only(
-    f"""{UNKNOWN_FIELD} hostUsers
+    f"""{UNKNOWN_FIELD} activeDeadlineSeconds hostUsers
     affinity hostNetwork nodeName nodeSelector overhead preemptionPolicy priority
     priorityClassName resourceClaims resources runtimeClassName schedulerName schedulingGates
     terminationGracePeriodSeconds tolerations topologySpreadConstraints

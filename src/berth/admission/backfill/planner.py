@@ -158,7 +158,7 @@ class Planner:
         def end_of(pod: Pod) -> float:
             if pod.uid in lifted:
                 return now
-            if pod.terminating:
+            if pod.terminating or pod.uid in gangs.owners.leaving:
                 return now + STOPPING
             holder = gangs.hold_manager.holder_of(pod)
             if holder is not None and (end := outlook.end_of(holder, now)) < math.inf:

@@ -48,6 +48,7 @@ class Reservation:
     is_stale: bool = True
     pod_events: int = 0  # How many there had been when it was planned.
     gives_way: bool = False  # It was refused although its time had come.
+    lapses_at: float = math.inf  # Set while no new plan is found, and the old one stands.
     has_lent: bool = False
     told: float | None = None  # The start that its condition gives.
     timer: float = math.inf

@@ -65,6 +65,7 @@ class Reservations:
         self._timers: list[tuple[float, int, Reservation]] = []
         self._serial, self._now, self._busy_until = count(), 0.0, -math.inf
         self.binding: list[Reservation] = []  # In this cycle.
+        self.faults: list[tuple[WorkloadInfo, Exception]] = []  # In plans. Not yet reported.
         self.has_admitted = False  # In this cycle, beside those.
         self.changed: dict[str, None] = {}  # The uids of those whose condition may be outdated.
 
@@ -268,6 +269,7 @@ class Reservations:
         self._wake_behind(reservation)
         self._lacking_nodes.pop(reservation, None)
         reservation.plan, reservation.is_stale, reservation.timer = None, True, math.inf
+        reservation.lapses_at = math.inf
         if reservation.told is not None:
             reservation.told, self.changed[reservation.info.uid] = None, None
 
@@ -303,16 +305,30 @@ class Reservations:
         began = planner.work
         is_trusting = is_held or reservation.trusts_predictions(now)
         end_of = rules.end_of if is_trusting else self._run_times.limited_end
-        plan = planner.earliest(options, Outlook(now, end_of, rules.is_chosen or is_held, nodes))
+        outlook, plan = Outlook(now, end_of, rules.is_chosen or is_held, nodes), None
+        try:
+            plan = planner.earliest(options, outlook)
+        except Exception as error:  # One Workload must not stop the others.
+            self.faults.append((reservation.info, error))
         self._busy_until = max(self._busy_until, now) + (planner.work - began) * _EACH_LOOK
         reservation.planned_at = now
         if plan is None:
-            self._end(reservation)
-            return False
+            return self._lapse(reservation)
+        reservation.lapses_at = math.inf
         reservation.plan, reservation.is_stale, reservation.gives_way = plan, False, False
         reservation.pod_events = self._gangs.pods.view.event_count if self._gangs else 0
         reservation.note_delays(now)
         self._follow(reservation, plan, old)
+        return True
+
+    def _lapse(self, reservation: Reservation) -> bool:
+        """Gives whether the old plan stands for now: a job's pods outlive its Workload briefly."""
+        reservation.lapses_at = due = min(reservation.lapses_at, self._now + LATE)
+        if (old := reservation.plan) is None or self._now >= due or not self._mode.time_passes:
+            self._end(reservation)
+            return False
+        old.start, old.until, reservation.is_stale = max(old.start, due), due, False
+        self._set_timer(reservation, due)
         return True
 
     def _follow(self, reservation: Reservation, plan: Plan, old: Plan | None) -> None:
@@ -375,9 +391,9 @@ class Reservations:
             return None
         self._holding.pop(info.uid, None)
         self._plan(own, [assignment], is_held=True)
-        if own.plan is None or (placement := own.plan.holds()) is None:
-            self._end(own)
-            self._unreviewed[queue.tree] = None
+        plan = own.plan if own.lapses_at == math.inf else None
+        if plan is None or (placement := plan.holds()) is None:
+            own.is_stale, self._unreviewed[queue.tree] = True, None
             return None
         self._holding[info.uid] = own
         return placement

@@ -64,9 +64,9 @@ class RunTimes:
         limit = min(allowed, terms.deadline)
         size = tuple([each.quota_requests for each in info.total_requests.pod_sets])
         counts = tuple([each.count for each in spec.pod_sets])
-        keys: list[Hashable] = [(namespace, user, size, counts, limit), (namespace, user)]
-        if limit == math.inf:  # A job's own limit says more than other people's jobs do.
-            keys.append(namespace)
+        keys: list[Hashable] = [(namespace, user, size, counts, limit)]
+        if limit == math.inf:  # A job's own limit says more than jobs that are unlike it do.
+            keys += (namespace, user), namespace
         groups = () if terms.is_service else tuple(map(self._group, keys))
         left = max(1.0, allowed - (workload.status.accumulated_past_execution_time_seconds or 0))
         info.timing = Timing(min(left, limit), left, groups, terms.is_service)
