@@ -168,7 +168,7 @@ def _data_lost(subject: str, losses: list[Loss]) -> Iterator[Finding]:
     own = [e.pod for e in losses if e.pod.local_volumes]
     if own := [pod for pod in own if not (pod.owner and pod.owner.kind in NODE_BOUND)]:
         volumes = list(dict.fromkeys(name for pod in own for name in pod.local_volumes))
-        message = f"what is in {some(volumes, 5)} is lost: emptyDir and the like stay with the node"
+        message = f"the data of these emptyDir or other local volumes is lost: {some(volumes, 5)}"
         yield Finding("note", "data-lost", subject, message, tuple(map(str, own)))
 
 
