@@ -71,7 +71,7 @@ def test_planning_reads_the_cluster_and_agrees_with_its_eviction_api(plane, tmp_
     assert len(refused) == 5
     assert (scaled.exit_code, scaled.stderr.splitlines()[-1]) == (
         1,
-        "--fail-on-pending: 1 pod pending",
+        '--fail-on-pending: 1 pod pending, the verdict is "fails"',
     )
     assert room["nodes"] == [{"name": "n2", "count": 4}]
 
