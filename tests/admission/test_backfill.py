@@ -158,12 +158,20 @@ def test_by_default_no_quota_is_kept_idle_for_an_end_that_nothing_foretells():
     assert starts(w)["long"] == 100
 
 
-def test_by_default_predictions_alone_reserve_for_a_job_that_has_waited_long():
+@pytest.mark.parametrize("users", [1, 30])
+def test_by_default_predictions_alone_reserve_for_a_job_that_has_waited_long(users):
     """Jobs of 100 s overlap for ever, so `big` would never start under Kueue."""
     w = world(4, 4)
     for index in range(30):
-        submit(w, f"small{index}", 4, runs=100, at=60 * index)
-    submit(w, "big", 4, 2, runs=100, at=130)
+        submit(
+            w,
+            f"small{index}",
+            4,
+            runs=100,
+            at=60 * index,
+            labels={"berth/user": f"u{index % users}"},
+        )
+    submit(w, "big", 4, 2, runs=50, at=130, limit=100)
     w.wait(1800)
     assert 130 + 10 * 100 < starts(w)["big"] < 130 + 12 * 100
 

@@ -15,7 +15,7 @@ from berth.api.kueue.workload import Workload
 
 TermsOf: TypeAlias = Callable[[Workload], JobTerms]
 
-GUESS = 3600.0  # For a job with no limit, in a namespace where none has finished.
+GUESS = 3600.0  # For a job with no limit, whose user has finished none.
 STOPPING = 30.0  # For one that is being stopped: a pod's default grace period.
 
 _RUNS_KEPT, _GROUPS_KEPT = 10, 20_000
@@ -44,7 +44,7 @@ class RunTimes:
                 runs.append((ended.since, info.uid, max(1.0, ended.since - began.since), info))
         self.finished.clear()
         for _, _, seconds, info in sorted(runs, key=lambda each: each[:2]):
-            for group in self.timing(info).groups:
+            for group in self.timing(info).wider:
                 group.seconds = (*group.seconds[1 - _RUNS_KEPT :], seconds)
                 group.mean = sum(group.seconds) / len(group.seconds)
                 self._kept.pop(group, None)
@@ -67,9 +67,9 @@ class RunTimes:
         keys: list[Hashable] = [(namespace, user, size, counts, limit)]
         if limit == math.inf:  # A job's own limit says more than jobs that are unlike it do.
             keys += (namespace, user), namespace
-        groups = () if terms.is_service else tuple(map(self._group, keys))
+        wider = () if terms.is_service else tuple(map(self._group, keys))
         left = max(1.0, allowed - (workload.status.accumulated_past_execution_time_seconds or 0))
-        info.timing = Timing(min(left, limit), left, groups, terms.is_service)
+        info.timing = Timing(min(left, limit), left, wider[:2], wider, terms.is_service)
         return info.timing
 
     def _group(self, key: Hashable) -> RecentRuns:
@@ -96,41 +96,44 @@ class RunTimes:
         return _NO_LIMIT if timing.limit == math.inf and not timing.is_service else timing.limit
 
     def predicted_end(self, info: WorkloadInfo, now: float) -> float:
-        """Of one that has quota. Infinite with no basis, as when it has far outrun its like."""
-        return self._end(info, now, math.inf, _LONGEST_OVERRUN)
+        """Of one that has quota. Infinite with no basis, as when it has far outrun its like.
+
+        Its namespace's jobs count too, or a new user's name on each job would hide its end.
+        """
+        return self._end(info, now, self.timing(info).wider, math.inf, _LONGEST_OVERRUN)
 
     def limited_end(self, info: WorkloadInfo, now: float) -> float:
         """As `predicted_end`, but infinite without a limit."""
         return math.inf if self.timing(info).limit == math.inf else self.predicted_end(info, now)
 
     def guessed_end(self, info: WorkloadInfo, now: float) -> float:
-        return self._end(info, now, self.guessed(info), math.inf)
+        return self._end(info, now, self.timing(info).groups, GUESS, math.inf)
 
     def declared_end(self, info: WorkloadInfo, now: float) -> float:
-        return self._end(info, now, self.declared(info), math.inf, predicts=False)
+        return self._end(info, now, (), _NO_LIMIT, math.inf)
 
     def _end(
         self,
         info: WorkloadInfo,
         now: float,
+        groups: tuple[RecentRuns, ...],
         seconds: float,
         longest_overrun: float,
-        predicts: bool = True,
     ) -> float:
+        """`seconds` is the run time of a job with no limit, if none of the groups has a run."""
         timing, began = info.timing or self.read(info), _began(info, now)
         limit = timing.limit
         if info.is_evicted or began + limit <= now:
             return now + STOPPING
-        if predicts:
-            for group in timing.groups:
-                if group.seconds:
-                    if longer := [each for each in group.seconds if began + each > now]:
-                        return began + min(limit, math.ceil(sum(longer) / len(longer)))
-                    if limit == math.inf and began + max(group.seconds) + longest_overrun < now:
-                        return math.inf
-                    seconds = group.mean
-                    break
-        if limit < math.inf:
+        for group in groups:
+            if group.seconds:
+                if longer := [each for each in group.seconds if began + each > now]:
+                    return began + min(limit, math.ceil(sum(longer) / len(longer)))
+                if limit == math.inf and began + max(group.seconds) + longest_overrun < now:
+                    return math.inf
+                seconds = group.mean
+                break
+        if limit < math.inf or timing.is_service:
             return began + limit
         while began + seconds <= now:
             seconds *= _GROWTH

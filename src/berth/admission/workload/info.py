@@ -119,6 +119,7 @@ class Timing(NamedTuple):
     limit: float
     allowed: float  # What is left of its maximumExecutionTimeSeconds, which it cannot raise.
     groups: tuple[RecentRuns, ...]  # The jobs that are most like it come first.
+    wider: tuple[RecentRuns, ...]  # Those, and for a job with no limit its namespace's.
     is_service: bool
 
 
