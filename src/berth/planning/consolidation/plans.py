@@ -88,6 +88,8 @@ def plan_emptying(
         purchases = buy_for(waiting, inputs, run.engine, plan, started, prices)
         emptied = {name: at for name, at in plan.emptied.items() if name not in purchases.reused}
         plan = replace(plan, emptied=emptied)
+        if reused := len(purchases.reused):
+            notes.append(f"pods that wait get {plural(reused, 'node')} that could have gone")
     elif waiting:
         notes.append(f"no room is kept for {plural(len(waiting), 'pod')} that cannot start now")
     return Planned(plan, run, notes, started, prices=prices, purchases=purchases)
