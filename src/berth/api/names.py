@@ -82,6 +82,8 @@ ROOM_RESERVED = "berth/RoomReserved"
 # On a ClusterQueue: how it reserves room for a blocked Workload, and lends it meanwhile.
 BACKFILL = "berth/backfill"
 IN_ORDER, BY_LIMIT, SHORTEST_FIRST = "in-order", "by-limit", "shortest-first"
+# On the replacement of a pod that berth has moved: the node that the pod was on.
+MOVED_FROM = "berth/moved-from"
 # A job's label. Its run time is predicted from the jobs in its namespace that have the same.
 USER = "berth/user"
 

@@ -8,7 +8,7 @@ from berth.api.errors import FieldError, InputError, Problem
 from berth.api.features import DEFAULT_VERSION, features_of
 from berth.api.text import plural, some
 from berth.cluster.wiring import configure
-from berth.config import crane, gardener, job_kinds, kueue
+from berth.config import consolidation, crane, gardener, job_kinds, kueue
 from berth.config.flags.parsing import Flags
 from berth.config.scheduler import schema
 from berth.install.launch.rendering import render_anyway
@@ -19,7 +19,7 @@ from berth.live.annotator.check import Coverage, check_metrics
 from berth.live.annotator.matching import TARGET, parse_target
 from berth.live.annotator.prometheus import Prometheus
 
-_KINDS = (schema.KIND, kueue.KIND, job_kinds.KIND, crane.KIND, gardener.KIND)
+_KINDS = (schema.KIND, kueue.KIND, job_kinds.KIND, crane.KIND, gardener.KIND, consolidation.KIND)
 
 
 def findings_in(
@@ -61,6 +61,8 @@ def findings_in(
             yield from kueue.load_admission_config(document).warnings
         elif document.kind == job_kinds.KIND:
             job_kinds.register_job_kinds(document)
+        elif document.kind == consolidation.KIND:
+            consolidation.load_consolidation_config(document)
         elif document.kind == gardener.KIND:
             yield from gardener.load_gardener_config(document).warnings
         else:

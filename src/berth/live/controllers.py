@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from berth.api.errors import InputError, Problem, did_you_mean
-from berth.config import crane
+from berth.config import consolidation, crane
 from berth.config.options import Options
 from berth.config.scheduler import schema
 from berth.live.runner import Controller, Runner
@@ -52,8 +52,16 @@ def _shoots(options: Options) -> ControllerPlan:
     return plan_shoots(options)
 
 
+def _consolidation(options: Options) -> ControllerPlan:
+    from berth.live.consolidation.controller import plan_consolidation
+
+    return plan_consolidation(options)
+
+
 # Leases are acquired in this order whatever the flag's, so two replicas never each hold one.
 CONTROLLERS = {
+    # It has no Lease. Here it is built last, and so only listens to the others' watches.
+    "consolidation": ControllerEntry(_consolidation, (consolidation.KIND,)),
     "pods": ControllerEntry(_pods, (schema.KIND,)),
     "admission": ControllerEntry(_admission, ("Configuration", "JobKinds")),
     "annotator": ControllerEntry(_annotator, (crane.KIND,)),

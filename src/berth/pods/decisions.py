@@ -22,6 +22,7 @@ class Bind(Struct, frozen=True, gc=False):
     first_tried: float = 0.0
     tried: float = 0.0  # When this attempt began.
     was_flushed: bool = False  # No change woke it for this attempt, only the time.
+    moved_from: str = ""  # The node of the pod that it replaces, if that was evicted to move it.
 
 
 class Wait(Struct, frozen=True, gc=False):

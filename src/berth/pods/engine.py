@@ -1,7 +1,7 @@
 """The pod engine: objects and a time in, decisions out as data."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Set
 from operator import attrgetter
 from types import MappingProxyType
 from typing import NamedTuple
@@ -23,7 +23,7 @@ from berth.pods.filters import PodFilters
 from berth.pods.framework.interface import Plugin, Reservation
 from berth.pods.framework.runtime import Framework, Plan
 from berth.pods.framework.score_cache import NodeScores
-from berth.pods.gang.holds import Holds, ReservationHook
+from berth.pods.gang.holds import HoldOwner, Holds, ReservationHook
 from berth.pods.gang.placer import Placer
 from berth.pods.groups.members import PodGroups
 from berth.pods.groups.rules import GroupRules
@@ -34,7 +34,7 @@ from berth.pods.queue.scheduling_queue import QueuedPodInfo, SchedulingQueue
 from berth.pods.schedule_one import Attempts, Decision
 from berth.pods.trial import Trial
 
-__all__ = ["KINDS", "AttemptError", "Bind", "PodEngine", "Wait"]
+__all__ = ["KINDS", "AttemptError", "Bind", "HoldOwner", "PodEngine", "Wait"]
 
 _OWN_KINDS = (kinds.NAMESPACE, kinds.SERVICE, *kinds.CONTROLLERS, kinds.NODE, kinds.POD)
 # All that an engine can read, in the order in which it is best told.
@@ -111,13 +111,20 @@ class PodEngine:
             self.group_rules,
             pauses=time_passes,
         )
+        self.moved_from = self._attempts.moved_from
         self.holds = Holds(self._state, self._queue, self._cycle)
         hooks = admission(self) if admission else None
         self._pre_enqueue = hooks.pre_enqueue if hooks else None
-        self._reservation_hook = hook = hooks.holds if hooks else None
-        if hook is not None:
-            self._attempts.reservation_hook = hook
+        self._reservation_hook: HoldOwner | None = None
+        if hooks and (hook := hooks.holds) is not None:
+            self.put_first(hook)
             self._state.is_queued, self._queue.on_change = hook.is_queued, hook.on_event
+
+    def put_first(self, owner: HoldOwner) -> HoldOwner | None:
+        """Gives the owner of holds that there was, to which this one must pass on its calls."""
+        before = self._reservation_hook
+        self._reservation_hook = self._attempts.reservation_hook = owner
+        return before
 
     def update(self, obj: Object) -> None:
         """The object was added or changed."""
@@ -178,6 +185,20 @@ class PodEngine:
     def reconsider(self, pods: Iterable[Pod]) -> None:
         """Asks again whether these pods, if they still have no node, may be in the queue."""
         self._event_handlers.reconsider(pods)
+
+    def nominate(self, uid: str, node: str) -> None:
+        """If the pod is in the queue, the node is kept for it, and it is tried there first."""
+        if (info := self._queue.infos.get(uid)) is not None:
+            self._event_handlers.nominate(info, node)
+            self._queue.wake(info)
+
+    @property
+    def avoided(self) -> Set[str]:
+        return self._event_handlers.avoided
+
+    def avoid(self, names: Set[str]) -> None:
+        """From now on these nodes, and no others, count as having a PreferNoSchedule taint."""
+        self._event_handlers.avoid(names)
 
     def decide(self, now: float) -> Bind | Wait | GroupAttempt | GroupChanged | None:
         """Tries the next pod, and asks no extender. None: no pod is due before `next_due`."""

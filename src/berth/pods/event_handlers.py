@@ -1,6 +1,6 @@
 """Takes object changes into the state and the queue: kube-scheduler's eventhandlers.go."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 from operator import attrgetter
 
 from msgspec.structs import replace
@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from berth.api.codec.kind import Auxiliary
 from berth.api.core.node import Node
 from berth.api.core.pod import Pod, counted_under
+from berth.api.core.taints import Taint
 from berth.api.kinds import Object
 from berth.api.pod_groups import PodGroup
 from berth.pods.cache.state import ClusterState
@@ -15,6 +16,8 @@ from berth.pods.cluster_events import ClusterEvent
 from berth.pods.groups.members import PodGroups
 from berth.pods.preemption.potential_victims import PotentialVictimsCache
 from berth.pods.queue.scheduling_queue import PendingEvictions, QueuedPodInfo, SchedulingQueue
+
+_AVOIDED = Taint("berth/emptied", "PreferNoSchedule")  # It is never written to a node.
 
 _scheduling_fields = attrgetter(
     "shape", "usage", "labels", "terminating", "generated_claims", "group"
@@ -47,6 +50,7 @@ class EventHandlers:
         self.assumed: dict[str, QueuedPodInfo] = {}
         # Victims that were never bound. They sit in the queue, set aside until PreBind ends.
         self.cancelled: dict[str, QueuedPodInfo] = {}
+        self.avoided: Set[str] = frozenset()
         self.evictions = PendingEvictions(queue)
         self._victims_cache: PotentialVictimsCache | None = None
 
@@ -145,7 +149,15 @@ class EventHandlers:
         if self._state.nominate(pod.uid, pod):
             self._queue.wake_on(ClusterEvent.POD_LEFT)
 
+    def avoid(self, names: Set[str]) -> None:
+        changed, self.avoided = names ^ self.avoided, names
+        for row in filter(None, map(self._state.nodes.by_name.get, sorted(changed))):
+            own = tuple(each for each in row.node.taints if each != _AVOIDED)
+            self._update_node(replace(row.node, taints=own))
+
     def _update_node(self, node: Node) -> None:
+        if node.name in self.avoided:
+            node = replace(node, taints=(*node.taints, _AVOIDED))
         row = self._state.nodes.by_name.get(node.name)
         if row is None or replace(row.node, load=node.load) != node:
             old = row.node if row else None

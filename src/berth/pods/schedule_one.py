@@ -19,7 +19,7 @@ from berth.pods.framework.candidates import Candidate
 from berth.pods.framework.fit_error import Awaited, Diagnosis, FitError
 from berth.pods.framework.interface import PluginError
 from berth.pods.framework.runtime import Framework, Plan
-from berth.pods.gang.holds import ReservationHook
+from berth.pods.gang.holds import HoldOwner
 from berth.pods.groups.rules import UNSCHEDULABLE, GroupRules
 from berth.pods.queue.scheduling_queue import QueuedPodInfo, SchedulingQueue
 from berth.pods.schedule_group import GroupAttempts
@@ -53,7 +53,8 @@ class Attempts:
             state, queue, event_handlers, cycle, group_rules, self, pauses
         )
         self._extender_queue = ExtenderQueue(queue)
-        self.reservation_hook: ReservationHook | None = None
+        self.reservation_hook: HoldOwner | None = None
+        self.moved_from: dict[str, str] = {}  # By a replacement's uid, for its Bind.
 
     def schedule_one(self, now: float, asks_extenders: bool) -> Decision | None:
         """Upstream's ScheduleOne. None: no pod is due, or the next one waits for busy extenders."""
@@ -176,6 +177,7 @@ class Attempts:
             info.first_tried,
             info.tried,
             info.was_flushed,
+            self.moved_from.get(pod.uid, "") if self.moved_from else "",
         )
 
     def _handle_failure(self, info: QueuedPodInfo, plan: Plan, failure: FitError) -> Wait:

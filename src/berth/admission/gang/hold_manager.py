@@ -109,6 +109,7 @@ class HoldManager:
     def keep(self, info: WorkloadInfo, gang: Gang | None = None) -> None:
         """The Workload has quota. A gang is given by the trial that has just let it in."""
         if (admitted := self._admitted.get(info.uid)) is None:
+            self._holds.release_kept(info.uid)
             has_fitted = gang is not None or nodes_checked(info.workload) is not None
             admitted = AdmittedGang(Gang(info, self._holds) if gang is None else gang, has_fitted)
             self._admitted[info.uid] = self._holding[info.uid] = admitted

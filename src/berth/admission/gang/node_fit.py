@@ -255,6 +255,8 @@ class NodeFit:
             for gang in self._nominations.yielding_to(self._assignment):
                 trial.remove(*gang.uids())
             info, placed = self._assignment.info, self._pods.placed
+            if made := self._pods.holds.kept_for(info.uid):
+                trial.remove(*(each.uid for each in made))
             queue = self._assignment.queue.name
             if info.is_slice and (old := self._cache.slices.replaced_by(info, queue)):
                 trial.remove(*(u for u in self._uids_of(old) if u in placed and placed[u].is_hold))

@@ -221,4 +221,6 @@ def _is_rival(nomination: Nomination, assignment: Assignment) -> bool:
 
 
 def ends_by_itself(pod: Pod) -> bool:
+    if pod.is_hold and not pod.workload:  # It is a move's, and becomes a pod.
+        return False
     return not pod.owner or pod.owner.kind not in FOR_GOOD

@@ -116,6 +116,7 @@ class Pod(Struct, frozen=True, gc=False):
     resource_status: bytes = b""  # A ResourceStatus as JSON, if the kubelet has written one.
     group: Membership | None = None
     local_volumes: tuple[str, ...] = ()  # The names of those whose data a move would lose.
+    unready: bool = False  # It has a node, and its status says that it is not ready.
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -209,6 +210,7 @@ def build_pod(wire: WirePod, fault: str = "") -> Pod:
         annotations=annotations,
         group=membership_of(namespace, spec, meta.labels, annotations),
         resource_status=resource_status,
+        unready=bool(spec.node_name) and status.is_unready,
         local_volumes=tuple(e.name for e in spec.volumes if e.is_local) if spec.volumes else (),
     )
 

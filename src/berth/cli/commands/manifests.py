@@ -27,7 +27,7 @@ from berth.live.controllers import CONFIG_KINDS
 from berth.offline.capture import PODS, SHOOTS
 from berth.pods.engine import KINDS
 
-_CONTROLLERS = ("pods", "admission", "annotator", "shoots")
+_CONTROLLERS = ("pods", "admission", "annotator", "shoots", "consolidation")
 # For each controller, the system that owns its kinds, and their definitions.
 _CRDS = {"admission": ("Kueue", KUEUE_CRDS), "shoots": ("Gardener", GARDENER_CRDS)}
 _INSTALLERS = {"talos": "Talos", "kubeadm": "kubeadm", "acs-engine": "acs-engine"}

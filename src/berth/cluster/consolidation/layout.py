@@ -205,7 +205,11 @@ class Layout:
         key = pod.shape, pod.namespace, pod.labels, own, pod.annotations, pod.usage, pod.fault
         if (kind := self._known.get((*key, bool(pod.node_name)))) is None:
             filters = self.engine.filters(replacement_of(pod))
-            kind = Kind(len(self._known), filters, filters.standing())
+            standing, barred = filters.standing(), self._policy.barred
+            if barred and pod.node_name and (name := barred(pod)):
+                others = ~self.engine.nodes.named([name])
+                standing = standing._replace(eligible=standing.eligible & others)
+            kind = Kind(len(self._known), filters, standing)
             self._known[*key, bool(pod.node_name)] = kind
             self.work.spent += _A_KIND
         return kind

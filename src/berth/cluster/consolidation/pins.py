@@ -40,6 +40,7 @@ class Policy:
     now: float
     allowed: frozenset[Allowance] = frozenset()
     pinned: Mapping[str, str] = field(default_factory=dict)  # Why, by the pod's uid.
+    barred: Callable[[Pod], str] | None = None  # Gives a node that the pod may not go to, if any.
 
 
 def goes_with_node(pod: Pod) -> bool:

@@ -30,7 +30,9 @@ _UNBUFFERED = "berth writes each log line at once"
 _ALL_LABELS = "berth keeps every label value"
 
 BERTH_FLAGS = {
-    "controllers": Flag(as_.LIST, ("pods",), "What to run: pods, admission, annotator, shoots."),
+    "controllers": Flag(
+        as_.LIST, ("pods",), "What to run: pods, admission, annotator, shoots, consolidation."
+    ),
     "shadow": Flag(as_.BOOLEAN, False, "Only read, and judge kube-scheduler's or Kueue's work."),
     "from": Flag(as_.FILES, (), "Start as these Talos, kubeadm or acs-engine files say."),
     "talos-version": Flag(as_.TEXT, "", "With --from, the release whose rules apply."),

@@ -25,6 +25,7 @@ from berth.config.options import Options
 from berth.config.scheduler.configuration import Election
 from berth.install.manifests.rbac import EVENTS, Grant, allow, holding, reading
 from berth.live.annotator.matching import TARGET
+from berth.live.consolidation.controller import READS as MOVES_READ
 from berth.live.controllers import CONFIG_KINDS, CONTROLLERS, plan_controllers
 from berth.pods.engine import KINDS as POD_ENGINE_KINDS
 
@@ -160,9 +161,14 @@ def _shoots() -> set[Grant]:
     )
 
 
+def _consolidation() -> set[Grant]:
+    return reading(MOVES_READ) | EVENTS | allow("create", "", "pods/eviction")
+
+
 GRANTS: dict[str, Callable[[], set[Grant]]] = {
     "pods": _pods,
     "admission": _admission,
     "annotator": _annotator,
     "shoots": _shoots,
+    "consolidation": _consolidation,
 }

@@ -18,11 +18,13 @@ from berth.install.manifests.requirements import Requirements, pod_group_grants,
 from berth.install.preflight.findings import Finding, about
 from berth.kube.cluster_reader import ClusterReader
 from berth.live.annotator.matching import TARGET
+from berth.live.consolidation.controller import READS as MOVES_READ
 
 _READS: dict[str, tuple[Kind, ...]] = {
     "admission": READS,
     "annotator": (TARGET,),
     "shoots": gardener.REQUIRED,
+    "consolidation": MOVES_READ,
 }
 _REPLACED = {
     "pods": "kube-scheduler",

@@ -119,10 +119,11 @@ class Client:
         timeout: float = _TIMEOUT,
         stream: Callable[[bytes], None] | None = None,
         accept: str = JSON,
+        retries: bool = True,
     ) -> Response:
         """Waits out a 429, or a 5xx with Retry-After, and tries fresh credentials once on a 401.
 
-        `path` is already escaped.
+        `path` is already escaped. Without `retries` it waits out nothing.
         """
         if self._read_only and method != "GET":
             return _READ_ONLY
@@ -156,7 +157,8 @@ class Client:
             if response.status >= 500 and method != "GET":
                 unsure = response
             backoff = backoff or Backoff(0.1)
-            if backoff.tries <= _MOST_RETRIES and (pause := _pause(response, backoff)) is not None:
+            may_wait = retries and backoff.tries <= _MOST_RETRIES
+            if may_wait and (pause := _pause(response, backoff)) is not None:
                 if on_delay is not None:
                     on_delay()
                 await asyncio.sleep(pause)

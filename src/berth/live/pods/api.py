@@ -10,6 +10,7 @@ from berth.api.codec.wire import Identity, Wire
 from berth.api.core.pod import Pod
 from berth.cluster.scheduler import Scheduler
 from berth.kube.client.rest import Client
+from berth.kube.events import Regarding
 from berth.live.pods.metrics import PodMetrics
 from berth.pods.decisions import Bind
 
@@ -25,6 +26,10 @@ class _Placed(Wire):
 
 def pod_path(pod: Pod) -> str:
     return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
+
+
+def regarding(pod: Pod) -> Regarding:
+    return Regarding("v1", "Pod", pod.namespace, pod.name, pod.uid, pod.resource_version)
 
 
 async def read_node_of(client: Client, pod: Pod) -> str | None:

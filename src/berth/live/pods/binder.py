@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from berth.api.names import MOVED_FROM
 from berth.cluster.changes import BindRefused, Deleted, PreBindCancelled, PreBindEnded, Updated
 from berth.cluster.scheduler import Scheduler
 from berth.config.scheduler.schema import Extender
@@ -172,10 +173,13 @@ class Binder:
 
     async def _post(self, bind: Bind) -> None:
         pod = bind.pod
+        metadata: dict[str, object] = {"namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
+        if bind.moved_from:  # The API server copies it to the pod, in the same write.
+            metadata["annotations"] = {MOVED_FROM: bind.moved_from}
         body = {
             "apiVersion": "v1",
             "kind": "Binding",
-            "metadata": {"namespace": pod.namespace, "name": pod.name, "uid": pod.uid},
+            "metadata": metadata,
             "target": {"kind": "Node", "name": bind.node},
         }
         self.unacknowledged.step_aside_if_delayed(self.unsettled)

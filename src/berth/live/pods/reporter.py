@@ -14,7 +14,7 @@ from berth.kube.client.retry import Refused, RequestFailed
 from berth.kube.encoding import seconds_stamp, shallow
 from berth.kube.events import Event, EventRecorder, Regarding
 from berth.kube.workqueue import WorkQueue
-from berth.live.pods.api import pod_path
+from berth.live.pods.api import pod_path, regarding
 from berth.live.pods.group_status import GroupWriter
 from berth.pods.bounded_cache import BoundedCache
 from berth.pods.decisions import Bind, Wait
@@ -53,12 +53,12 @@ class Reporter:
         log.debug("bound %s to %s", bind.pod, bind.node)
         note = f"Successfully assigned {bind.pod} to {bind.node}"
         self._events.record(
-            Event(_subject(bind.pod), bind.profile, "Normal", "Scheduled", "Binding", note)
+            Event(regarding(bind.pod), bind.profile, "Normal", "Scheduled", "Binding", note)
         )
 
     def awaits_devices(self, bind: Bind) -> None:
         note = f"waiting for binding conditions for device on node {bind.node}"
-        subject, reason = _subject(bind.pod), "BindingConditionsPending"
+        subject, reason = regarding(bind.pod), "BindingConditionsPending"
         self._events.record(Event(subject, bind.profile, "Normal", reason, "Scheduling", note))
 
     def failed(self, wait: Wait) -> None:
@@ -67,7 +67,7 @@ class Reporter:
         reason = "SchedulingGated" if wait.is_gated else reason
         if self._conditions.record(wait, reason, wait.pod.uid in self._condition_queue):
             self._condition_queue.put(wait.pod.uid)
-        subject, note = _subject(wait.pod), wait.message
+        subject, note = regarding(wait.pod), wait.message
         self._events.record(
             Event(subject, wait.profile, "Warning", "FailedScheduling", "Scheduling", note)
         )
@@ -75,13 +75,13 @@ class Reporter:
     def preempted(self, victim: Pod, preemption: Wait, is_in_memory: bool = False) -> None:
         pod = preemption.pod
         log.debug("preempted %s on %s for %s", victim, victim.node_name, pod.holder or pod)
-        by, related = f"pod {pod.uid}", _subject(pod)
+        by, related = f"pod {pod.uid}", regarding(pod)
         if pod.holder is not None:  # The pod is a hold, which nobody could look up.
             by, related = str(pod.holder), Regarding(*pod.holder, "")
         note = f"Preempted by {by} on node {victim.node_name}"
         if is_in_memory:
             note += " (in kube-scheduler memory)."
-        subject, profile = _subject(victim), preemption.profile
+        subject, profile = regarding(victim), preemption.profile
         event = Event(subject, profile, "Normal", "Preempted", "Preempting", note, related)
         self._events.record(event)
 
@@ -89,10 +89,6 @@ class Reporter:
         """While bindings or evictions are in flight, one write of each kind goes at a time."""
         for work_queue in self._condition_queue, self._events, self.groups:
             work_queue.pump(1 if is_busy else _WRITERS)
-
-
-def _subject(pod: Pod) -> Regarding:
-    return Regarding("v1", "Pod", pod.namespace, pod.name, pod.uid, pod.resource_version)
 
 
 class _ConditionWriter:

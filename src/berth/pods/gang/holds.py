@@ -1,7 +1,7 @@
 """Holds: placeholder pods that every plugin counts until the real pods come."""
 
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from itertools import count
 from typing import Protocol
 
@@ -17,17 +17,11 @@ from berth.pods.plugins.volumes.storage import Storage
 from berth.pods.queue.scheduling_queue import SchedulingQueue
 
 
-class ReservationHook(Protocol):
-    """What the pod engine needs of admission, which knows whose each hold is."""
+class HoldOwner(Protocol):
+    """What the pod engine needs of whatever knows whose each hold is."""
 
     def notice(self, pod: Pod) -> None:
         """The engine has just taken in a change to this real pod, or has placed it."""
-
-    def on_event(self, event: ClusterEvent, nodes: Collection[str]) -> None:
-        """A change may help a pod that waits. `nodes` are where it happened, if known."""
-
-    def is_queued(self, pod: Pod) -> bool:
-        """Whether the pod is part of a Workload."""
 
     def hold_for(self, pod: Pod) -> Pod | None:
         """A hold that the pod would take the place of. Nothing changes."""
@@ -45,8 +39,18 @@ class ReservationHook(Protocol):
         """The pod could not be evicted."""
 
 
+class ReservationHook(HoldOwner, Protocol):
+    """What the pod engine needs of admission."""
+
+    def on_event(self, event: ClusterEvent, nodes: Collection[str]) -> None:
+        """A change may help a pod that waits. `nodes` are where it happened, if known."""
+
+    def is_queued(self, pod: Pod) -> bool:
+        """Whether the pod is part of a Workload."""
+
+
 class Holds:
-    """Puts holds on nodes and takes them off, for admission. Upstream has no counterpart."""
+    """Puts holds on nodes and takes them off, for admission and moves. Upstream has none."""
 
     def __init__(
         self,
@@ -57,19 +61,36 @@ class Holds:
         self._state, self._queue, self._cycle = state, queue, cycle
         self._serial = count()
         self._preemptions: deque[Wait] = deque()
+        self._kept: dict[str, Sequence[Pod]] = {}
 
     def add(self, hold: Pod) -> None:
         self._state.place(hold)
 
     def keep_room_of(self, pod: Pod) -> Pod:
-        """A hold just where a pod is, or was."""
+        self.add(hold := self.like(pod))
+        return hold
+
+    def like(self, pod: Pod) -> Pod:
+        """A hold, not yet added, just where a pod is or was."""
         uid = f"hold {next(self._serial)} after {pod.uid}"
         fresh = replace(pod, uid=uid, name=uid, is_hold=True, terminating=False, started=None)
         if (self._state.device_resources or pod.generated_claims) and self._state.tracks(Inventory):
             devices = self._state.tracker(Inventory).own_allocations(pod)
             fresh = replace(fresh, held_devices=tuple(devices))
-        self.add(fresh)
         return fresh
+
+    def keep_for(self, uid: str, holds: Sequence[Pod]) -> None:
+        """Room that moves are making for a pod or a Workload. No other may take it."""
+        self._kept[uid] = holds
+        for each in holds:
+            self.add(each)
+
+    def kept_for(self, uid: str) -> Sequence[Pod]:
+        return self._kept.get(uid, ())
+
+    def release_kept(self, uid: str, wakes: bool = True) -> None:
+        if uid in self._kept:
+            self.release(self._kept.pop(uid), wakes)
 
     def release(self, holds: Iterable[Pod], wakes: bool = True) -> None:
         released = [self._state.unplace(each.uid) for each in holds]

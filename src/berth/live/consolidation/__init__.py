@@ -1,0 +1,1 @@
+"""The consolidation controller of `berth run`."""
