@@ -8,6 +8,7 @@ import pytest
 
 from berth.api.core.replicas import Replicas, parse_replicas
 from berth.cluster.moving.decisions import EvictToMove
+from testbed import devices
 from testbed.fragmented import MIXES, budget, half_full, replica
 from testbed.objects import ZONE, apart, manifest, node, pod, term
 from testbed.pod_groups import members, pod_group
@@ -92,6 +93,22 @@ def test_a_replacement_that_its_own_pod_keeps_out_waits_for_that_to_end():
     world.remove(elsewhere[1])
     world.wait(HOUR)
     assert world.layout() == {"a": ["big"], "b": ["fixed", "x"]}
+
+
+def test_devices_are_held_for_the_replacement_and_for_the_pod_that_waits():
+    objects = [devices.device_class(), devices.claim("both", devices.request(devices.ask(count=2)))]
+    for name in "ab":
+        claim = devices.allocated(devices.claim(f"of-{name}"), name, "d0")
+        claim["status"]["reservedFor"] = [{"resource": "pods", "name": name, "uid": name}]
+        own = [{"name": "gpu", "resourceClaimName": f"of-{name}"}]
+        user = replica(name, name, 1, nodeName=name, resourceClaims=own)
+        objects += node(name), devices.resource_slice(name, 2), claim, user
+    world = Moving(*objects, devices.claiming("wide", "both"))
+    world.until_evicted()
+    world.apply(devices.claim("one"), devices.claiming("thief", "one"))
+    world.wait(200)
+    assert sorted(world.layout().values()) == [["a", "b"], ["wide"]]
+    assert world.results() == ["moved"]
 
 
 def test_a_replacement_that_is_never_ready_stops_all_moves_across_a_restart():
