@@ -53,6 +53,14 @@ def test_a_move_waits_for_the_interval_and_for_the_last_replacement(starts_in, l
     assert least <= second - first <= least + 2
 
 
+def test_a_replacement_lands_where_planned_though_another_node_scores_better():
+    world = with_big()
+    world.until_evicted()
+    world.apply(node("roomy", 3, "1000Gi"))
+    world.wait(HOUR)
+    assert world.layout() == {"a": ["big"], "b": ["fixed", "x", "y"]}
+
+
 def gang_of_two():
     return [pod_group("coscheduling", "gang", 2), *members("coscheduling", "gang", 2, 2)]
 

@@ -190,7 +190,9 @@ class PodEngine:
         """If the pod is in the queue, the node is kept for it, and it is tried there first."""
         if (info := self._queue.infos.get(uid)) is not None:
             self._event_handlers.nominate(info, node)
-            self._queue.wake(info)
+            if not info.is_set_aside:
+                self._queue.wake(info)
+                self._queue.activate(info, is_first=True)  # A nomination keeps no devices.
 
     @property
     def avoided(self) -> Set[str]:

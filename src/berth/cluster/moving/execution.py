@@ -123,7 +123,8 @@ class Execution:
         return EvictToMove(engine.placed[move.pod.uid], message, self.subject)
 
     def _hold(self, pod: Pod, holder: Holder | None) -> Pod:
-        hold = self._engine.holds.like(self._engine.placed[pod.uid])
+        holds = self._engine.holds
+        hold = holds.with_named_claims(holds.like(self._engine.placed[pod.uid]))
         return replace(hold, holder=holder, workload="", group=None)
 
     def _follow(self, eviction: Eviction, now: float) -> MoveEnded | None:
@@ -167,11 +168,14 @@ class Execution:
 
     def _hand_over(self) -> None:
         """Admission looks through a Workload's holds by itself, and ends them when it fits."""
-        self._has_handed_over = True
         if self.waiter is not None and not self.waiter.is_workload:
+            with self._room.lifted(), self._engine.trial() as trial:
+                if self._place_waiter(trial):  # A pod's devices are freed a little after it.
+                    return
             for pod, node in self._places:
                 self._engine.nominate(pod.uid, node)
             self._room.release_later()
+        self._has_handed_over = True
         self._engine.holds.wake_pods()
 
     def _not_started(self) -> str:

@@ -79,6 +79,13 @@ class Holds:
             fresh = replace(fresh, held_devices=tuple(devices))
         return fresh
 
+    def with_named_claims(self, hold: Pod) -> Pod:
+        """For a pod that only a trial has placed, and whose claims are free again afterwards."""
+        if not (hold.shape.device_claims and self._state.tracks(Inventory)):
+            return hold
+        named = self._state.tracker(Inventory).named_allocations(hold)
+        return replace(hold, held_devices=(*hold.held_devices, *named))
+
     def keep_for(self, uid: str, holds: Sequence[Pod]) -> None:
         """Room that moves are making for a pod or a Workload. No other may take it."""
         self._kept[uid] = holds

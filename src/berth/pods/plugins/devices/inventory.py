@@ -133,6 +133,12 @@ class Inventory(Tracker):
         found += [(each.claim.key, each.allocation) for each in self.unmade_uses(pod)]
         return [(key, allocation) for key, allocation in found if allocation]
 
+    def named_allocations(self, pod: Pod) -> list[tuple[str, Allocation]]:
+        """The same, for the claims that its spec names."""
+        keys = (f"{pod.namespace}/{each.resource_claim_name}" for each in pod.shape.device_claims)
+        found = ((key, self.allocation(self.claims[key])) for key in keys if key in self.claims)
+        return [(key, allocation) for key, allocation in found if allocation]
+
     def unmade_uses(self, pod: Pod) -> list[Use]:
         uses = self._uses.get(f"{pod.namespace}/{unmade_name(pod)}", ())
         return [each for each in uses if each.pod.uid == pod.uid]
