@@ -21,6 +21,7 @@ def pytest_addoption(parser):
     parser.addoption("--differential-pods", type=int, default=1000)
     parser.addoption("--differential-seed", type=int, default=0)
     parser.addoption("--differential-steps", type=int, default=200, help="for each test of Kueue")
+    parser.addoption("--differential-clusters", type=int, default=12, help="releases and drains")
     parser.addoption("--record", action="store_true", help="keep the real programs' answers")
 
 

@@ -24,6 +24,11 @@ def failures(played):
     return found | {("lost", name) for name in before.apps.keys() - after.apps.keys()}
 
 
+def has_pending_pods(played):
+    before = Objects(played["before"])
+    return any(map(before.missing, before.apps)) or bool(before.pending)
+
+
 def lost_work(job):
     """Whether it failed as a whole, and how many of its indexes did."""
     status = job["status"]

@@ -168,16 +168,16 @@ class Stage:
         log = self.log_of(cluster).read_text()
         waiting = set(re.findall(r"evicting pod \S+/(\S+)", log))
         waiting -= set(re.findall(r"pod/(\S+) evicted", log))
-        waiting &= set(re.findall(r'evicting pods/"(\S+)" .*will retry', log))
-        return bool(waiting) and all(self.is_protected(cluster.name, name) for name in waiting)
+        answers = {self.try_eviction(cluster.name, name) for name in waiting}
+        return answers - {404, 500} == {429}  # It tries no more for a pod with two budgets.
 
-    def is_protected(self, namespace, name):
+    def try_eviction(self, namespace, name):
         path = f"/api/v1/namespaces/{namespace}/pods/{name}/eviction?dryRun=All"
         try:
             self.api.raw("POST", path, manifest("policy/v1", "Eviction", name, namespace))
         except ApiError as error:
-            return error.status == 429
-        return False
+            return error.status
+        return 201
 
     def follow(self, version):
         with suppress(OSError, HTTPException):  # The API server is killed at the end.
