@@ -227,6 +227,20 @@ def test_a_quota_must_have_room_for_the_surge(ask):
     assert summary(ask(cluster, [edited(old), quota(cpu=4)])) == "safe"
 
 
+def test_a_drain_that_sticks_on_one_node_frees_no_quota_on_the_next(ask):
+    cluster = [
+        *(node(name, 8) for name in ("n1", "n2", "n3")),
+        *running(web(cpu=1, replicas=2), "n1", "n1"),
+        *running(app("Deployment", "other", pod("", 2)), "n2"),
+        budget(maxUnavailable=1),
+        quota(cpu=3),
+    ]
+
+    findings = ask(cluster, drain="n1,n2").verdict.findings
+
+    assert [each.level for each in findings if each.kind == "budget-blocks"] == ["fails"]
+
+
 @pytest.mark.parametrize(("most", "expected"), [(0, "fails apply-refused"), (1, "safe")])
 def test_a_quota_counts_controllers(ask, most, expected):
     assert (

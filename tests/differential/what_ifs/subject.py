@@ -21,7 +21,9 @@ def ask(played, objects, folder):
     if played["drain"]:
         words = "simulate", cluster, "--drain", played["drain"], "--fail-on-pending"
     else:
-        release.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": played["release"]}))
+        release.write_text(
+            json.dumps({"apiVersion": "v1", "kind": "List", "items": played["release"]})
+        )
         words = "diff", release, "-f", cluster, "-n", played["namespace"]
     result = run_cli(*words, "-o", "json")
     assert result.exit_code in (0, 1), result.stderr

@@ -22,6 +22,7 @@ from berth.planning.what_if.verdict import Finding
 
 Fate: TypeAlias = Literal["moved", "pending", "returns", "lost", "stopped", "stays"]
 
+_MOST_TURNS = 20  # More nodes than this are drained several at a time, for speed.
 _STAYS = {"DaemonSet": "it is a DaemonSet's pod", "Node": "it is a mirror pod"}
 
 
@@ -84,15 +85,17 @@ class Removal:
             self._manager.remove_node(node)
         self._pods = [(pod, key) for pod, key in self._pods if not (key and key[0] in NODE_BOUND)]
 
-    def drain(self, is_final: bool = True) -> bool:
-        """Cordons them all, and evicts as budgets allow. Gives whether that ends."""
+    def drain(self, is_final: bool = True, in_turn: bool = False) -> bool:
+        """Cordons them all, and evicts as budgets allow. Gives whether that ends.
+
+        `in_turn` empties one node before the next, as one `kubectl drain` does.
+        """
         manager, store, evictions = self._manager, self._store, self._manager.evictions
         for node in self._nodes:
             taints = tuple(dict.fromkeys((*node.taints, UNSCHEDULABLE)))
             set_node(store.inputs, cordoned := replace(node, unschedulable=True, taints=taints))
             store.simulator.update(cordoned)
         going = [pod for pod, key in self._pods if not (key and key[0] in NODE_BOUND)]
-        self._left = store.order.arranged(going, lambda pod: pod)
         covered = defaultdict[PodDisruptionBudget, list[Pod]](list)
         for pod in filter(store.has_started, going):
             for budget in evictions.covering(pod):
@@ -100,18 +103,22 @@ class Removal:
         at_start = {budget: evictions.status(budget) for budget in covered}
         paid = {budget: sum(map(store.is_ready, pods)) for budget, pods in covered.items()}
 
-        manager.settle(self._evict_some, is_final)
-        if self._left and not is_final:
-            manager.settle(self._evict_some)
         blocking: dict[PodDisruptionBudget, str] = {}
-        for pod in self._left:
-            refusal = evictions.refusal(pod)
-            assert refusal is not None
-            for budget in refusal.budgets:
-                status = at_start.get(budget, refusal.status)
-                blocking.setdefault(
-                    budget, _why_blocked(budget, pod, refusal, status, paid.get(budget, 0))
-                )
+        turns = self._turns(going) if in_turn else [going]
+        for turn in turns:  # Even past a blocked node, to name every budget that blocks.
+            self._left += store.order.arranged(turn, lambda pod: pod)
+            has_retried = is_final and turn is turns[-1]
+            manager.settle(self._evict_some, has_retried)
+            if self._left and not has_retried:
+                manager.settle(self._evict_some)
+            for pod in self._left:
+                refusal = evictions.refusal(pod)
+                assert refusal is not None
+                for budget in refusal.budgets:
+                    status = at_start.get(budget, refusal.status)
+                    blocking.setdefault(
+                        budget, _why_blocked(budget, pod, refusal, status, paid.get(budget, 0))
+                    )
         for budget in dict.fromkeys((*blocking, *covered)):
             place, pods = (budget.namespace, budget.name), covered[budget]
             if budget in blocking:
@@ -120,7 +127,7 @@ class Removal:
                 pace = f"{paid[budget]:,} of its pods must go, {allowed:,} at a time"
                 self.budgets.append(BudgetFinding(*place, False, pace, pods))
         self.budgets.sort(key=lambda each: (not each.blocks, each.namespace, each.name))
-        return not self._left
+        return not blocking
 
     def unplaced(self) -> list[str]:
         return [pod.uid for pod, _ in self._pods if pod.uid in self._store.waiting]
@@ -135,6 +142,14 @@ class Removal:
     def outcome(self, judge: Judge) -> Drain:
         names = sorted(node.name for node in self._nodes)
         return Drain(names, list(self._fates(judge, set(names))), self.budgets)
+
+    def _turns(self, pods: list[Pod]) -> list[list[Pod]]:
+        count = max(1, min(len(self._nodes), _MOST_TURNS))
+        turns: list[list[Pod]] = [[] for _ in range(count)]
+        places = {node.name: place for place, node in enumerate(self._nodes)}
+        for pod in pods:
+            turns[places[pod.node_name] * count // len(places)].append(pod)
+        return turns
 
     def _is_there(self, pod: Pod) -> bool:
         return (now := self._store.pods.get(pod.uid)) is not None and now.node_name == pod.node_name

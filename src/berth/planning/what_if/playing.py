@@ -127,7 +127,7 @@ class Play:
         outage.vanish()
         manager.settle()
         if changes.drained:
-            if not (drain := Removal(manager, changes.drained)).drain():
+            if not (drain := Removal(manager, changes.drained)).drain(in_turn=True):
                 drain.force()
             self.findings += (each.as_finding() for each in drain.budgets if each.blocks)
         if nodes := [each for each in changes.upgraded if each.name in store.engine.nodes]:
