@@ -376,7 +376,8 @@ class NodeFit:
         return True
 
     def _is_under_ceiling(self) -> bool:
-        return self._follow_cache() and not self._pods.placer.too_many(self._batches)
+        placer = self._pods.placer
+        return self._follow_cache() and not placer.too_many(self._batches, says_why=False)
 
     def _has_room(self, hints: Hints) -> bool:
         placer = self._pods.placer
