@@ -44,6 +44,7 @@ class CycleEnded(Struct, frozen=True, gc=False):
 
     has_admitted: bool
     lacked_nodes: bool  # Every head was tried on the nodes, and found no room.
+    may_preempt: bool  # The queue of some head has a policy that lets it.
 
 
 class WorkloadFault(Struct, frozen=True):

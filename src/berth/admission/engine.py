@@ -220,6 +220,10 @@ class AdmissionEngine:
         """Takes back a reservation that was not stored. The Workload waits for a `retry`."""
         self._controller.set_aside(uid, reason)
 
+    def take_back(self, uid: str) -> None:
+        """A victim whose reservation was never sent gives way with no write."""
+        self._controller.take_back(uid)
+
     def retry(self, subject: str | UpdateQueue) -> None:
         """Decides again on a Workload, by its uid, or on a queue."""
         if isinstance(subject, str):
@@ -327,12 +331,16 @@ class AdmissionEngine:
         """`cycle`, as a decision."""
         if (heads := self.cycle(now)) is None:
             return None
-        has_admitted, lacked_nodes = False, True
+        has_admitted, lacked_nodes, may_preempt = False, True, False
         for head in heads:
             self._queues.recounted.add(head.assignment.queue)
             has_admitted |= head.pending_reason is None
             lacked_nodes &= bool(head.assignment.node_failures)
-        return CycleEnded(has_admitted, lacked_nodes)
+            policy = head.assignment.queue.spec.preemption
+            may_preempt |= (
+                not policy.within_cluster_queue == policy.reclaim_within_cohort == "Never"
+            )
+        return CycleEnded(has_admitted, lacked_nodes, may_preempt)
 
     def decide_queues(self, now: float) -> list[UpdateQueue]:
         """The queues, cohorts and the like that have changed, or whose counts have."""

@@ -4,6 +4,7 @@ Kueue's counterparts are the cache's `Snapshot` and the visibility API. No answe
 change the engine: each is frozen or a copy.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from types import MappingProxyType
@@ -159,6 +160,25 @@ class AdmissionView:
     def workload(self, uid: str) -> WorkloadView | None:
         info = self._workloads.get(uid)
         return view_of(info) if info else None
+
+    def queue_for(self, workload: Workload) -> str:
+        """The ClusterQueue to which its LocalQueue leads, if any."""
+        queue, _ = self._hierarchy.route(workload.metadata.scope, workload.spec.queue_name)
+        return queue.name if queue else ""
+
+    def possible_preemptors(self, uid: str) -> Iterator[tuple[str, float]]:
+        """The ClusterQueues in which a newcomer above some priority could take its quota."""
+        info = self._workloads[uid]
+        if info.charge is None:
+            return
+        queue = self._cache.queue_of(info.charge)
+        if queue.spec.preemption.within_cluster_queue != "Never":
+            yield queue.name, info.priority
+        if queue.is_borrowing(info.charge.usage):
+            for each in queue.tree.queues:
+                policy = each.spec.preemption.reclaim_within_cohort
+                if each is not queue and policy != "Never":
+                    yield each.name, -math.inf if policy == "Any" else info.priority
 
     def workloads(self) -> Iterator[WorkloadView]:
         return map(view_of, self._workloads.values())

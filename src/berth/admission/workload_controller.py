@@ -144,6 +144,12 @@ class WorkloadController:
                 self._set_aside[uid], info.reserving = reason, None
             self.sync(info)
 
+    def take_back(self, uid: str) -> None:
+        if (info := self.workloads.get(uid)) is not None and info.reserving is not None:
+            info.reserving = None
+            self._set_charge(info, None)  # While it is still known to be a victim.
+            self.sync(info)
+
     def evict(self, info: WorkloadInfo, eviction: Eviction) -> None:
         """For the node check. A failed host is replaced instead, if it can be."""
         if not (eviction.reason == "NodeFailures" and self.hosts.puts_off(info, eviction)):
@@ -268,7 +274,7 @@ class WorkloadController:
             cache.delete_workload(info, old)
             queue = cache.queue_of(old)
             self._reservations.note_release(info, queue.tree)
-            if not info.workload.status.condition("Preempted"):
+            if not (info.preemption or info.workload.status.condition("Preempted")):
                 self._preemptors.forget_queue(queue)
             queues.recount(info, queue)
             queues.wake((queue.tree,))

@@ -130,6 +130,12 @@ class ReservationRefused(Struct, frozen=True):
     message: str
 
 
+class ReservationUnsent(Struct, frozen=True):
+    """A Workload was chosen as a victim before its quota was written, and goes back to wait."""
+
+    uid: str
+
+
 class Retry(Struct, frozen=True):
     """One of admission's writes was not made. Only a subject's last `Retry` counts."""
 
@@ -155,5 +161,6 @@ Change: TypeAlias = (
     | Answered
     | AssignRefused
     | ReservationRefused
+    | ReservationUnsent
     | Retry
 )

@@ -35,7 +35,7 @@ from berth.api.core.pod import Pod
 from berth.api.jobs.generic import JobObject
 from berth.api.jobs.kinds import JOB_KINDS
 from berth.api.kueue.workload import Workload
-from berth.cluster.changes import Listed, ReservationRefused, Retry, Unlisted
+from berth.cluster.changes import Listed, ReservationRefused, ReservationUnsent, Retry, Unlisted
 from berth.config.kueue import AdmissionConfig
 from berth.pods.engine import AdmissionHooks, PodEngine
 
@@ -121,12 +121,16 @@ class JobQueueing:
                 if pods := self.jobs.pods_of(key):
                     self._regate(pods)
 
-    def apply(self, change: Listed | Unlisted | ReservationRefused | Retry) -> None:
+    def apply(
+        self, change: Listed | Unlisted | ReservationRefused | ReservationUnsent | Retry
+    ) -> None:
         if isinstance(change, Retry):
             self._set_retry(change.subject, change.at)
         elif isinstance(change, ReservationRefused):
             message = f"Failed to admit workload: {change.message}"
             self.engine.set_aside(change.uid, PendingReason("PendingEvaluation", message))
+        elif isinstance(change, ReservationUnsent):
+            self.engine.take_back(change.uid)
         elif isinstance(change, Listed):
             self._start(change.now)
         elif self._unlisted not in (None, change):

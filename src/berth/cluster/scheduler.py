@@ -154,6 +154,7 @@ class Scheduler:
                 changes.Listed()
                 | changes.Unlisted()
                 | changes.ReservationRefused()
+                | changes.ReservationUnsent()
                 | changes.Retry()
             ):
                 if self._queueing is not None:

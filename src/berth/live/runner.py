@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_SLICE = 0.01
+SLICE = 0.01
 _COPY_PATIENCE = 1.0
 
 
@@ -254,7 +254,7 @@ class Runner:
 
     def _decide_for_a_slice(self, controller: Controller) -> bool:
         """Gives whether the slice ran out."""
-        end = (started := now()) + _SLICE
+        end = (started := now()) + SLICE
         while not self._stopping and (parts := controller.parts(started)):
             if (decisions := self.scheduler.step(started, parts)) is None:
                 controller.rest(parts, started)

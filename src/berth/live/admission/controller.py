@@ -37,6 +37,7 @@ from berth.kube.client.rest import Client
 from berth.kube.events import EventRecorder
 from berth.kube.informer import Handler
 from berth.kube.workqueue import WorkQueue
+from berth.live.admission.arrivals import Arrivals
 from berth.live.admission.gauges import gauges
 from berth.live.admission.metrics import Metrics
 from berth.live.admission.mutation_cache import MutationCache
@@ -44,6 +45,7 @@ from berth.live.admission.node_marks import NodeMarks
 from berth.live.admission.owner_reader import OwnerReader
 from berth.live.admission.pace import Pace
 from berth.live.admission.pod_conditions import PodConditions
+from berth.live.admission.queue_statuses import StaleStatuses
 from berth.live.admission.recorder import Recorder, log_fault
 from berth.live.admission.writers import Writers
 from berth.live.runner import Controller, Runner, now
@@ -52,7 +54,7 @@ log = logging.getLogger(__name__)
 
 HINT_AFTER = 10.0
 
-_IN_FLIGHT = 32
+_IN_FLIGHT, _BESIDE_BINDINGS = 32, 8
 _OF_AUTOSCALERS = *POOL_KINDS, *PROVISIONING_KINDS
 
 
@@ -116,12 +118,18 @@ class AdmissionController(Controller):
         self._decisions: WorkQueue[str] = WorkQueue(self._writers.workload, wake)
         self._jobs: WorkQueue[JobKey] = WorkQueue(self._writers.job, wake)
         self._queues: WorkQueue[UpdateQueue] = WorkQueue(self._writers.queue, wake)
+        self._cluster_queues: WorkQueue[UpdateQueue] = WorkQueue(self._writers.queue, wake)
+        self._stale = StaleStatuses(self._cluster_queues)
         self._reasons: WorkQueue[str] = WorkQueue(self._write_reason, wake)
         self._conditions = PodConditions(scheduler, self._caches[MEMBER], wake)
         self._owners = OwnerReader(scheduler, client, self._writers.warn, wake)
         self._requests: WorkQueue[str] = WorkQueue(self._writers.requests, wake)
         self._marks = NodeMarks(runner, client, scheduler.admission.held_nodes)
         self._pace = Pace()
+        self._arrivals = Arrivals()
+        # Reservations that may yet be taken back, and the earliest time at which each is sent.
+        self._kept: dict[str, float] = {}
+        self._may_preempt = False  # Whether any cycle of the pass that is under way could.
         self._is_overdue = False
 
     async def watch(self) -> None:
@@ -157,8 +165,7 @@ class AdmissionController(Controller):
     def carry_out(self, decisions: Decisions, started: float) -> None:
         for each in decisions:
             if isinstance(each, UpdateWorkload) and each.is_urgent:
-                self._decisions.put(each.old.metadata.uid)
-                self._pace.note_decision(started)
+                self._note_decision(each, started)
             elif isinstance(each, UpdateWorkload):
                 self._reasons.put(each.old.metadata.uid)
             elif isinstance(each, UpdateReason):
@@ -172,45 +179,76 @@ class AdmissionController(Controller):
             elif isinstance(each, GateChanged):
                 self._conditions.note(each.pods)
             elif isinstance(each, UpdateQueue):
-                self._update_queue(each)
+                self._update_queue(each, started)
             elif isinstance(each, CycleEnded):
                 seconds = now() - started
                 self._metrics.attempted(each.has_admitted, seconds)
-                self._pace.note_cycle(started, seconds if each.lacked_nodes else 0)
+                self._pace.note_cycle(started, seconds, each.lacked_nodes)
+                self._may_preempt |= each.may_preempt
             elif isinstance(each, WorkloadFault):
                 log_fault(each)
 
     def rest(self, parts: Sequence[Part], now: float) -> None:
         if "admission" in parts:
             self._pace.note_rest(now)
+            self._may_preempt = False
 
     def pump(self, now: float) -> float:
         if not self.synced:
             return self._tell_of_unlisted(now)
-        self._decisions.pump(_IN_FLIGHT)
-        self._jobs.pump(_IN_FLIGHT)
+        goes_on = self.scheduler.admission.has_heads and self._may_preempt
+        if not self._pace.keeps_decisions(now, len(self._kept), goes_on):
+            self._send_kept(now)
+        are_pods_busy = self._are_pods_busy(now)
+        for urgent in self._decisions, self._jobs:
+            urgent.pump(_BESIDE_BINDINGS if are_pods_busy else _IN_FLIGHT)
         self._owners.pump(_IN_FLIGHT)
         self._requests.pump(_IN_FLIGHT)
-        are_pods_busy = self._are_pods_busy(now)
+        self._pace.note_jobs(now, self._jobs.waiting)
         self._pace.end_slice(now, are_pods_busy)
         due = min(self._conditions.queue_due(now), self._marks.queue_due(now))
         self._marks.pump(_IN_FLIGHT)
-        is_lull = self._pace.is_lull(now, len(self._decisions)) and not are_pods_busy
+        has_urgent = are_pods_busy or self._jobs.waiting or self._kept
+        is_lull = not has_urgent and self._pace.is_lull(now, len(self._decisions))
         if self._pace.takes_trickle(now, is_lull):
             self.carry_out(self.scheduler.step(now, ("queues",)) or (), now)
-            self._queues.pump(4 if is_lull else 2)
-            for work_queue in self._reasons, self._conditions, self._events:
+            for work_queue in self._queues, self._reasons, self._conditions, self._events:
                 work_queue.pump(4 if is_lull else 1)
-        for moment in self._pace.gives_way_until, self._next_cycle(now):
+        due = min(due, self._stale.release(now, spare=4 if is_lull else 0))
+        self._cluster_queues.pump(_IN_FLIGHT)
+        for moment in self._pace.gives_way_until, self._next_cycle(now), *self._kept.values():
             if moment > now:
                 due = min(due, moment)
         return due if is_lull else min(due, now + self._pace.pause(now))
 
     def drain(self) -> int:
+        self._send_kept(math.inf)
         work_queues: tuple[WorkQueue[Any], ...] = self._decisions, self._jobs, self._events
         for work_queue in work_queues:
             work_queue.pump(_IN_FLIGHT)
         return sum(map(len, work_queues))
+
+    def _note_decision(self, update: UpdateWorkload, now: float) -> None:
+        """Only a new reservation can be taken back, so no other write is kept."""
+        uid = update.old.metadata.uid
+        self._pace.note_decision(now)
+        until = self._kept.pop(uid, None)
+        if update.old.status.reservation or not update.new.status.reservation:
+            self._decisions.put(uid)
+            if update.new.status.condition("Preempted"):  # It is about to come back.
+                self._note_arrival(update.new)
+        elif not self._writers.takes_back(uid):
+            preemptors = self.scheduler.admission.view.possible_preemptors(uid)
+            self._kept[uid] = until or self._arrivals.awaited_until(preemptors)
+
+    def _note_arrival(self, workload: Workload) -> None:
+        if queue := self.scheduler.admission.view.queue_for(workload):
+            self._arrivals.note(queue, workload.spec.priority or 0, now())
+
+    def _send_kept(self, now: float) -> None:
+        for uid in [uid for uid, until in self._kept.items() if until <= now]:
+            del self._kept[uid]
+            self._decisions.put(uid)
 
     def _report_change(self, obj: Workload | Parent, exists: bool) -> None:
         """Is told before the Scheduler is."""
@@ -221,6 +259,8 @@ class AdmissionController(Controller):
             known = self.scheduler.admission.view.workload(obj.metadata.uid)
             if known is not None and known.reserved_in is not None:
                 self._recorder.finished(obj, known.reserved_in)
+        elif self.synced and exists and not obj.status.conditions:
+            self._note_arrival(obj)
 
     def _tell_of_unlisted(self, now: float) -> float:
         """An ordinary start tells pods nothing."""
@@ -244,7 +284,8 @@ class AdmissionController(Controller):
     def _next_cycle(self, now: float) -> float:
         if now < self.scheduler.pods_wait_until:  # Pods wait for the first pass.
             return -math.inf
-        return self._pace.next_cycle(self._decisions.waiting, len(self._decisions))
+        decisions = self._decisions
+        return self._pace.next_cycle(decisions.waiting, len(decisions), self._are_pods_busy(now))
 
     def _are_pods_busy(self, now: float) -> bool:
         scheduler = self.scheduler
@@ -252,9 +293,12 @@ class AdmissionController(Controller):
             return False
         return scheduler.pods.assumed_count > 0 or scheduler.next_due(("pods",)) <= now
 
-    def _update_queue(self, update: UpdateQueue) -> None:
-        self._queues.put(update)
+    def _update_queue(self, update: UpdateQueue, now: float) -> None:
         view, kind, path = self.scheduler.admission.view, update.kind, update.path
+        if kind == "ClusterQueue":
+            self._stale.put(update, now)
+        else:
+            self._queues.put(update)
         if kind == "Cohort":  # One that has no object lives on while something names it.
             is_gone = not view.has_cohort(path)
         else:
@@ -267,5 +311,5 @@ class AdmissionController(Controller):
         """Two writes at once would conflict, so it goes with a decision, or after one in flight."""
         if uid in self._decisions:
             self._decisions.put(uid)
-        else:
+        elif uid not in self._kept:
             await self._writers.workload(uid)

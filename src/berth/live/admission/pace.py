@@ -2,6 +2,8 @@
 
 import math
 
+from berth.live.runner import SLICE
+
 # Counts, reasons for waiting and events move no job, and cost the API server as much as a decision.
 # Each decision puts them off a little. While decisions or bindings keep coming, only a few go
 # at each interval.
@@ -12,8 +14,16 @@ _MOST_WAITING, _HELD_AT_MOST = 16, 0.5
 # Each change has all the heads of its tree tried again. While this many decisions are being
 # written, changes are gathered, and share a pass.
 _MANY_UNFINISHED, _GATHER = 8, 0.1
+# A later cycle of a pass may preempt what an earlier one admitted, which costs nothing if that is
+# not written yet. So a pass keeps its decisions until it ends, but only so many and for so long.
+_MOST_KEPT, _KEPT_AT_MOST = 2000, 2.0
 # While pods are being placed, trials that fail are followed by a pause this many times as long.
 _GIVES_WAY, _GIVES_WAY_AT_MOST = 12, 0.5
+# A cycle cannot be cut short. If it overruns a slice, pods get a multiple of that before the next.
+_OWES_PODS, _OWES_PODS_AT_MOST, _TO_READ = 4, 2.0, 0.025
+# While many jobs wait to be written, one that is admitted would start only after them, and might
+# be preempted by one of them. So cycles wait for such a backlog, but not for a lasting one.
+_MANY_JOBS, _WAITS_FOR_JOBS = 100, 15.0
 
 
 class Pace:
@@ -26,16 +36,41 @@ class Pace:
         self._busy_until = self._trickled_at = self._cycled_at = self._rested_at = -math.inf
         self.gives_way_until = -math.inf
         self._in_vain = 0.0  # The part of this slice that went on trials which found no room.
+        self._owes_pods_until = self._reads_until = -math.inf
+        self._kept_since = math.inf
+        self._waits_for_jobs_until: float | None = None
 
-    def next_cycle(self, waiting: int, unfinished: int) -> float:
+    def next_cycle(self, waiting: int, unfinished: int, are_pods_busy: bool = False) -> float:
         """It always comes, since some writes may never get through."""
+        due = self._rested_at + _GATHER if unfinished >= _MANY_UNFINISHED else -math.inf
         if waiting >= _MOST_WAITING:
-            return self._cycled_at + _HELD_AT_MOST
-        return self._rested_at + _GATHER if unfinished >= _MANY_UNFINISHED else -math.inf
+            due = self._cycled_at + _HELD_AT_MOST
+        if self._waits_for_jobs_until is not None:
+            due = max(due, self._waits_for_jobs_until)
+        return max(due, self._owes_pods_until if are_pods_busy else self._reads_until)
 
-    def note_cycle(self, now: float, in_vain: float = 0.0) -> None:
-        self._cycled_at = now
-        self._in_vain += in_vain
+    def note_cycle(self, started: float, seconds: float = 0.0, is_in_vain: bool = False) -> None:
+        self._cycled_at = started
+        self._in_vain += seconds * is_in_vain
+        owed = min((seconds - SLICE) * _OWES_PODS, _OWES_PODS_AT_MOST)
+        if owed > 0:  # The pods that came meanwhile are known only once the watch has been read.
+            self._owes_pods_until = started + seconds + owed
+            self._reads_until = started + seconds + min(owed * _TO_READ, 2 * SLICE)
+
+    def keeps_decisions(self, now: float, count: int, goes_on: bool) -> bool:
+        """`goes_on` says that the pass has not come to rest, and may preempt."""
+        self._kept_since = min(self._kept_since, now)
+        keeps = goes_on and 0 < count < _MOST_KEPT and now < self._kept_since + _KEPT_AT_MOST
+        if not keeps:
+            self._kept_since = math.inf
+        return keeps
+
+    def note_jobs(self, now: float, waiting: int) -> None:
+        """`waiting` counts the jobs whose writes are not even sent."""
+        if not waiting:
+            self._waits_for_jobs_until = None
+        elif waiting >= _MANY_JOBS and self._waits_for_jobs_until is None:
+            self._waits_for_jobs_until = now + _WAITS_FOR_JOBS
 
     def end_slice(self, now: float, are_pods_busy: bool) -> None:
         if self._in_vain and are_pods_busy:

@@ -14,7 +14,7 @@ from berth.api.codec.kind import Kind
 from berth.api.codec.merge_patch import as_tree, difference
 from berth.api.kueue.common import Resource
 from berth.api.kueue.kinds import KINDS, TYPES, WORKLOAD
-from berth.cluster.changes import ReservationRefused, Retry
+from berth.cluster.changes import ReservationRefused, ReservationUnsent, Retry
 from berth.cluster.scheduler import Scheduler
 from berth.kube.client.retry import Refused
 from berth.live.admission.mutation_cache import MutationCache
@@ -40,10 +40,22 @@ class Writers:
         self._scheduler, self._engine = scheduler, scheduler.admission
         self._caches, self._recorder, self._wake = caches, recorder, wake
         self._warnings: dict[JobKey, str] = {}
+        self._in_doubt: set[str] = set()  # Those whose reservation was sent, to no known end.
+
+    def takes_back(self, uid: str) -> bool:
+        """A victim whose reservation was never sent needs no write at all."""
+        known = self._engine.view.workload(uid)
+        if known is None or not (known.is_reserving and known.preemption) or uid in self._in_doubt:
+            return False
+        self._scheduler.apply(ReservationUnsent(uid))
+        return True
 
     async def workload(self, uid: str) -> None:
+        if self.takes_back(uid):
+            return
         new = self._engine.next_version(uid, now())
         if new is None or (known := self._engine.view.workload(uid)) is None:
+            self._in_doubt.discard(uid)
             return
         old = known.workload
         subject = ObjectRef(WORKLOAD, old.metadata)
@@ -52,6 +64,8 @@ class Writers:
         else:
             status = difference(as_tree(old.status), as_tree(new.status))
             change = Write("patch status", subject, {"status": status})
+        if known.is_reserving:
+            self._in_doubt.add(uid)
         try:
             is_written = await self._caches[WORKLOAD].write(change)
         except Refused as refusal:
@@ -60,6 +74,7 @@ class Writers:
                 log.warning("cannot reserve quota for Workload %s: %s", old, refusal)
                 self._scheduler.apply(ReservationRefused(uid, str(refusal)))
             raise
+        self._in_doubt.discard(uid)
         if is_written:
             self._recorder.written(old, new, known.preemption, now())
             log.debug("Workload %s: %s", old, change.body)
@@ -104,9 +119,12 @@ class Writers:
     async def queue(self, update: UpdateQueue) -> None:
         """A finalizer while the object may be in use, and its status."""
         kind = update.kind
-        if (obj := self._engine.view.objects(TYPES[kind]).get(update.path)) is not None:
+        for changes_of in self._protection, self._status:
+            self._engine.refresh(now())
+            if (obj := self._engine.view.objects(TYPES[kind]).get(update.path)) is None:
+                return
             try:
-                await self._change_all(self._protection(kind, obj) or self._status(kind, obj))
+                await self._change_all(changes_of(kind, obj))
             except Refused:
                 self._scheduler.apply(Retry(update, now() + _AFTER_REFUSAL))
                 raise
