@@ -1,7 +1,6 @@
 """Prints the tables of docs/performance.md."""
 
 import compileall
-from functools import partial
 from pathlib import Path
 
 import click
@@ -9,6 +8,7 @@ import click
 import berth
 from benchmarks import (
     admission,
+    backlog,
     clients,
     endurance,
     gangs,
@@ -31,7 +31,7 @@ REPORTS = {
     "endurance": (_AGAINST_A_TARGET, endurance.report_endurance),
     "admission-offline": (_AGAINST_A_TARGET, admission.report_offline),
     "admission-live": (_AGAINST_A_TARGET, admission.report_live),
-    **{f"kueue-{name}": (kueue.TITLES, partial(kueue.report_race, name)) for name in kueue.RACES},
+    "backlog": (_AGAINST_A_TARGET, backlog.report_backlog),
     "gangs": (gangs.CONTEST_TITLES, lambda _: gangs.report_contest()),
     "gang-costs": (_AGAINST_A_TARGET, gangs.report_costs),
     "herd": (herd.HERD_TITLES, lambda _: herd.report_herd()),
@@ -41,7 +41,8 @@ REPORTS = {
     "report": (report.TITLES, report.report_page),
     "shoots": (_AGAINST_A_TARGET, shoots.report_shoots),
 }
-PARTS = ("offline", *REPORTS, "packing", "traces", "client", "live")
+_KUEUE_PARTS = {f"kueue-{name}": name for name in kueue.RACES}
+PARTS = ("offline", *REPORTS, *_KUEUE_PARTS, "packing", "traces", "client", "live")
 
 
 def _row(*cells: object) -> None:
@@ -61,6 +62,7 @@ def _header(*titles: str) -> None:
 @click.option("--traces", "folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--scale", default=1.0, help="Multiplies the generated nodes and pods.")
 @click.option("--runs", default=3, help="How often each side runs a live race of pods.")
+@click.option("--limit", default=240.0, help="The seconds that each side gets against Kueue.")
 def main(
     parts: tuple[str, ...],
     names: tuple[str, ...],
@@ -68,6 +70,7 @@ def main(
     folder: Path | None,
     scale: float,
     runs: int,
+    limit: float,
 ) -> None:
     compileall.compile_dir(Path(berth.__file__).parent, quiet=1)  # As an installed copy would be.
     if openb is None and "openb" in names:
@@ -83,6 +86,11 @@ def main(
         _header(*titles)
         for cells in rows(scale):
             _row(*cells)
+    if against_kueue := [_KUEUE_PARTS[part] for part in parts if part in _KUEUE_PARTS]:
+        _header(*kueue.TITLES)
+        for name in against_kueue:
+            for cells in kueue.report_race(name, scale, limit):
+                _row(*cells)
     for part, tables, path, variable in (
         ("packing", packing.tables, openb, "OPENB"),
         ("traces", traces.tables, folder, "TRACES"),

@@ -1,15 +1,13 @@
 """Races admission against the real Kueue: each in turn on a fresh control plane, with no limits."""
 
 import asyncio
-import csv
 import os
 import random
-import subprocess
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -24,30 +22,38 @@ from berth.kube.client.rest import JSON, MERGE, Client
 from berth.kube.reflector import Reflector
 from testbed import objects as make
 from testbed import queues
+from testbed.api import eventually
 from testbed.kueue import BINARY_VARIABLE, install_kueue, is_available, kueue
 from testbed.objects import Manifest
-from testbed.plane import ControlPlane, Process, control_plane
+from testbed.plane import ControlPlane, Process, control_plane, process
 
 TITLES = "race", "seconds", "ratio", "ceiling", "CPU s", "admitted", "evicted", "target"
 RUNNER_VARIABLE = "KUEUE_RUNNER"
 _WORKLOADS = f"{queues.ROOT}/workloads"
 _SENDERS = 64
-_QUIET, _PATIENCE = 10.0, 3600.0
+_QUIET, _PATIENCE = 6.0, 3600.0
+_NEVER_EMPTY = "never-empty"
 _RACK = "example.com/rack"
 _FAIR = {"preemptionStrategies": ["LessThanOrEqualToFinalShare", "LessThanInitialShare"]}
 
 
 class Backlog(NamedTuple):
-    """All of it is there before the contestant starts."""
+    """What is there before the contestant starts, and what arrives later."""
 
     setup: list[Manifest]
     waiting: list[Manifest]  # Workloads, or Jobs.
     config: Manifest
     finishes: bool = False  # Each Workload ends as soon as it is admitted.
+    load: Manifest | None = None  # What Kueue's runner makes once the contestant has started.
+    arriving: int = 0
+
+    @property
+    def size(self) -> int:
+        return len(self.waiting) + self.arriving
 
     @property
     def has_jobs(self) -> bool:
-        return bool(self.waiting[0]["kind"] == "Job")
+        return bool(self.waiting and self.waiting[0]["kind"] == "Job")
 
 
 class Result(NamedTuple):
@@ -55,6 +61,8 @@ class Result(NamedTuple):
     cpu: float
     admitted: int
     evicted: int
+    progress: int
+    is_cut: bool
 
 
 def _workloads(scale: float, takes_turns: bool) -> Backlog:
@@ -64,6 +72,28 @@ def _workloads(scale: float, takes_turns: bool) -> Backlog:
         setup += queues.queue(name, each // 10 if takes_turns else each, f"cohort-{number // 6}")
     waiting = [queues.workload(f"{name}-{n}", name) for n in range(each) for name in names]
     return Backlog(setup, waiting, queues.kueue_config(), takes_turns)
+
+
+def _baseline(scale: float) -> Backlog:
+    counts = [max(1, int(each.count * scale)) for each in BASELINE]
+    sets = [
+        {
+            "count": count,
+            "creationIntervalMs": int(each.gap * 1000),
+            "workloads": [
+                {"className": each.name, "runtimeMs": int(each.seconds * 1000)}
+                | {"priority": each.priority, "request": each.cpu}
+            ],
+        }
+        for each, count in zip(BASELINE, counts, strict=True)
+    ]
+    queue = {"className": "cq", "count": 6, "nominalQuota": 20, "borrowingLimit": 100}
+    queue |= queues.preempts("LowerPriority", "Any") | {"workloadsSets": sets}
+    load = {"cohorts": [{"className": "cohort", "count": 5, "queuesSets": [queue]}]}
+    # The runner stops when no ClusterQueue's status shows any work, and a status may lag.
+    never_fits = queues.workload("too-large", _NEVER_EMPTY, 2)
+    setup = [queues.flavor(), *queues.queue(_NEVER_EMPTY, 1), never_fits]
+    return Backlog(setup, [], queues.kueue_config(), load=load, arriving=30 * sum(counts))
 
 
 def gpu_jobs(scale: float, has_topology: bool) -> Backlog:
@@ -123,25 +153,39 @@ class _Observer:
         self.admitted: set[str] = set()
         self._started: set[str] = set()
         self._evicted: set[str] = set()
-        self.evictions, self.first, self.last = 0, 0.0, 0.0
+        self._finished: set[str] = set()
+        self.evictions, self.first, self.last, self.is_cut = 0, 0.0, 0.0, False
 
-    async def run(self, on_move: Callable[[], None] = lambda: None) -> None:
+    @property
+    def progress(self) -> int:
+        """The steps towards the outcome that stand."""
+        if self._backlog.has_jobs:
+            return len(self.workloads) + len(self.admitted) + len(self._started)
+        return len(self._finished if self._backlog.load else self.admitted)
+
+    async def run(
+        self, limit: float = _PATIENCE, on_move: Callable[[], None] = lambda: None
+    ) -> None:
+        """Gives up when `limit` seconds have passed since the first move."""
         paths = _WORKLOADS, *(["/apis/batch/v1/jobs"] if self._backlog.has_jobs else [])
         async with self._tasks, asyncio.timeout(_PATIENCE):
             reflectors = (Reflector(self._client, path, "", self) for path in paths)
             watches = [self._tasks.create_task(each.run()) for each in reflectors]
             seen = 0.0
-            while not self._is_over():
+            while not (self.is_cut or self._is_over()):
                 await asyncio.sleep(0.1)
                 if seen != (seen := self.last):
                     on_move()
+                    self.is_cut = self.last > self.first + limit
+                # A long wait for a move is no progress either.
+                self.is_cut |= 0 < self.first < time.perf_counter() - limit - 2 * _QUIET
             for each in watches:
                 each.cancel()
 
     def _is_over(self) -> bool:
         if not self._backlog.has_jobs:
-            return len(self.admitted) == len(self._backlog.waiting)
-        is_whole = len(self.workloads) == len(self._backlog.waiting)
+            return self.progress == self._backlog.size
+        is_whole = len(self.workloads) == self._backlog.size and not self._evicted & self.admitted
         is_whole = is_whole and len(self._started) == len(self.admitted)
         return is_whole and time.perf_counter() > self.last + _QUIET
 
@@ -154,6 +198,8 @@ class _Observer:
             self._note_move()
         self.workloads[uid] = obj | {"apiVersion": queues.VERSION, "kind": "Workload"}
         self.evictions += self._note(self._evicted, uid, _is(obj, "Evicted"))
+        if self._backlog.load:
+            self._note(self._finished, uid, _is(obj, "Finished"))
         if self._note(self.admitted, uid, _is(obj, "Admitted")) and self._backlog.finishes:
             conditions = [*obj["status"]["conditions"], queues.condition("Finished")]
             body = {"status": {"conditions": conditions}}
@@ -210,21 +256,43 @@ async def _observer(plane: ControlPlane, backlog: Backlog) -> _Observer:
     return _Observer(Client(credentials, await credentials.load()), backlog)
 
 
-def _race(name: str, backlog: Backlog) -> tuple[Result, list[Manifest]]:
+@contextmanager
+def _runner(plane: ControlPlane, load: Manifest) -> Iterator[Process]:
+    """Kueue's runner, which makes the queues and the Workloads, and ends each after its time."""
+    path = f"{queues.ROOT}/clusterqueues/{_NEVER_EMPTY}"
+    eventually(
+        lambda: plane.api.call("GET", path).get("status", {}).get("pendingWorkloads"), "counts", 120
+    )
+    (file := plane.folder / "generator.yaml").write_text(yaml.safe_dump(load))
+    flags = {"kubeconfig": plane.admin_kubeconfig(), "generatorConfig": file, "o": plane.folder}
+    flags |= {"qps": 10**6, "burst": 10**6, "timeout": f"{_PATIENCE}s"}
+    words = (f"--{flag}={value}" for flag, value in flags.items())
+    command = [os.environ[RUNNER_VARIABLE], *words, "--zap-log-level=error"]
+    with process(command, plane.folder / "runner.log") as child:
+        yield child
+
+
+def _race(name: str, backlog: Backlog, limit: float) -> tuple[Result, list[Manifest]]:
     """Also gives the Workloads as they ended."""
 
     async def run(plane: ControlPlane) -> tuple[Result, list[Manifest]]:
         seen, cpu = await _observer(plane, backlog), [0.0]
-        contestant, children = _contestant(name, plane, backlog.config), []
-        watch = asyncio.create_task(seen.run(lambda: cpu.extend(map(_cpu, children))))
-        # In a thread, since Kueue begins to admit before it says that it is ready.
-        children.append(await asyncio.to_thread(contestant.__enter__))
-        try:
+        children: list[Any] = []
+        watch = asyncio.create_task(seen.run(limit, lambda: cpu.extend(map(_cpu, children[:1]))))
+        contexts = [_contestant(name, plane, backlog.config)]
+        contexts += [_runner(plane, backlog.load)] if backlog.load else []
+        with ExitStack() as stack:
+            for each in contexts:
+                # In a thread, since Kueue begins to admit before it says that it is ready.
+                children.append(await asyncio.to_thread(stack.enter_context, each))
+            while not (await asyncio.wait([watch], timeout=1))[0]:
+                for child, log in zip(children, (name.lower(), "runner"), strict=False):
+                    assert child.poll() is None, (plane.folder / f"{log}.log").read_text()[-3000:]
             await watch
-        finally:
-            contestant.__exit__(None, None, None)
-        result = Result(seen.last - seen.first, cpu[-1], len(seen.admitted), seen.evictions)
-        return result, list(seen.workloads.values())
+            cpu_used = cpu[-1] or _cpu(children[0])
+        seconds = max(seen.last - seen.first, limit * seen.is_cut)
+        counts = len(seen.admitted), seen.evictions, seen.progress
+        return Result(seconds, cpu_used, *counts, seen.is_cut), list(seen.workloads.values())
 
     with _cluster([*backlog.setup, *backlog.waiting]) as plane:
         return uvloop.run(run(plane))
@@ -253,45 +321,20 @@ def _ceiling(backlog: Backlog, workloads: list[Manifest]) -> float:
             for each in todo:
                 await write(seen, each)
 
-        await asyncio.gather(seen.run(), *(sender() for _ in range(_SENDERS // 2)))
+        watch = asyncio.create_task(seen.run())
+        await asyncio.gather(*(sender() for _ in range(_SENDERS // 2)))
+        await asyncio.wait([watch], timeout=1)  # For the watch to show the last writes.
+        watch.cancel()
         return seen.last - seen.first
 
     with _cluster([*backlog.setup, *backlog.waiting]) as plane:
         return uvloop.run(run(plane))
 
 
-def _baseline(name: str, scale: float) -> Result:
-    """Kueue's runner makes and ends the Workloads, and counts."""
-    sets = [
-        {
-            "count": max(1, int(each.count * scale)),
-            "creationIntervalMs": int(each.gap * 1000),
-            "workloads": [
-                {"className": each.name, "runtimeMs": int(each.seconds * 1000)}
-                | {"priority": each.priority, "request": each.cpu}
-            ],
-        }
-        for each in BASELINE
-    ]
-    queue = {"className": "cq", "count": 6, "nominalQuota": 20, "borrowingLimit": 100}
-    queue |= queues.preempts("LowerPriority", "Any") | {"workloadsSets": sets}
-    load = {"cohorts": [{"className": "cohort", "count": 5, "queuesSets": [queue]}]}
-    with _cluster([]) as plane, _contestant(name, plane, queues.kueue_config()) as child:
-        (file := plane.folder / "generator.yaml").write_text(yaml.safe_dump(load))
-        flags = {"kubeconfig": plane.admin_kubeconfig(), "generatorConfig": file, "o": plane.folder}
-        flags |= {"qps": 10**6, "burst": 10**6, "timeout": f"{_PATIENCE}s"}
-        words = (f"--{flag}={value}" for flag, value in flags.items())
-        command = [os.environ[RUNNER_VARIABLE], *words, "--zap-log-level=error"]
-        ended = subprocess.run(command, capture_output=True, text=True, check=False)
-        assert ended.returncode == 0, ended.stderr[-3000:]
-        evictions = _column(plane.folder / "wlStates.csv", "num evictions")
-        seconds = max(_column(plane.folder / "cqStates.csv", "monitor time (ms)")) / 1000
-        return Result(seconds, _cpu(child), len(evictions), sum(evictions))
-
-
-def _column(path: Path, title: str) -> list[int]:
-    with open(path) as lines:
-        return [int(row[title]) for row in csv.DictReader(lines)]
+def _speed_up(ours: Result, theirs: Result) -> float:
+    """Where the limit has cut either short, their rates are compared."""
+    share = ours.progress / max(1, theirs.progress) if ours.is_cut or theirs.is_cut else 1
+    return share * theirs.seconds / ours.seconds
 
 
 def _row(
@@ -300,8 +343,9 @@ def _row(
     def pair(field: str, form: str) -> str:
         return " / ".join(format(getattr(each, field), form) for each in (ours, theirs))
 
+    seconds = (f"{each.seconds:.1f}" + " (cut)" * each.is_cut for each in (ours, theirs))
     return (
-        *(title, pair("seconds", ".1f"), f"{theirs.seconds / ours.seconds:.1f}x"),
+        *(title, " / ".join(seconds), f"{_speed_up(ours, theirs):.1f}x"),
         f"{ceiling:.1f} s, {ceiling / ours.seconds:.0%}" if ceiling else "",
         *(pair("cpu", ".1f"), pair("admitted", ","), pair("evicted", ",")),
         target + ("" if is_met else " **missed**"),
@@ -309,62 +353,72 @@ def _row(
 
 
 def _backlog_race(
-    title: str, backlog: Backlog, target: str, judge: Callable[[float, float, float], bool]
+    title: str,
+    backlog: Backlog,
+    limit: float,
+    target: str,
+    judge: Callable[[float, float, float], bool],
 ) -> tuple[str, ...]:
-    """`judge` gets the ratio of speeds, berth's share of the ceiling, and its share of the CPU."""
-    theirs, _ = _race("Kueue", backlog)
-    ours, workloads = _race("berth", backlog)
-    ceiling = _ceiling(backlog, workloads)
-    is_met = judge(theirs.seconds / ours.seconds, ceiling / ours.seconds, ours.cpu / theirs.cpu)
+    """`judge` gets the ratio of speeds, berth's share of the ceiling, and its share of the CPU.
+
+    The ceiling is measured only if the target is not met without it.
+    """
+    theirs, _ = _race("Kueue", backlog, limit)
+    ours, workloads = _race("berth", backlog, limit)
+    ratio = _speed_up(ours, theirs)
+    of_cpu = (ours.cpu / ours.seconds) / (theirs.cpu / theirs.seconds) / ratio
+    ceiling = 0 if judge(ratio, 0, of_cpu) else _ceiling(backlog, workloads)
+    is_met = judge(ratio, ceiling / ours.seconds, of_cpu)
     return _row(f"{len(backlog.waiting):,} {title}", ours, theirs, ceiling, target, is_met)
 
 
-def _all_fit(scale: float) -> tuple[str, ...]:
+def _all_fit(scale: float, limit: float) -> tuple[str, ...]:
     return _backlog_race(
         "Workloads that all fit",
         _workloads(scale, takes_turns=False),
+        limit,
         "90% of the ceiling, on half the CPU",
         lambda _, of_ceiling, of_cpu: of_ceiling >= 0.9 and of_cpu < 0.5,
     )
 
 
-def _in_turns(scale: float) -> tuple[str, ...]:
-    backlog = _workloads(scale, takes_turns=True)
-    return _backlog_race("Workloads, a tenth at a time", backlog, "2x", lambda x, *_: x >= 2)
+def _in_turns(scale: float, limit: float) -> tuple[str, ...]:
+    title, backlog = "Workloads, a tenth at a time", _workloads(scale, takes_turns=True)
+    return _backlog_race(title, backlog, limit, "2x", lambda ratio, *_: ratio >= 2)
 
 
-def _jobs(scale: float, has_topology: bool) -> tuple[str, ...]:
+def _jobs(has_topology: bool, scale: float, limit: float) -> tuple[str, ...]:
     return _backlog_race(
         "Jobs on a topology" if has_topology else "Jobs under fair sharing",
         gpu_jobs(scale, has_topology),
+        limit,
         "3x, or 90% of the ceiling",
         lambda ratio, of_ceiling, _: ratio >= 3 or of_ceiling >= 0.9,
     )
 
 
-def _with_runner(scale: float) -> tuple[str, ...]:
+def _with_runner(scale: float, limit: float) -> tuple[str, ...]:
     if RUNNER_VARIABLE not in os.environ:
         return (f"Not run: Kueue's baseline. Give the path of its runner as {RUNNER_VARIABLE}.",)
-    theirs, ours = _baseline("Kueue", scale), _baseline("berth", scale)
-    if ours.admitted != theirs.admitted:  # It stops once all that it has seen are finished.
-        counts = f"{ours.admitted:,} / {theirs.admitted:,}"
-        return (f"Void: Kueue's baseline. Its runner lagged, and saw {counts} Workloads.",)
-    is_met = ours.seconds < theirs.seconds and ours.evicted <= theirs.evicted
-    return _row("Kueue's baseline", ours, theirs, 0, "sooner, with no more evictions", is_met)
+    backlog = _baseline(scale)
+    theirs, ours = (_race(name, backlog, limit)[0] for name in ("Kueue", "berth"))
+    is_met = _speed_up(ours, theirs) > 1 and ours.evicted <= theirs.evicted
+    title = f"{backlog.size:,} Workloads of Kueue's baseline"
+    return _row(title, ours, theirs, 0, "sooner, with no more evictions", is_met)
 
 
-RACES: dict[str, Callable[[float], tuple[str, ...]]] = {
+RACES: dict[str, Callable[[float, float], tuple[str, ...]]] = {
     "all-fit": _all_fit,
     "in-turns": _in_turns,
     "baseline": _with_runner,
-    "fair-sharing": lambda scale: _jobs(scale, has_topology=False),
-    "topology": lambda scale: _jobs(scale, has_topology=True),
+    "fair-sharing": partial(_jobs, False),
+    "topology": partial(_jobs, True),
 }
 
 
-def report_race(name: str, scale: float) -> Iterator[tuple[str, ...]]:
+def report_race(name: str, scale: float, limit: float) -> Iterator[tuple[str, ...]]:
     """Pairs are berth / Kueue."""
     if is_available():
-        yield RACES[name](scale)
+        yield RACES[name](scale, limit)
     else:
         yield (f"Not run: {name}. Give the path of Kueue as {BINARY_VARIABLE}.",)
