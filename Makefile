@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench lock chromium screenshot
+.PHONY: demo test bench bench-quick lock chromium screenshot
 
 demo: .venv/.product
 	@$(BIN)/berth demo
@@ -16,6 +16,9 @@ test: .venv/.tools chromium
 # OPENB is a folder with the openb trace; see docs/performance.md.
 bench: .venv/.tools chromium
 	$(BIN)/python -m benchmarks $(if $(OPENB),--openb "$(OPENB)") $(if $(TRACES),--traces "$(TRACES)") $(ARGS)
+
+bench-quick:
+	$(MAKE) bench ARGS="--part offline --part live --only plain --only all-different --runs 1 --part backlog"
 
 screenshot: .venv/.tools chromium
 	$(BIN)/python -m testbed.screenshot docs/report.png
