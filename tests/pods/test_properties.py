@@ -16,6 +16,8 @@ from berth.pods.cache import pod_counts, table
 from berth.pods.engine import Bind
 from berth.pods.framework import score_cache
 from berth.pods.gang.batches import Batch
+from testbed import objects
+from testbed.objects import HOSTNAME, ZONE
 from tests.helpers import config_of, parse
 from tests.random_objects import NAMESPACES, RandomObjects
 
@@ -78,6 +80,9 @@ class History:
             changes += [{"usage": other.usage}] if pod.node_name else []
             changed = replace(pod, **self.make.choice(changes))
             self.put(changed)
+
+    def change_start(self):
+        self.put(replace(self.make.choice(list(self.pods.values())), started=self.new_time()))
 
     def remove_pod(self):
         if self.pods:
@@ -189,6 +194,52 @@ def test_incremental_engine_answers_as_a_fresh_one(seed, caches):
             assert all(each.total == sum(each.by_plugin.values()) for each in ours.scores.values())
             rejected = {name for group in ours.rejected for name in group.nodes}
             assert rejected == set(ours.nodes) - ours.scores.keys()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_like_preemptors_find_the_victims_that_a_fresh_search_finds(seed):
+    history = History(seed, node_count=1)
+    draw, names = history.make, [f"node-{number}" for number in range(12)]
+    history.config = config_of(objects.scheduler_config())
+    history.engine = Scheduler(history.config).pods
+    for number, name in enumerate(names):
+        history.put(parse(objects.node(name, zone=f"zone-{number % 4}")))
+
+    def new_pod(cpu, priority, apart="", **spec):
+        history.made += 1
+        if apart:
+            spec["affinity"] = objects.apart(objects.term(apart, app="a"))
+        labels = spec.pop("labels", {"app": draw.choice("abbb")})
+        made = objects.pod(f"p{history.made}", cpu, labels=labels, priority=priority, **spec)
+        return replace(parse(made), started=history.new_time())
+
+    def add_bound_pod(node=None):
+        apart = draw.choice([""] * 30 + [HOSTNAME, HOSTNAME, ZONE])
+        history.put(new_pod(1, draw.randrange(4), apart, nodeName=node or draw.choice(names)))
+
+    def nominate():
+        status = {"nominatedNodeName": draw.choice(names)}
+        history.put(new_pod(1, 9, draw.choice(["", "", HOSTNAME]), status=status))
+
+    def change_budget():
+        spec = {"selector": {"matchLabels": {"app": "b"}}, "minAvailable": 1}
+        status = {"disruptionsAllowed": draw.randrange(3)}
+        budget = objects.manifest("policy/v1", "PodDisruptionBudget", "b", "default", spec=spec)
+        history.put(parse(budget | {"status": status}))
+
+    for name in names * 4:
+        add_bound_pod(name)
+    probes = [new_pod(3, 5, apart, labels={"app": "a"}) for apart in ("", HOSTNAME, ZONE)]
+    steps = add_bound_pod, nominate, change_budget, history.remove_pod, history.change_start
+    found = 0
+    for _ in range(30):
+        draw.choice(steps)()
+        fresh = history.from_scratch()
+        for probe in probes:
+            ours = victims(history.engine, probe)
+            assert ours == victims(fresh, probe)
+            found += bool(ours[0])
+    assert found > 20
 
 
 @pytest.mark.parametrize("seed", range(12))

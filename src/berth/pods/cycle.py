@@ -273,7 +273,7 @@ class SchedulingCycle:
         failure = unaided
         for plugin in plan.profile.at["postFilter"]:
             if isinstance(plugin, DefaultPreemption):
-                found = plugin.search(pod, curable, partial(self._what_if, plan))
+                found = plugin.search(pod, plan, curable, partial(self._what_if, plan))
                 if isinstance(found, Candidates):
                     return failure.with_preemption(found)
                 failure = failure.without_preemption(*found)

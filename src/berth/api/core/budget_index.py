@@ -1,6 +1,6 @@
 """The PodDisruptionBudgets, and which evictions would break one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from berth.api.core.constraints import PodMatcher
 from berth.api.core.disruption_budgets import PodDisruptionBudget
@@ -37,11 +37,13 @@ class Budgets:
             and each.selector.matches(pod.labels)
         ]
 
-    def violations(self, pods: Iterable[Pod]) -> tuple[list[bool], Iterable[Key]]:
+    def violations(self, pods: Sequence[Pod]) -> tuple[list[bool], Iterable[Key]]:
         """Whether each pod breaks a budget if they go in this order; and the budgets that count.
 
         This is upstream's filterPodsWithPDBViolation.
         """
+        if not self.by_key:
+            return [False] * len(pods), ()
         left: dict[Key, int] = {}
         results = []
         for pod in pods:

@@ -1,7 +1,7 @@
 """Pending pods that have a claim on a node, and what they would add to it."""
 
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Container, Iterable
 
 import numpy as np
 
@@ -55,6 +55,20 @@ class PodNominator:
                 self._journal.clear()
             self._journal.append(pod.nominated_node)
 
+    @property
+    def position(self) -> int:
+        """A mark for `changed_since`."""
+        return self._journal_start + len(self._journal)
+
+    def changed_since(self, position: int) -> list[int] | None:
+        """The rows whose nominated pods have changed since the mark, if that is still known."""
+        if (start := position - self._journal_start) < 0:
+            return None
+        return self._rows_of(self._journal[start:])
+
+    def _rows_of(self, names: Iterable[str]) -> list[int]:
+        return [row.index for name in names if (row := self._nodes.by_name.get(name))]
+
     def node_of(self, uid: str) -> str:
         return self.pods[uid].nominated_node if uid in self.pods else ""
 
@@ -67,12 +81,12 @@ class PodNominator:
         nodes, priority = self._nodes, pod.shape.priority
         key = PodNominator, priority, weight, self._catalog.namespaces_version
         totals = nodes.memo(key, lambda: _Totals(len(nodes.rows)))
-        if (start := totals.position - self._journal_start) < 0:
-            totals.values[:] = 0
-        for name in self.by_node if start < 0 else self._journal[start:]:
-            if (row := nodes.by_name.get(name)) is not None:
-                totals.values[row.index] = self._sum(self._at_least(priority, name), weight)
-        totals.position = self._journal_start + len(self._journal)
+        if (rows := self.changed_since(totals.position)) is None:
+            totals.values[:], rows = 0, self._rows_of(self.by_node)
+        for index in rows:
+            pods = self._at_least(priority, nodes.row(index).node.name)
+            totals.values[index] = self._sum(pods, weight)
+        totals.position = self.position
         if (own := nodes.by_name.get(self.node_of(pod.uid))) is None:
             return totals.values
         values = totals.values.copy()

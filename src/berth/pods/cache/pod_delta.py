@@ -11,7 +11,7 @@ from berth.api.core.pod import Pod
 from berth.api.core.requests import Amounts
 from berth.api.core.shape import HostPort
 from berth.pods.cache.listers import Listers
-from berth.pods.cache.views import Indexes, Nodes, SomeRows, Values
+from berth.pods.cache.views import Columns, Indexes, Nodes, SomeRows, Values
 
 
 class Weight(Value, frozen=True):
@@ -70,17 +70,16 @@ class PodDelta:
         return self.added(weight) - self.removed(weight)
 
 
-class _DeltaTotals:
-    def __init__(self, rows: SomeRows, delta: PodDelta) -> None:
-        self._requested, self._delta = rows.requested, delta
-
-    def __getitem__(self, resource: str, /) -> Values:
-        return self._requested[resource] + self._delta.net(DeltaAmount(resource))
-
-
 class DeltaRows(SomeRows):
-    """A view for rules that read only `allocatable` and `requested`."""
+    """A view for rules that read only `allocatable` and `requested`, which it gathers once."""
 
-    def __init__(self, whole: Nodes, rows: Indexes, delta: PodDelta) -> None:
+    def __init__(self, whole: Nodes, rows: Indexes) -> None:
         super().__init__(whole, rows)
-        self.requested = _DeltaTotals(self, delta)
+        self.allocatable = Columns(self.allocatable.__getitem__)
+        self._unchanged = Columns(self.requested.__getitem__)
+
+    def under(self, delta: PodDelta) -> "DeltaRows":
+        """The same view, with the delta counted in place of any earlier one."""
+        unchanged = self._unchanged
+        self.requested = Columns(lambda name: unchanged[name] + delta.net(DeltaAmount(name)))
+        return self

@@ -23,6 +23,7 @@ _MEMO_BYTES = 16 * 2**20
 _ENTRY_BYTES = 500
 _NO_KEY = ""
 _MAX_TOTAL = 2**62
+_EXACT_AS_FLOAT = 2**46  # Even when multiplied by 100.
 _JOURNAL_LENGTH = 1 << 12
 _FEW_CHANGES = 8  # Always worth following, however small the table.
 
@@ -61,7 +62,7 @@ class NodeTable(ArrayFunctions):
         self.requested = Columns(self._requested)
         self._labels = Columns(lambda key: Interned(self, lambda n: n.labels.get(key), None))
         self._traits = Columns(lambda name: Interned(self, attrgetter(name), ()))
-        self._divisors = Columns(lambda name: np.maximum(self.allocatable[name], 1))
+        self._divisors = Columns(self._divisor)
         self._offers = Columns(self._offered)
         self._alive: Mask | None = None
         self._free: list[int] = []
@@ -130,6 +131,10 @@ class NodeTable(ArrayFunctions):
 
     def divisor(self, resource: str) -> Values:
         return self._divisors[resource]
+
+    def _divisor(self, resource: str) -> Values:
+        sizes = np.maximum(self.allocatable[resource], 1)
+        return sizes.astype(float) if sizes.max(initial=0) < _EXACT_AS_FLOAT else sizes
 
     def _requested(self, resource: str) -> Integers:
         self.budget.spent += len(self.rows) / 4

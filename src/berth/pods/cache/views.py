@@ -5,6 +5,7 @@ single changed node is judged again without NumPy's cost per call.
 """
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias
 
@@ -41,7 +42,10 @@ class Nodes(Protocol):
         """Whether the node has any of the resource. Plain True where all do."""
 
     def divisor(self, resource: str) -> Values:
-        """The allocatable amount, with 1 for 0."""
+        """The allocatable amount, with 1 for 0. It may be a float, which holds it exactly."""
+
+    def quotient(self, amount: Values, divisor: Values, /) -> Values:
+        """`//`, for an amount of up to 100 times the `divisor`."""
 
     def minimum(self, first: Values, second: Values, /) -> Values: ...
 
@@ -76,6 +80,7 @@ class Row:
     def maximum(self, first: float, second: float, /) -> float:
         return first if first > second else second
 
+    quotient = staticmethod(operator.floordiv)
     truncate = staticmethod(math.trunc)
     sqrt = staticmethod(math.sqrt)
 
@@ -104,6 +109,11 @@ class ArrayFunctions:
     sqrt = staticmethod(np.sqrt)
 
     @staticmethod
+    def quotient(amount: Values, divisor: Values, /) -> Values:
+        is_float = divisor.dtype.kind == "f"  # Floats divide several times as fast.
+        return (amount / divisor).astype(np.int64) if is_float else amount // divisor
+
+    @staticmethod
     def truncate(value: Values, /) -> Values:
         return np.asarray(value).astype(np.int64)
 
@@ -123,7 +133,7 @@ class SomeRows(ArrayFunctions):
 
     def __init__(self, whole: Nodes, rows: Indexes) -> None:
         self._whole, self._rows = whole, rows
-        self.allocatable = _Gathered(whole.allocatable, rows)
+        self.allocatable: ByResource = _Gathered(whole.allocatable, rows)
         self.requested: ByResource = _Gathered(whole.requested, rows)
 
     def offers(self, resource: str) -> Values:

@@ -1,14 +1,18 @@
 """Nodes that evictions would open to a pod, and upstream's choice among them."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from berth.api.core.pod import Pod
-from berth.pods.cache.views import Indexes, Integers, Mask, Values
+from berth.pods.cache.views import Indexes, Integers, Mask
+
+# A row for each of upstream's measures, the weightiest first, and a column for each node.
+Harms: TypeAlias = NDArray[np.float64]
+MEASURES = 5
 
 
 class Candidate(NamedTuple):
@@ -18,21 +22,25 @@ class Candidate(NamedTuple):
     victims: tuple[Pod, ...]  # The most important first.
     violations: int  # How many of them break a PodDisruptionBudget.
 
+    @classmethod
+    def of(cls, node: str, victims: Iterable[Pod], violations: int) -> "Candidate":
+        return cls(node, tuple(sorted(victims, key=by_importance)), violations)
+
 
 class Candidates:
-    """All of one pod's candidates, a column each. Valid until the cluster next changes."""
+    """All of one pod's candidates, by position. Valid until the cluster next changes."""
 
     def __init__(
         self,
-        is_victim: Mask,
-        priority: NDArray[np.integer],
-        started: NDArray[np.float64],
-        violations: Integers,
-        node_and_pods: Callable[[int], tuple[str, Sequence[Pod]]],
+        harms: Harms,
+        columns: Indexes,
+        candidate_in: Callable[[int], Candidate],
+        column_of: Callable[[str], int | None],
     ) -> None:
-        self._is_victim, self._priority, self._started = is_victim, priority, started
-        self._violations, self._node_and_pods = violations, node_and_pods
-        self.shortlist_size = len(violations)
+        """`columns` are those of `harms` that hold a candidate, in order."""
+        self._harms, self._columns = harms, columns
+        self._candidate_in, self._column_of = candidate_in, column_of
+        self.shortlist_size = len(columns)
 
     @classmethod
     def of(cls, listed: Sequence[Candidate]) -> "Candidates":
@@ -42,44 +50,55 @@ class Candidates:
             for slot, pod in enumerate(each.victims):
                 at = slot, position
                 is_victim[at], priority[at], started[at] = True, pod.shape.priority, start_of(pod)
-        violations = np.array([each.violations for each in listed])
-        return cls(is_victim, priority, started, violations, lambda at: listed[at][:2])
+        harms = harms_of(is_victim, priority, started, np.array([e.violations for e in listed]))
+        return cls(
+            harms,
+            np.arange(len(listed)),
+            lambda at: Candidate.of(*listed[at]),
+            lambda node: next((at for at, each in enumerate(listed) if each.node == node), None),
+        )
 
     def __len__(self) -> int:
-        return len(self._violations)
+        return len(self._columns)
 
     def __getitem__(self, position: int) -> Candidate:
-        node, pods = self._node_and_pods(position)
-        victims = (pods[slot] for slot in self._is_victim[:, position].nonzero()[0].tolist())
-        violations = int(self._violations[position])
-        return Candidate(node, tuple(sorted(victims, key=by_importance)), violations)
+        return self._candidate_in(self._columns.item(position))
 
     def listed(self) -> list[Candidate]:
         return [self[position] for position in range(len(self))]
 
     def position_of(self, node: str) -> int | None:
-        return next((at for at in range(len(self)) if self._node_and_pods(at)[0] == node), None)
+        found = (self._columns == self._column_of(node)).nonzero()[0]
+        return found.item() if len(found) else None
 
     def shortlist(self) -> list[Candidate]:
         """The least harmful, for an extender to choose from."""
-        best = np.lexsort(self._harms()[::-1])[: self.shortlist_size]
+        best = np.lexsort(self._harms[::-1, self._columns])[: self.shortlist_size]
         return [self[position] for position in best.tolist()]
 
     def tied_best(self) -> Indexes:
         """The positions that tie on every measure: upstream's pickOneNodeForPreemption."""
-        tied = np.arange(len(self))
-        for harm in self._harms():
-            tied = tied[harm[tied] == harm[tied].min()]
+        tied, columns = np.arange(len(self)), self._columns
+        for by_column in self._harms:
+            harm = by_column.take(columns)
+            if (least := harm[harm.argmin()]) != harm[harm.argmax()]:
+                is_least = harm == least
+                tied, columns = tied[is_least], columns[is_least]
         return tied
 
-    def _harms(self) -> list[Values]:
-        """Upstream's measures, the weightiest first."""
-        is_victim = self._is_victim
-        # Offset, so that every victim adds to the sum and an empty slot does not.
-        weight = (self._priority.astype(np.int64) + 2**31) * is_victim
-        top = weight.max(axis=0)
-        oldest = np.where(is_victim & (weight == top), self._started, np.inf).min(axis=0)
-        return [self._violations, top, weight.sum(axis=0), is_victim.sum(axis=0), -oldest]
+
+def harms_of(
+    is_victim: Mask,
+    priority: NDArray[np.integer],
+    started: NDArray[np.float64],
+    violations: Integers,
+) -> Harms:
+    """The matrices have a row for each slot that a node's pods fill."""
+    # Offset, so that every victim adds to the sum and an empty slot does not.
+    weight = (priority.astype(np.int64) + 2**31) * is_victim
+    top = weight.max(axis=0)
+    oldest = np.where(is_victim & (weight == top), started, np.inf).min(axis=0)
+    return np.array([violations, top, weight.sum(axis=0), is_victim.sum(axis=0), -oldest])
 
 
 def start_of(pod: Pod) -> float:

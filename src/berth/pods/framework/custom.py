@@ -130,7 +130,9 @@ class Custom(Plugin):
         return rejections
 
     def delta_filter(self, need: _Need, rows: Indexes) -> DeltaFilter:
-        return lambda delta: self._filter(need, rows, DeltaRows(self.state.nodes, rows, delta))
+        return lambda delta: self._filter(
+            need, rows, DeltaRows(self.state.nodes, rows).under(delta)
+        )
 
     def awaits(self, need: _Need) -> tuple[PodMatcher, ...]:
         return (ANY_POD,)

@@ -159,18 +159,24 @@ def first_failures(results: Iterable[tuple[Rule, Rejections]], nodes: Mask) -> I
     for rule, rejections in results:
         reached = remaining
         for mask, reason in rejections:
+            if not np.count_nonzero(mask):
+                continue
             hit = mask & (reached if rule.plugin.gives_every_reason else remaining)
             if size := int(np.count_nonzero(hit)):
                 yield Rejection(rule, reason, hit, size)
-                remaining = remaining & ~hit
+                remaining = remaining > hit
 
 
 def merged(rejections: Iterable[Rejection]) -> list[Rejection]:
     """One for each rule and reason."""
-    found: dict[tuple[Rule, Reason], Mask] = {}
-    for rule, reason, nodes, _ in rejections:
-        found[rule, reason] = found[rule, reason] | nodes if (rule, reason) in found else nodes
-    return [Rejection(*cause, mask, int(np.count_nonzero(mask))) for cause, mask in found.items()]
+    found: dict[tuple[Rule, Reason], Rejection] = {}
+    for each in rejections:
+        if known := found.get(cause := (each.rule, each.reason)):
+            nodes = known.nodes | each.nodes
+            found[cause] = Rejection(*cause, nodes, int(np.count_nonzero(nodes)))
+        else:
+            found[cause] = each
+    return list(found.values())
 
 
 def evictable(rejections: list[Rejection], alive: Mask) -> Mask:
@@ -179,7 +185,7 @@ def evictable(rejections: list[Rejection], alive: Mask) -> Mask:
     for rule, reason, nodes, _ in rejections:
         if reason.eviction_helps:
             helps[rule] = helps[rule] | nodes if rule in helps else nodes
-    found = np.zeros_like(alive)
+    found = np.zeros(len(alive), dtype=bool)
     for rule, nodes in helps.items():
         found |= nodes > rule.plugin.beyond_eviction(rule.need)
     return found
@@ -194,7 +200,9 @@ def awaited_after(plan: Plan, rejections: list[Rejection], curable: Mask) -> Awa
         each for each in rejections if ClusterEvent.POD_LEFT in each.rule.plugin.retry_on
     )
     # No pod's leaving helps one that is too big for every node that it may use.
-    if all(each.reason.eviction_helps for each in after_departure) and not curable.any():
+    if all(each.reason.eviction_helps for each in after_departure) and not np.count_nonzero(
+        curable
+    ):
         return replace(awaited, changes=awaited.changes - {ClusterEvent.POD_LEFT})
     return awaited
 

@@ -154,6 +154,10 @@ class Plugin:
         """
         return None
 
+    def is_local(self, need: Any) -> bool:
+        """Whether, as things stand, no other node's pods bear on a node's `delta_filter`."""
+        return self.depends is Depends.ROW or self.depends is Depends.NODES
+
     def is_affected_by(self, other: Pod) -> bool:
         """Whether a placed pod of this shape could alter `filter`."""
         return True

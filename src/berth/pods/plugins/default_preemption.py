@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from berth.api.core.disruption_budgets import BUDGET
 from berth.api.core.pod import Pod
 from berth.config.scheduler.plugin_args import PreemptionArgs
@@ -11,8 +13,9 @@ from berth.pods.cache.views import Indexes, Mask
 from berth.pods.framework.candidates import Candidates
 from berth.pods.framework.fit_error import no_fit_message
 from berth.pods.framework.interface import Plugin
+from berth.pods.framework.runtime import Plan
 from berth.pods.preemption.potential_victims import BudgetTracker
-from berth.pods.preemption.search import select_victims_on_nodes
+from berth.pods.preemption.search import VictimSearch
 from berth.pods.what_if import WhatIf
 
 
@@ -33,20 +36,20 @@ class DefaultPreemption(Plugin):
     def __init__(self, args: PreemptionArgs, state: ClusterState) -> None:
         super().__init__(args, state)
         self._tracker = state.tracker(BudgetTracker)
+        self._search = VictimSearch(state)
 
     def search(
-        self, pod: Pod, evictable: Mask, what_if: Callable[[Indexes], WhatIf]
+        self, pod: Pod, plan: Plan, evictable: Mask, what_if: Callable[[Indexes], WhatIf]
     ) -> Candidates | NoPreemption:
         """`evictable` holds the nodes that failed for a reason that eviction may cure."""
         if why := self._ineligible(pod, evictable):
             return NoPreemption(why, keeps_nomination=True)
-        potential_victims = (
-            self._tracker.potential_victims(pod.shape.priority) if evictable.any() else None
-        )
-        found = select_victims_on_nodes(pod, evictable, potential_victims, self.state, what_if)
+        count = int(np.count_nonzero(evictable))
+        potential_victims = self._tracker.potential_victims(pod.shape.priority) if count else None
+        found = self._search.run(pod, plan, evictable, potential_victims, what_if)
         if isinstance(found, Candidates):
             # Upstream's calculateNumCandidates.
-            share = int(evictable.sum()) * self.args.percentage // 100
+            share = count * self.args.percentage // 100
             found.shortlist_size = max(share, self.args.absolute, 1)
             return found
         return NoPreemption(no_fit_message(len(self.state.nodes), found), keeps_nomination=False)

@@ -242,6 +242,16 @@ class InterPodAffinity(Plugin):
 
         return judge
 
+    def is_local(self, need: _Need) -> bool:
+        own = need.terms.anti_affinity
+        # With no terms of its own, whether nominated pods count depends on every node.
+        if need.terms.affinity or (self.state.nominations.repelling_keys and not own):
+            return False
+        placed = self._placed.repelling.matching(need.namespace, need.labels)
+        return all(each.domains.per_node for each in placed) and all(
+            domains_by_label(self.state.nodes, term.topology_key).per_node for term in own
+        )
+
     def _shifted_not_near(self, need: _Need, rows: Indexes) -> DeltaFilter:
         terms = need.terms.affinity
         wanted = Matching(tuple(term.pods for term in terms))

@@ -45,7 +45,8 @@ class NodePorts(Plugin):
         return [(users > 0, _TAKEN)]
 
     def delta_filter(self, need: tuple[HostPort, ...], rows: Indexes) -> DeltaFilter:
-        return lambda delta: self.filter(need, DeltaRows(self.state.nodes, rows, delta))
+        view = DeltaRows(self.state.nodes, rows)
+        return lambda delta: self.filter(need, view.under(delta))
 
     def describe(self, need: tuple[HostPort, ...], reason: Reason, rejected: Mask) -> str:
         return "needs host port " + ", ".join(f"{each.port}/{each.protocol}" for each in need)

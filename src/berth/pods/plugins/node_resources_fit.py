@@ -80,7 +80,8 @@ class NodeResourcesFit(Plugin):
         return rejections
 
     def delta_filter(self, need: Needs, rows: Indexes) -> DeltaFilter:
-        return lambda delta: self.filter(need, DeltaRows(self.state.nodes, rows, delta))
+        view = DeltaRows(self.state.nodes, rows)
+        return lambda delta: self.filter(need, view.under(delta))
 
     def beyond_eviction(self, need: Needs) -> Values:
         too_small = False
@@ -129,7 +130,8 @@ class NodeResourcesFit(Plugin):
         for name, column, amount, weight in need:
             size = nodes.allocatable[name]
             used = nodes.minimum(nodes.requested[column] + amount, size)
-            score = (size - used if self._spreads else used) * MAX_SCORE // nodes.divisor(name)
+            part = size - used if self._spreads else used
+            score = nodes.quotient(part * MAX_SCORE, nodes.divisor(name))
             counts = nodes.offers(name)
             if self._curve is not None:
                 score = self._curve[score] * counts

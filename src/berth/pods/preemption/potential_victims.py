@@ -13,10 +13,11 @@ from berth.api.core.pod import Pod
 from berth.pods.bounded_cache import BoundedCache
 from berth.pods.cache.pod_delta import Weight
 from berth.pods.cache.state import ClusterState, Tracker, VictimScope
-from berth.pods.cache.views import Indexes, Integers, Row
+from berth.pods.cache.views import Indexes, Integers, Mask, Row
 from berth.pods.framework.candidates import by_importance, start_of
 
 _MOST_KEPT = 8
+_FEW_ROWS = 32  # Summing so many is quicker than finding what has changed.
 _MOST_WEIGHTS = 64
 _HEAVIEST = 2**55  # So that a node's sum fits in int64.
 
@@ -41,7 +42,7 @@ class PotentialVictims:
         self._samples: list[Pod] = []
         self._weights: BoundedCache[Hashable, Integers] = BoundedCache(_MOST_WEIGHTS)
         # A total is good for the rows that have not been listed again since it was summed.
-        self._editions = np.zeros(size, dtype=np.int64)
+        self.editions = np.zeros(size, dtype=np.int64)
         self._totals: BoundedCache[Hashable, tuple[Integers, Integers]] = BoundedCache(
             _MOST_WEIGHTS
         )
@@ -54,8 +55,8 @@ class PotentialVictims:
             state.placed
         )
 
-    def refresh(self, rows: Indexes) -> None:
-        for index in rows[self.stale[rows]].tolist():
+    def refresh(self, rows: Mask) -> None:
+        for index in (rows & self.stale).nonzero()[0].tolist():
             self._list_victims(self._state.nodes.row(index))
 
     def weights(self, weight: Weight) -> Integers:
@@ -69,15 +70,19 @@ class PotentialVictims:
             known = self._weights.put(key, np.concatenate([known, more]))
         return known
 
-    def totals(self, weight: Weight) -> Integers:
-        """By row. The result must not be changed."""
+    def totals(self, weight: Weight, rows: Indexes) -> Integers:
+        if len(rows) <= _FEW_ROWS:
+            return self._sum(weight, rows)
         key = weight, self._state.listers.namespaces_version
         totals, editions = self._totals.get(key) or self._totals.put(
-            key, (np.zeros_like(self._editions), np.zeros_like(self._editions))
+            key, (np.zeros_like(self.editions), np.zeros_like(self.editions))
         )
-        if len(rows := (editions != self._editions).nonzero()[0]):
-            totals[rows] = self.weights(weight).take(self.groups.take(rows, axis=1)).sum(axis=0)
-            editions[rows] = self._editions[rows]
+        if len(changed := (editions != self.editions).nonzero()[0]):
+            totals[changed], editions[changed] = self._sum(weight, changed), self.editions[changed]
+        return totals.take(rows)
+
+    def _sum(self, weight: Weight, rows: Indexes) -> Integers:
+        totals: Integers = self.weights(weight).take(self.groups.take(rows, axis=1)).sum(axis=0)
         return totals
 
     def _list_victims(self, row: Row) -> None:
@@ -97,11 +102,13 @@ class PotentialVictims:
         if count > len(self.groups):
             self._widen(count)
         self.pods[index], self.counts[index], self.stale[index] = pods, count, False
-        self._editions[index] += 1
+        self.editions[index] += 1
         self.groups[:, index] = [*map(self._group_of, pods), *[0] * (len(self.groups) - count)]
         self.priority[:count, index] = [pod.shape.priority for pod in pods]
         self.started[:count, index] = list(map(start_of, pods))
-        self.violating[:count, index] = [True] * breaking + [False] * (count - breaking)
+        self.violating[:, index] = False
+        if breaking:
+            self.violating[:breaking, index] = True
 
     def _group_of(self, pod: Pod) -> int:
         key = pod.shape, pod.usage, pod.namespace, pod.labels
@@ -145,7 +152,8 @@ class PotentialVictimsCache(Tracker):
 
     def assume(self, pod: Pod, row: Row) -> None:
         self._priorities[pod.shape.priority] += 1
-        self.refresh(pod, row)
+        if self._kept:
+            self.refresh(pod, row)
 
     def forget(self, pod: Pod, row: Row) -> None:
         self._priorities[priority := pod.shape.priority] -= 1

@@ -89,7 +89,7 @@ class WithDevices:
         self._nodes, self._served = nodes, state.device_resources
         self.allocatable, self.requested = Columns(self._allocatable), Columns(self._requested)
         self.minimum, self.maximum = nodes.minimum, nodes.maximum
-        self.truncate, self.sqrt = nodes.truncate, nodes.sqrt
+        self.quotient, self.truncate, self.sqrt = nodes.quotient, nodes.truncate, nodes.sqrt
 
     def offers(self, resource: str) -> Values:
         if resource not in self._served:
