@@ -42,28 +42,32 @@ class BoundedCache(Generic[K, V]):
         return entry.value
 
     def put(self, key: K, value: V, cost: int = 1) -> V:
-        self.drop(key)
-        while cost > self._room and self._entries:
-            self.drop(next(iter(self._by_use)).key)
+        if key in self._entries:
+            self.drop(key)
+        while cost > self._room and self._by_use:
+            self._remove(next(iter(self._by_use)))
         entry = self._entries[key] = _Entry(key, value, cost)
         self._by_use[entry] = None
         self._room -= cost
         return value
 
     def drop(self, key: K) -> None:
-        if (entry := self._entries.pop(key, None)) is not None:
-            del self._by_use[entry]
-            self._room += entry.cost
-            if self._on_drop is not None:
-                self._on_drop(key, entry.value)
+        if (entry := self._entries.get(key)) is not None:
+            self._remove(entry)
+
+    def _remove(self, entry: _Entry[K, V]) -> None:
+        del self._entries[entry.key], self._by_use[entry]
+        self._room += entry.cost
+        if self._on_drop is not None:
+            self._on_drop(entry.key, entry.value)
 
     def _expire(self) -> None:
         for entry in list(self._by_use):
             if entry.is_recent:
                 entry.is_recent = False
             else:
-                self.drop(entry.key)
+                self._remove(entry)
 
     def clear(self) -> None:
         while self._entries:
-            self.drop(next(iter(self._by_use)).key)
+            self._remove(next(iter(self._by_use)))

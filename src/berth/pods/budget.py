@@ -5,6 +5,8 @@ Work is counted and never timed, so a run can be repeated. A unit is about a mic
 
 import math
 
+from berth.api.caches import memoized
+from berth.api.core.constraints import NodeChoice, NodePreference, PodTerms, Spread, Value
 from berth.api.core.pod import Pod
 from berth.api.core.selectors import Selector
 from berth.api.core.shape import Shape
@@ -101,33 +103,62 @@ def _kind(pod: Pod) -> object:
     return pod.namespace, pod.shape.source
 
 
-def recurring_work(shape: Shape, nodes: int) -> float:
-    """What no cache saves, in each attempt."""
-    terms, volumes = shape.pod_terms, shape.volumes
-    passes = len(terms.affinity) + len(terms.anti_affinity) + len(terms.preferred)
-    passes += len(shape.spread) + len(shape.device_claims)
-    if volumes is not None:
-        passes += len(volumes.claims) + len(volumes.mounts) + len(volumes.handles)
-    return passes * (15 + nodes / 200) + len(shape.host_ports) + len(shape.requests.plain)
-
-
 def work_to_match(selector: Selector) -> float:
     """Against one object's labels."""
     return sum(0.15 + len(each.values) / 50 for each in selector.requirements)
 
 
-def excess(shape: Shape, nodes: int) -> str:
-    """Why such a pod cannot be judged within one attempt's budget, if it cannot."""
+def cost_of(shape: Shape, nodes: int) -> tuple[str, float]:
+    """Why such a pod cannot be judged within one attempt's budget, if it cannot, and the work
+    that no cache saves in each attempt."""
+    volumes = shape.volumes
+    outline = _Outline(
+        shape.node_choice,
+        shape.node_preferences,
+        shape.pod_terms,
+        shape.spread,
+        len(shape.tolerations),
+        len(shape.requests.plain),
+        len(shape.host_ports),
+        len(shape.images),
+        len(volumes.claims) + len(volumes.mounts) + len(volumes.handles) if volumes else 0,
+        len(shape.device_claims),
+    )
+    return _cost_of(outline, nodes)
+
+
+class _Outline(Value, frozen=True):
+    """What work depends on. Many shapes share one."""
+
+    node_choice: NodeChoice
+    node_preferences: tuple[NodePreference, ...]
+    pod_terms: PodTerms
+    spread: tuple[Spread, ...]
+    tolerations: int
+    resources: int
+    host_ports: int
+    images: int
+    mounts: int
+    device_claims: int
+
+
+@memoized(2048)
+def _cost_of(shape: _Outline, nodes: int) -> tuple[str, float]:
+    terms = shape.pod_terms
+    passes = len(terms.affinity) + len(terms.anti_affinity) + len(terms.preferred)
+    passes += len(shape.spread) + shape.device_claims + shape.mounts
+    recurring = passes * (15 + nodes / 200) + shape.host_ports + shape.resources
     work = _first_work(shape, nodes)
     if sum(work.values()) <= ONE_ATTEMPT:
-        return ""
+        return "", recurring
     most = max(work, key=work.__getitem__)
-    return f"this pod is over its budget of work: it has too many {most} for a cluster of this size"
+    why = f"this pod is over its budget of work: it has too many {most} for a cluster of this size"
+    return why, recurring
 
 
-def _first_work(shape: Shape, nodes: int) -> dict[str, int]:
+def _first_work(shape: _Outline, nodes: int) -> dict[str, int]:
     """With nothing cached."""
-    choice, terms, volumes = shape.node_choice, shape.pod_terms, shape.volumes
+    choice, terms, mounts = shape.node_choice, shape.pod_terms, shape.mounts
     node_terms = (*(choice.terms or ()), *(each.term for each in shape.node_preferences))
     rules = [*choice.selector.requirements]
     rules += (rule for term in node_terms for rule in term.labels + term.names)
@@ -140,18 +171,17 @@ def _first_work(shape: Shape, nodes: int) -> dict[str, int]:
         20 + len(rule.values) for each in filter(None, selectors) for rule in each.requirements
     )
     spread = len(shape.spread)
-    mounts = len(volumes.claims) + len(volumes.mounts) + len(volumes.handles) if volumes else 0
     column, pair = 10 + nodes / 4, 2 + nodes / 1000
     work = {
         "node selector requirements": selecting * (1 + spread),
-        "tolerations": len(shape.tolerations) * (5 + nodes / 50) * (1 + spread),
-        "kinds of resource": len(shape.requests.plain) * 2 * column,
-        "host ports": len(shape.host_ports) * column,
-        "containers": len(shape.images) * (1 + nodes / 10),
+        "tolerations": shape.tolerations * (5 + nodes / 50) * (1 + spread),
+        "kinds of resource": shape.resources * 2 * column,
+        "host ports": shape.host_ports * column,
+        "containers": shape.images * (1 + nodes / 10),
         "pod affinity terms": len(pod_terms) * (100 + nodes / 10) + len(terms.affinity) ** 2 * pair,
         "label selector requirements": matching,
         "topology spread constraints": spread * (100 + nodes / 10) + spread**2 * pair,
         "volumes": mounts * (50 + nodes / 20) + mounts**2 * pair / 4,
-        "resource claims": len(shape.device_claims) * 200,
+        "resource claims": shape.device_claims * 200,
     }
     return {what: int(amount) for what, amount in work.items()}

@@ -9,6 +9,8 @@ class ClusterEvent(Enum):
     Each value is the nearest of upstream's events, for metrics.
     """
 
+    __hash__ = object.__hash__  # Enum's own is a Python function, and sets of these are common.
+
     NODE_REMOVED = "NodeDelete"
     NODE_LABELS = "NodeUpdateNodeLabel"
     NODE_TAINTS = "NodeUpdateNodeTaint"

@@ -4,7 +4,6 @@ from collections.abc import Callable, Hashable, Mapping
 
 from msgspec import Struct
 
-from berth.api.caches import memoized
 from berth.api.core.constraints import Value
 from berth.api.core.pod import Pod
 from berth.api.core.shape import Shape
@@ -12,12 +11,13 @@ from berth.api.core.taints import COMPARISONS
 from berth.config.scheduler.profiles import Profile
 from berth.config.scheduler.schema import Extender
 from berth.pods.bounded_cache import BoundedCache
-from berth.pods.budget import excess, recurring_work
+from berth.pods.budget import cost_of
 from berth.pods.cache.state import ClusterState
 from berth.pods.cache.views import Mask, Nodes
 from berth.pods.framework.interface import Depends, Plugin, Reason, Refusal, Rejections, lack_of
 
 _PLANS = 512
+_SHAPES = 32  # Pods of one shape come in runs, and older entries only fill the processor's cache.
 
 
 class Rule(Value, frozen=True):
@@ -123,7 +123,7 @@ class Framework:
         ]
         self._plans: BoundedCache[Hashable, Plan] = BoundedCache(_PLANS)
         # The pods of a StatefulSet or an indexed Job share a shape, but no two share labels.
-        self._rules_by_shape: BoundedCache[Shape, list[Rule | None]] = BoundedCache(_PLANS)
+        self._rules_by_shape: BoundedCache[Shape, list[Rule | None]] = BoundedCache(_SHAPES)
         self._groupings, self._device_resources = state.groupings, state.device_resources
 
     def gate(self, pod: Pod) -> str:
@@ -160,9 +160,8 @@ class Framework:
     def _build(self, pod: Pod) -> Plan:
         if pod.fault:
             return self._refused("", pod.fault)
-        nodes = self._state.nodes
-        why, work = _cost(pod.shape, len(nodes.rows), self._compares_taints)
-        if why:
+        excess, work = cost_of(pod.shape, len(self._state.nodes.rows))
+        if why := _unhonoured(pod.shape, self._compares_taints) or excess:
             return self._refused("", why)
         filters: list[Rule] = []
         scores: list[Rule] = []
@@ -225,13 +224,6 @@ class Framework:
             if not extender.managed_resources
             or any(each.name in asked for each in extender.managed_resources)
         )
-
-
-@memoized(_PLANS)
-def _cost(shape: Shape, nodes: int, compares_taints: bool) -> tuple[str, float]:
-    """Why no such pod can be tried, if none can, and the work of each attempt."""
-    why = _unhonoured(shape, compares_taints) or excess(shape, nodes)
-    return why, recurring_work(shape, nodes)
 
 
 def _unhonoured(shape: Shape, compares_taints: bool) -> str:

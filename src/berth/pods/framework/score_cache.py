@@ -5,7 +5,7 @@ A cached filter is folded into the totals as a huge penalty, so one vector holds
 
 from array import array
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 from msgspec import Struct
@@ -32,6 +32,7 @@ _FLOOR = _BLOCKED // 2
 _ROW_TOTALS_BYTES = 8 * 2**20
 # Up to this many changed rows, plain Python beats NumPy's cost per call.
 _FEW_ROWS = 10
+_MOST_KNOWN = 512
 
 
 class Baseline:
@@ -115,12 +116,14 @@ class _RowTotals:
         self.position = position
 
 
-class _Run(Struct, gc=False):
+class _Run(Struct):
     """What the latest pod left for the next, if that is alike and no node changes."""
 
     key: tuple[Tier, Tier, int]
     by_row: _RowTotals
     baseline: Baseline
+    # By a row's contents. Like pods take a pool of like nodes through the same few.
+    known: dict[Hashable, int]
 
 
 class NodeScores(Struct, gc=False):
@@ -249,14 +252,14 @@ class ScoreCache:
         if run is not None and run.key == key:
             changed = nodes.changed_since(run.by_row.position)
             if changed is not None and len(changed) <= _FEW_ROWS:
-                for index in changed:
-                    run.baseline.follow(index, self._redo(plan.by_row, run.by_row, index))
+                for index in changed if len(changed) < 2 else set(changed):
+                    run.baseline.follow(index, self._redo(run, index))
                 run.by_row.position += len(changed)
                 return run.baseline
         self._run = None
         by_row = self._by_row(plan.by_row)
         fixed = nodes.memo(plan.by_nodes, lambda: self._by_nodes(plan.by_nodes))
-        self._run = _Run(key, by_row, Baseline(by_row.values, fixed, len(nodes.by_name)))
+        self._run = _Run(key, by_row, Baseline(by_row.values, fixed, len(nodes.by_name)), {})
         return self._run.baseline
 
     def _by_row(self, tier: Tier) -> _RowTotals:
@@ -269,18 +272,24 @@ class ScoreCache:
             fresh = _RowTotals(_evaluate(tier, nodes, ~nodes.alive), nodes.position)
             return self._row_totals.put(tier, fresh, fresh.values.nbytes + 1000)
         if len(changed) <= _FEW_ROWS:
-            for index in changed:
-                self._redo(tier, cached, index)
+            for index in set(changed):
+                row = nodes.rows[index]
+                cached.values[index] = _BLOCKED if row is None else _evaluate(tier, row, False)
         else:
             rows = np.array(changed)
             cached.values[rows] = _evaluate(tier, SomeRows(nodes, rows), ~nodes.alive[rows])
         cached.position += len(changed)
         return cached
 
-    def _redo(self, tier: Tier, totals: _RowTotals, index: int) -> int:
-        row = self._nodes.rows[index]
-        total: int = _BLOCKED if row is None else _evaluate(tier, row, False)
-        totals.values[index] = total
+    def _redo(self, run: _Run, index: int) -> int:
+        """No node has come or gone since the run began."""
+        row, known = self._nodes.row(index), run.known
+        contents = id(row.allocatable), *row.requested.items()
+        if (total := known.get(contents)) is None:
+            if len(known) >= _MOST_KNOWN:
+                known.clear()
+            total = known[contents] = _evaluate(run.key[0], row, False)
+        run.by_row.values[index] = total
         return total
 
 

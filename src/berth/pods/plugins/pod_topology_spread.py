@@ -4,14 +4,17 @@ import math
 from functools import lru_cache
 
 import numpy as np
+from msgspec.structs import replace
 
+from berth.api.caches import memoized
 from berth.api.core.constraints import NodeChoice, PodMatcher, Spread, Value
 from berth.api.core.pod import Pod
-from berth.api.core.selectors import HOSTNAME, Requirement, Selector
+from berth.api.core.selectors import HOSTNAME, Labels, Requirement, Selector
 from berth.api.core.taints import BLOCKING, Toleration
 from berth.config.scheduler.plugin_args import SpreadDefaults
 from berth.pods.cache.pod_counts import Domains, Query, count_distinct
 from berth.pods.cache.pod_delta import Matching, PodDelta
+from berth.pods.cache.state import ClusterState
 from berth.pods.cache.views import (
     Counts,
     Feasible,
@@ -68,6 +71,15 @@ class _Rule(Value, frozen=True):
 Rules = tuple[_Rule, ...]
 
 
+class _Spreader(Value, frozen=True):
+    """What a pod's rules depend on, besides its constraints."""
+
+    namespace: str
+    labels: Labels
+    node_choice: NodeChoice
+    tolerations: tuple[Toleration, ...]
+
+
 class PodTopologySpread(Plugin):
     """Keeps matching pods even across zones, nodes or any other domain."""
 
@@ -76,6 +88,13 @@ class PodTopologySpread(Plugin):
     depends = Depends.CLUSTER
     retry_on = OF_PODS_AND_NODES - {ClusterEvent.NODE_ALLOCATABLE}
     is_relative = True
+
+    def __init__(self, args: SpreadDefaults, state: ClusterState) -> None:
+        super().__init__(args, state)
+        self._defaults = {
+            hard: tuple(each for each in args.constraints if each.hard == hard)
+            for hard in (False, True)
+        }
 
     def pre_filter(self, pod: Pod) -> Rules | None:
         return self._rules(pod, hard=True)
@@ -176,17 +195,15 @@ class PodTopologySpread(Plugin):
         return scores
 
     def _rules(self, pod: Pod, hard: bool) -> Rules | None:
-        own = pod.shape.spread
-        constraints = [each for each in own or self.args.constraints if each.hard == hard]
-        siblings = self.state.listers.siblings(pod) if constraints and not own else None
-        if not constraints or not (own or siblings):
-            return None
-        lenient = not own and self.args.from_system
-        keys = () if lenient else tuple(each.topology_key for each in constraints)
-        return tuple(
-            _rule(pod, each, _own_selector(pod, each) if own else siblings, keys)
-            for each in constraints
-        )
+        shape = pod.shape
+        constraints, siblings = shape.spread, None
+        if not constraints:
+            constraints = self._defaults[hard]
+            if not (constraints and (siblings := self.state.listers.siblings(pod))):
+                return None
+        lenient = siblings is not None and self.args.from_system
+        spreader = _Spreader(pod.namespace, pod.labels, shape.node_choice, shape.tolerations)
+        return _rules_for(spreader, constraints, hard, siblings, lenient)
 
     def _counts(self, rule: _Rule) -> tuple[Domains, Counts]:
         domains = self._domains(rule.scope)
@@ -213,7 +230,22 @@ class PodTopologySpread(Plugin):
         return Domains(nodes, column.ids * ~column.among([""]), counted, nodes.alive)
 
 
-def _own_selector(pod: Pod, constraint: Spread) -> Selector | None:
+@memoized(4096)
+def _rules_for(
+    pod: _Spreader,
+    constraints: tuple[Spread, ...],
+    hard: bool,
+    siblings: Selector | None,
+    lenient: bool,
+) -> Rules | None:
+    """`siblings` is the selector of default constraints, and None for a pod's own."""
+    wanted = [each for each in constraints if each.hard == hard]
+    keys = () if lenient else tuple([each.topology_key for each in wanted])
+    rules = [_rule(pod, each, siblings or _own_selector(pod, each), keys) for each in wanted]
+    return tuple(rules) or None
+
+
+def _own_selector(pod: _Spreader, constraint: Spread) -> Selector | None:
     keys = [key for key in constraint.match_label_keys if key in pod.labels]
     if constraint.selector is None or not keys:
         return constraint.selector
@@ -221,22 +253,26 @@ def _own_selector(pod: Pod, constraint: Spread) -> Selector | None:
     return Selector.of((*constraint.selector.requirements, *same))
 
 
-def _rule(pod: Pod, constraint: Spread, selector: Selector | None, keys: tuple[str, ...]) -> _Rule:
-    key, shape = constraint.topology_key, pod.shape
+def _rule(
+    pod: _Spreader, constraint: Spread, selector: Selector | None, keys: tuple[str, ...]
+) -> _Rule:
+    key = constraint.topology_key
     if key == HOSTNAME and not constraint.hard:
         scope = _having(keys)
     else:
-        choice = shape.node_choice if constraint.honor_affinity and shape.node_choice else None
-        scope = _Scope(key, keys, choice, shape.tolerations if constraint.honor_taints else None)
+        choice = pod.node_choice if constraint.honor_affinity and pod.node_choice else None
+        scope = _Scope(key, keys, choice, pod.tolerations if constraint.honor_taints else None)
     # Upstream counts no placed pod for an empty selector, nor any terminating one. Yet such pods
     # do move the count.
-    counted = selector if selector is not None and selector.requirements else None
-    namespace = frozenset([pod.namespace])
+    matchers = (PodMatcher(selector, frozenset([pod.namespace])),)
+    counted = (
+        matchers if selector and selector.requirements else (replace(matchers[0], selector=None),)
+    )
     return _Rule(
         key=key,
         scope=scope,
-        query=Query((PodMatcher(counted, namespace),), with_terminating=False),
-        moves=Matching((PodMatcher(selector, namespace),)),
+        query=Query(counted, with_terminating=False),
+        moves=Matching(matchers),
         max_skew=constraint.max_skew,
         min_domains=constraint.min_domains,
         counts_itself=selector is not None and selector.matches(pod.labels),
