@@ -13,6 +13,10 @@ C = TypeVar("C")
 F = TypeVar("F", bound=Callable[..., Any])
 H = TypeVar("H", bound=Hashable)
 
+# For a cache with an entry for each node or each controller. Their pods may come in any order, so
+# with fewer entries nearly every one would be worked out again.
+WHOLE_CLUSTER = 1 << 17
+
 _caches: WeakKeyDictionary[Any, Callable[[Any], None]] = WeakKeyDictionary()
 _in_use: WeakValueDictionary[int, Any] = WeakValueDictionary()
 

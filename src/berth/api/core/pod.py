@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from berth.api.caches import memoized
+from berth.api.caches import WHOLE_CLUSTER, memoized
 from berth.api.codec.quantity import Quantity
 from berth.api.codec.wire import Condition, Json, Metadata, Owner, Timestamp, Wire, decode
 from berth.api.core.membership import Membership, membership_of
@@ -187,31 +187,32 @@ def build_pod(wire: WirePod, fault: str = "") -> Pod:
         usage, resource_status = running_usage(shape, msgspec.json.encode(given))
     namespace = shared_text(meta.scope)
     annotations = _shared_json(bytes(meta.annotations)) if meta.annotations else b""
+    # With any more keywords Python would build a dict of them, for every pod.
     return Pod(
-        uid=meta.uid or f"{meta.scope}/{meta.name}",
-        namespace=namespace,
-        name=meta.name,
-        labels=share_labels(meta.labels),
-        shape=shape,
-        usage=usage,
-        node_name=shared_text(spec.node_name),
-        owner=_shared_owner(meta.controller or _daemon_set(meta.owner_references)),
-        created=meta.creation_timestamp,
-        started=status.start_time,
-        generated_claims=status.resource_claim_statuses,
-        terminating=meta.deletion_timestamp is not None,
-        finished=status.phase in ("Succeeded", "Failed"),
-        nominated_node=status.nominated_node_name,
-        being_preempted=being_preempted,
-        resource_version=meta.resource_version,
-        generation=meta.generation,
-        unscheduled=unscheduled,
-        fault=fault,
+        meta.uid or f"{meta.scope}/{meta.name}",
+        namespace,
+        meta.name,
+        share_labels(meta.labels),
+        shape,
+        usage,
+        shared_text(spec.node_name),
+        _shared_owner(meta.controller or _daemon_set(meta.owner_references)),
+        meta.creation_timestamp,
+        status.start_time,
+        status.resource_claim_statuses,
+        meta.deletion_timestamp is not None,
+        status.phase in ("Succeeded", "Failed"),
+        status.nominated_node_name,
+        being_preempted,
+        meta.resource_version,
+        meta.generation,
+        unscheduled,
+        fault,
         annotations=annotations,
         group=membership_of(namespace, spec, meta.labels, annotations),
         resource_status=resource_status,
         unready=bool(spec.node_name) and status.is_unready,
-        local_volumes=tuple(e.name for e in spec.volumes if e.is_local) if spec.volumes else (),
+        local_volumes=tuple([e.name for e in spec.volumes if e.is_local]) if spec.volumes else (),
     )
 
 
@@ -220,7 +221,7 @@ def _daemon_set(owners: tuple[Owner, ...]) -> Owner | None:
     return next((each for each in owners if each.kind == "DaemonSet"), None) if owners else None
 
 
-@memoized(1 << 14)
+@memoized(WHOLE_CLUSTER)
 def shared_text(text: str) -> str:
     # sys.intern would do, but Python 3.12 never frees what it interns.
     return text
@@ -231,6 +232,6 @@ def _shared_json(data: bytes) -> bytes:
     return data
 
 
-@memoized(1 << 14)
+@memoized(WHOLE_CLUSTER)
 def _shared_owner(owner: Owner | None) -> Owner | None:
     return owner

@@ -5,7 +5,7 @@ from functools import partial
 import msgspec
 from msgspec import Struct
 
-from berth.api.caches import memoized
+from berth.api.caches import WHOLE_CLUSTER, memoized
 from berth.api.codec.quantity import Quantity, parse_quantities
 from berth.api.core.pod_spec import ContainerStatus, PodSpec, Resources
 from berth.api.core.requests import (
@@ -36,7 +36,7 @@ class ResourceStatus(Struct, gc=False):
 _decode = msgspec.json.Decoder(ResourceStatus).decode
 
 
-@memoized(1 << 14)
+@memoized(WHOLE_CLUSTER)
 def running_usage(
     shape: Shape, written: bytes, reads_pod_level: bool = False, whole_pod: bool = False
 ) -> tuple[Amounts, bytes]:

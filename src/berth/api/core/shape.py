@@ -1,12 +1,13 @@
 """A pod's spec, checked and compiled once for all the pods that share it."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from berth.api.caches import memoized, shared
+from berth.api.caches import WHOLE_CLUSTER, memoized, shared
 from berth.api.core.constraints import (
+    NO_POD_TERMS,
     NodeChoice,
     NodePreference,
     PodTerms,
@@ -21,6 +22,8 @@ from berth.api.core.pod_volumes import PodVolumes, parse_volumes, tagged
 from berth.api.core.requests import Requests, containers_of, pod_requests
 from berth.api.core.taints import Toleration, check_tolerations
 from berth.api.errors import FieldError, require_one_of
+
+H = TypeVar("H", bound=Hashable)
 
 DEFAULT_SCHEDULER = "default-scheduler"
 ANY_ADDRESS = "0.0.0.0"
@@ -100,7 +103,7 @@ def _source(spec: PodSpec) -> bytes:
     return _encode(msgspec.structs.replace(spec, node_name="", volumes=()))
 
 
-@memoized(1 << 14)
+@memoized(WHOLE_CLUSTER)
 def _compile(source: bytes, namespace: str) -> Shape:
     spec = _decode(source)
     for container in spec.containers + spec.init_containers:
@@ -114,29 +117,38 @@ def _compile(source: bytes, namespace: str) -> Shape:
         spec.affinity.node_affinity if spec.affinity else None,
         "affinity.nodeAffinity",
     )
+    requests, ports = pod_requests(spec), _host_ports(spec)
+    terms = parse_pod_terms(spec.affinity, namespace)
+    spread = tuple(
+        parse_spread(constraint, f"topologySpreadConstraints[{index}]")
+        for index, constraint in enumerate(spec.topology_spread_constraints)
+    )
     shape = Shape(
         source=_encode(spec) if b'"volumeMounts"' in source else source,
-        requests=pod_requests(spec),
+        requests=_same(requests),
         priority=spec.priority or 0,
         scheduler_name=spec.scheduler_name or DEFAULT_SCHEDULER,
         may_preempt=spec.preemption_policy != "Never",
         gates=tuple(gate.name for gate in spec.scheduling_gates),
-        node_choice=choice,
-        node_preferences=preferences,
-        tolerations=spec.tolerations,
-        host_ports=_host_ports(spec),
+        node_choice=_same(choice),
+        node_preferences=_same(preferences),
+        tolerations=_same(spec.tolerations),
+        host_ports=ports,
         images=tuple(tagged(each.image) for each in spec.init_containers + spec.containers),
-        pod_terms=parse_pod_terms(spec.affinity, namespace),
-        spread=tuple(
-            parse_spread(constraint, f"topologySpreadConstraints[{index}]")
-            for index, constraint in enumerate(spec.topology_spread_constraints)
-        ),
+        pod_terms=terms if terms is NO_POD_TERMS else _same(terms),
+        spread=_same(spread),
         volumes=None,
         device_claims=spec.resource_claims,
         node_features=_node_features(spec),
         unknown_field=spec.unknown_field,
     )
     return shared(shape)
+
+
+@memoized(1 << 13)
+def _same(part: H) -> H:
+    """Shapes share their equal parts, which caches then find by identity."""
+    return part
 
 
 def _host_ports(spec: PodSpec) -> tuple[HostPort, ...]:
