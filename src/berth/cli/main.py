@@ -1,6 +1,5 @@
 """The `berth` command. Only the subcommand that runs is imported, so --help stays quick."""
 
-import gc
 import io
 import os
 import sys
@@ -12,6 +11,7 @@ from typing import Any
 import click
 
 from berth._version import __version__
+from berth.cli.collector import collector_paused
 
 
 class LazyGroup(click.Group):
@@ -30,12 +30,8 @@ class LazyGroup(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         name, command, rest = super().resolve_command(ctx, args)
         if name is not None and name in self._summaries:
-            gc.disable()  # Modules stay for good, so collections among them would find nothing.
-            try:
+            with collector_paused():
                 command = getattr(import_module(self._prefix + name), name)
-            finally:
-                gc.freeze()
-                gc.enable()
         return name, command, rest
 
 

@@ -1,6 +1,5 @@
 """Reads a command's files or its cluster, with progress, notes and errors on standard error."""
 
-import gc
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -14,12 +13,14 @@ from berth.api.codec.documents import Progress, Track
 from berth.api.codec.kind import Kind
 from berth.api.errors import Problem
 from berth.api.text import printable
+from berth.cli.collector import collector_paused
 from berth.cli.views.terminal import exit_on, report
 from berth.offline.inputs.loading import Inputs, load_files
 from berth.offline.inputs.version import Asked
 from berth.sdk.loaded import Loaded, loaded, notes_on, unplayed_edits
 
 _WORTH_A_BAR = 2 * 2**20
+_RARELY = 200_000  # An offline run makes little garbage.
 _COUNT_EVERY = 500
 
 
@@ -46,7 +47,7 @@ class Source:
         self, about: Literal["pods", "queues", "jobs", "shoots", "everything"] = "pods"
     ) -> Loaded:
         """`about` picks the kinds that are read from a cluster."""
-        with _collector_paused():
+        with collector_paused(_RARELY):
             source = self._read_files() if self.paths else self._read_cluster(about)
         inputs = source.inputs
         announce(inputs, source.warnings(needs_kueue=about == "queues"))
@@ -114,15 +115,3 @@ def counted(kind: Kind, objects: Iterator[Raw]) -> Iterator[Raw]:
         yield data
     if line:
         click.echo(" " * len(line) + "\r", err=True, nl=False)
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Loading makes millions of objects and no garbage: collecting would only walk them again."""
-    gc.disable()
-    try:
-        yield
-        gc.freeze()
-        gc.set_threshold(200_000)
-    finally:
-        gc.enable()

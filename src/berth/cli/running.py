@@ -12,6 +12,7 @@ import uvloop
 from berth.api.codec.writing import whole_file
 from berth.api.errors import MAX_PROBLEMS, FieldError, InputError, Problem
 from berth.api.text import one_line
+from berth.cli.collector import collector_paused
 from berth.cli.views.terminal import report
 from berth.cluster.wiring import run_options
 from berth.config.flags.parsing import Flags
@@ -78,7 +79,8 @@ def _logged(flags: Flags, files: Mapping[str, bytes]) -> int:
 
 
 def _start(options: Options) -> None:
-    plans = plan_controllers(options)
+    with collector_paused():  # It imports the controllers.
+        plans = plan_controllers(options)
     if path := options.flags["write-config-to"]:
         _write_config(uvloop.run(options_if_answered(options)), path)
     else:

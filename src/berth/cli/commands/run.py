@@ -8,6 +8,7 @@ from click.shell_completion import CompletionItem
 from berth._version import __version__
 from berth.api.errors import FieldError
 from berth.api.features import FOLLOWED
+from berth.cli.collector import collector_paused
 from berth.config.flags.parsing import parse_flags
 from berth.config.flags.table import BERTH_FLAGS, FLAGS, LOAD_FLAGS, SECTIONS
 
@@ -53,6 +54,6 @@ def run(words: list[str]) -> None:
     elif flags["version"]:
         click.echo(f"berth {__version__} (follows kube-scheduler {FOLLOWED})")
     else:
-        from berth.cli.running import run_scheduler  # Help and completion have no use for it.
-
+        with collector_paused():
+            from berth.cli.running import run_scheduler  # Help and completion have no use for it.
         sys.exit(run_scheduler(flags))
