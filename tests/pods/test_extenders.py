@@ -71,7 +71,7 @@ def test_only_the_best_candidates_are_proposed_and_one_that_has_changed_is_not_t
 
 def test_a_fault_in_taking_a_hold_stays_with_that_pod():
     class BrokenHook:
-        def notice(self, _):
+        def notice(self, *_):
             pass
 
         on_event = is_queued = notice
