@@ -105,9 +105,13 @@ def all_different(setting: Setting) -> Workload:
 
 
 def busy(setting: Setting) -> Workload:
+    set_count, bound_count = (3000, 30_000) if setting.live else (10_000, 150_000)
+    return scaling_up(setting, set_count, bound_count, PODS)
+
+
+def scaling_up(setting: Setting, set_count: int, bound_count: int, pending_count: int) -> Workload:
     """ReplicaSets that are scaling up, so that default spreading applies to every pod."""
     draw, nodes = random.Random(2), _nodes(setting)
-    set_count, bound_count = (3000, 30_000) if setting.live else (10_000, 150_000)
     templates = [
         make.pod(
             f"app-{number}",
@@ -137,9 +141,8 @@ def busy(setting: Setting) -> Workload:
     bound = list(replicas("bound", setting.scaled(bound_count)))
     for number, pod in enumerate(bound):
         pod["spec"]["nodeName"] = nodes[number % len(nodes)]["metadata"]["name"]
-    return Workload(
-        nodes, list(replicas("pod", setting.scaled(PODS))), sets, bound, has_status_updates=True
-    )
+    pending = list(replicas("pod", setting.scaled(pending_count)))
+    return Workload(nodes, pending, sets, bound, has_status_updates=True)
 
 
 def preemption(setting: Setting) -> Workload:
