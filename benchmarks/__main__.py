@@ -15,6 +15,7 @@ from benchmarks import (
     gangs,
     herd,
     kueue,
+    large,
     loading,
     offline,
     packing,
@@ -29,6 +30,7 @@ _AGAINST_A_TARGET = "what", "measured", "target"
 # Each has its table's titles, and a function from the scale to its rows.
 REPORTS = {
     "loading": (_AGAINST_A_TARGET, lambda _: loading.report_loading()),
+    "large": (large.TITLES, large.report_growth),
     "endurance": (_AGAINST_A_TARGET, endurance.report_endurance),
     "admission-offline": (_AGAINST_A_TARGET, admission.report_offline),
     "admission-live": (_AGAINST_A_TARGET, admission.report_live),
@@ -67,6 +69,13 @@ def _header(*titles: str) -> None:
 @click.option("--scale", default=1.0, help="Multiplies the generated nodes and pods.")
 @click.option("--runs", default=3, help="How often each side runs a live race of pods.")
 @click.option("--limit", default=240.0, help="The seconds that each side gets against Kueue.")
+@click.option(
+    "--against",
+    "other",
+    type=click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path),
+    help="Another checkout's `berth`, which the offline part then races in turns.",
+)
+@click.option("--kubernetes-version", "version", help="For this berth alone, in that race.")
 def main(
     parts: tuple[str, ...],
     names: tuple[str, ...],
@@ -75,12 +84,21 @@ def main(
     scale: float,
     runs: int,
     limit: float,
+    other: Path | None,
+    version: str | None,
 ) -> None:
     compileall.compile_dir(Path(berth.__file__).parent, quiet=1)  # As an installed copy would be.
     if openb is None and "openb" in names:
         print("Not run: openb. Give the folder that holds the trace as OPENB.")
         names = tuple(name for name in names if name != "openb")
-    if "offline" in parts:
+    if "offline" in parts and other is not None:
+        print(f"\nPairs are this berth / {other}.")
+        _header(*offline.RACE_TITLES)
+        for name in names:
+            _row(
+                name, *offline.race(RACES[name].build(Setting(False, openb, scale)), other, version)
+            )
+    elif "offline" in parts:
         _header("workload", "offline pods/s", "target")
         for name in names:
             rate = offline.pods_a_second(RACES[name].build(Setting(False, openb, scale)))

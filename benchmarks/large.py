@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks.offline import BERTH, Run, run, write_input
@@ -11,11 +12,17 @@ TITLES = "what", "a tenth", "50,000 nodes and 1,000,000 pods", "growth", "target
 _MOST_GROWTH = 12
 
 
-def _runs(scale: float) -> dict[str, Run]:
+def _write(scale: float, path: Path) -> None:
     """Of every hundred pods, one is pending."""
+    write_input(scaling_up(Setting(False, scale=scale), 6000, 99_000, 1000), path)
+
+
+def _runs(scale: float) -> dict[str, Run]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "input.json"
-        write_input(scaling_up(Setting(False, scale=scale), 6000, 99_000, 1000), path)
+        # A child's peak memory starts from its parent's, so this process must stay small.
+        with ProcessPoolExecutor(1) as pool:
+            pool.submit(_write, scale, path).result()
         return {
             "simulate": run(*BERTH, "simulate", str(path), "-o", "json"),
             "explain": run(*BERTH, "explain", "pod/pod-0", "-f", str(path)),
