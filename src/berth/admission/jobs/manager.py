@@ -140,7 +140,8 @@ class JobManager:
                 named = job.scaled_child()
                 child = self.jobs.get(JobKey(named[0], key.namespace, named[1])) if named else None
                 return ElasticJob(job, queue, pods, self.guarded, gates, now, child)
-            return SuspendableJob(job, queue, pods, self.guarded, gates, now)
+            children = self._kept_children(key, job)
+            return SuspendableJob(job, queue, pods, self.guarded, gates, now, children)
         if members := [each for each in pods if not is_let_go(each)]:
             first = members[0].pod
             queue = first.labels.get(names.QUEUE) or self._queue_of_pod(first)
@@ -288,6 +289,19 @@ class JobManager:
     def _is_elastic(self, job: JobObject) -> bool:
         asks = job.metadata.annotations.get(names.ELASTIC) == "true"
         return asks and job.may_be_elastic and self.engine.config.has_elastic_jobs
+
+    def _kept_children(self, key: JobKey, job: JobObject) -> list[JobObject]:
+        """The jobs below a suspended one that its next start would resume."""
+        if self._mode.jobs_stop_at_once or not _awaits_its_children(job):
+            return []
+        below = (self.jobs.get(JobKey(*each)) for each in self.owners.descendants(key)[1:])
+        return [
+            each
+            for each in below
+            if each and not (each.finished() or each.metadata.deletion_timestamp)
+            if job.metadata.uid
+            in (up.uid for up in self.owners.chain(key.namespace, each.metadata.controller))
+        ]
 
     def _has_queues(self, namespace: str) -> bool:
         return namespace in self._queue_counts or self.engine.config.manages_all_jobs
@@ -452,9 +466,11 @@ class JobManager:
             self._due.update(dict.fromkeys(map(key.replica, self._groups.get(key, ()))))
             _put(self._groups, key, dict.fromkeys(job.groups()), exists)
         self._update_owner(key, exists, meta.uid, meta.controller, _started_for(job))
-        if (owner := meta.controller) and job.may_be_elastic:
+        for owner in self.owners.chain(meta.scope, meta.controller):
             parent = self.jobs.get(above := JobKey(owner.kind, meta.scope, owner.name))
-            if parent is not None and parent.scaled_child() == (job.kind, meta.name):
+            if parent is not None and (
+                _awaits_its_children(parent) or parent.scaled_child() == (job.kind, meta.name)
+            ):
                 self._due[above] = None
 
     def _update_stateful_set(self, seen: Controller, exists: bool) -> None:
@@ -554,6 +570,10 @@ def _put(known: dict[K, T], key: K, value: T, exists: bool) -> None:
     known[key] = value
     if not exists:
         del known[key]
+
+
+def _awaits_its_children(job: JobObject) -> bool:
+    return job.keeps_its_children and job.is_suspended()
 
 
 def _is_stateful_set(owner: Owner) -> bool:

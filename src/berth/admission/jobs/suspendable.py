@@ -15,6 +15,7 @@ from berth.api.codec.merge_patch import Tree, difference
 from berth.api.codec.wire import decode, without_nulls
 from berth.api.core.pod import Pod
 from berth.api.errors import FieldError
+from berth.api.jobs.batch import Job
 from berth.api.jobs.generic import MOST_POD_SETS, JobObject, JobPodSet
 from berth.api.jobs.kinds import JOB_KINDS
 from berth.api.jobs.paths import object_at, path_text, without_empty
@@ -25,6 +26,10 @@ from berth.api.kueue.workload import PodSet, ReclaimablePods, Workload
 _NOTICE_SECONDS = 3.0
 _JOB_NAME = (
     "batch.kubernetes.io/job-name"  # Kueue keeps it, for the affinity of pods to each other.
+)
+_INJECTED = (
+    ("metadata", ("labels", "annotations")),
+    ("spec", ("nodeSelector", "tolerations", "schedulingGates")),
 )
 
 
@@ -39,8 +44,13 @@ class SuspendableJob:
         guarded: Container[str],
         gates: Container[str],
         now: float,
+        children: Sequence[JobObject] = (),
     ) -> None:
-        """`guarded` names the schedulers that hold back a pod until it is admitted."""
+        """`guarded` names the schedulers that hold back a pod until it is admitted.
+
+        `children` are the jobs that it has made, and that its next start would resume.
+        """
+        self._children = children
         self._job, self._pods, self._guarded, self._now = job, pods, guarded, now
         self.subject = ObjectRef(JOB_KINDS[job.kind], job.metadata)
         self.queue_name, self._gates = queue_name, gates
@@ -99,7 +109,7 @@ class SuspendableJob:
         return JobReport(
             is_ready=is_ready,
             reclaimable=tuple(ReclaimablePods(name, n) for name, n in spare.items() if n > 0),
-            has_stopped=not job.is_active(),
+            has_stopped=not self._is_active(),
             awaits_a_stage=not is_ready and job.starts_in_stages(),
         )
 
@@ -119,7 +129,7 @@ class SuspendableJob:
             return self._update_pods(workload, infos)
         if self._is_stopping or (job.status_to_clear() and not self._is_injected):
             return self._finish_stopping(workload)
-        if job.is_active() or self._awaits_its_controller(workload):
+        if self._is_active() or self._awaits_its_controller(workload):
             return []
         new = tree_of(job)
         job.inject(new, lambda index, template: self._inject(template, infos[index][1]))
@@ -197,6 +207,11 @@ class SuspendableJob:
         has_run = self._is_injected or not self._job.is_suspended()
         return interface.has_shape_of(template, theirs, only_requests=has_run)
 
+    def _is_active(self) -> bool:
+        """Its status may lag, and is silent about a child that is yet to make its pods."""
+        running = (each.is_active() or not each.is_suspended() for each in self._children)
+        return self._job.is_active() or any(running)
+
     def _awaits_its_controller(self, workload: Workload) -> bool:
         meta = workload.metadata
         created = meta.creation_timestamp if meta.resource_version else None
@@ -209,13 +224,16 @@ class SuspendableJob:
     def _finish_stopping(self, workload: Workload | None) -> list[Write]:
         """Puts back what a start changed: Kueue's `RestorePodSetsInfo`."""
         job = self._job
-        if job.is_edited_at_rest and job.is_active():
+        needs_rest = job.is_edited_at_rest or (self._children and workload is not None)
+        if needs_rest and self._is_active():
             return []
         if status := job.status_to_clear():
             return [Write("patch status", self.subject, {"status": status})]
+        stored = workload.spec.pod_sets if workload else ()
+        if writes := self._restore_children(stored):
+            return writes
         new = tree_of(job)
         new["metadata"].get("annotations", {}).pop(names.STOPPING, None)
-        stored = workload.spec.pod_sets if workload else ()
 
         def restore(index: int, template: Tree) -> None:
             if index < len(stored):
@@ -229,6 +247,21 @@ class SuspendableJob:
             if is_as_granted or not workload.status.reservation:
                 job.resize(new, [each.count for each in stored])
         return [self._patch(new)]
+
+    def _restore_children(self, stored: Sequence[PodSet]) -> list[Write]:
+        """Or they would keep one flavor's selector beside the next one's, and fit no node."""
+        pairs = {ours.name: (ours, its) for ours, its in zip(self._pod_sets, stored, strict=False)}
+        writes = []
+        for child in (each for each in self._children if isinstance(each, Job)):
+            if pair := pairs.get(child.spec.template.metadata.labels.get(names.POD_SET, "")):
+                subject = ObjectRef(JOB_KINDS[child.kind], child.metadata)
+                if status := child.status_to_clear():
+                    writes.append(Write("patch status", subject, {"status": status}))
+                    continue
+                new = tree_of(child)
+                _subtract(new["spec"]["template"], self._job.template_of(pair[0]), pair[1])
+                writes.append(Write("patch", subject, difference(tree_of(child), new)))
+        return writes
 
     def _patch(self, new: Tree, *events: JobEvent) -> Write:
         return Write("patch", self.subject, difference(tree_of(self._job), new), events)
@@ -352,15 +385,24 @@ def _restore(template: Tree, stored: PodSet, own_labels: Container[str]) -> None
     original = without_nulls(decode(stored.template, Tree))
     meta = template.setdefault("metadata", {})
     own = {key: value for key, value in meta.get("labels", {}).items() if key in own_labels}
-    for part, keys in (
-        ("metadata", ("labels", "annotations")),
-        ("spec", ("nodeSelector", "tolerations", "schedulingGates")),
-    ):
+    for part, keys in _INJECTED:
         for key in keys:
             template.setdefault(part, {}).pop(key, None)
             if key in original.get(part, {}):
                 template[part][key] = original[part][key]
     template["metadata"] = without_empty(meta | {"labels": meta.get("labels", {}) | own})
+
+
+def _subtract(template: Tree, injected: Tree, stored: PodSet) -> None:
+    """Takes from a child's template what the start added to its parent's, and nothing else."""
+    original = without_nulls(decode(stored.template, Tree))
+    template["metadata"]["labels"].pop(names.POD_SET)
+    for part, keys in _INJECTED:
+        for key in keys:
+            present, before = template[part].get(key, ()), original.get(part, {}).get(key, ())
+            for each in injected.get(part, {}).get(key, ()):
+                if each in present and each not in before:
+                    del present[each if isinstance(present, dict) else present.index(each)]
 
 
 def add_gate(spec: Tree, gate: str) -> None:

@@ -90,6 +90,8 @@ class JobObject(Wire, gc=True, dict=True):
     generated_labels: ClassVar[Collection[str]] = ()  # Kubernetes adds these to its templates.
     # Its templates may change only while it is suspended and has no pods.
     is_edited_at_rest: ClassVar[bool] = False
+    # The jobs that it makes outlast a stop, and a start only adds to their templates.
+    keeps_its_children: ClassVar[bool] = False
     may_be_elastic: ClassVar[bool] = False
     is_serving: ClassVar[bool] = False  # It has no flag: see `ServingSet`.
     is_described: ClassVar[bool] = False  # By a user's file, which also enables it.

@@ -39,6 +39,7 @@ class JobSet(JobObject):
     annotations = (_EXCLUSIVE,)
     endings = {"Completed": "Succeeded", "Failed": "Failed"}
     child_kinds = ("Job",)
+    keeps_its_children = True
     name_label, role_label = f"{_GROUP}/jobset-name", f"{_GROUP}/replicatedjob-name"
 
     status: JobSetStatus = field(default_factory=JobSetStatus)

@@ -68,6 +68,7 @@ class TrainJob(JobObject):
         spec.trainer.resourcesPerNode spec.runtimePatches.manager {_patched}.name
         {_patched}.template.spec.template"""
     child_kinds = ("JobSet",)
+    keeps_its_children = True
     runtime_kinds = tuple(
         Kind(_API_VERSION, name, partial(_parse_runtime, name), name == "TrainingRuntime")
         for name in ("ClusterTrainingRuntime", "TrainingRuntime")

@@ -118,6 +118,9 @@ class QueueStore:
             if change.verb == "delete":
                 self._cluster.delete(self._cluster.scheduler.jobs.jobs[key.whole], "admission")
                 return True
+            kind, meta = change.subject
+            if kind.name != key.kind:  # One of the jobs that it has made.
+                key = JobKey(kind.name, meta.scope, meta.name)
             return self._change_job(key, change.body)
         if change.subject.kind is MEMBER:
             return self._change_pod(change)
