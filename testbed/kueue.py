@@ -1,25 +1,21 @@
 """The real Kueue on a test control plane. KUEUE_BINARY and KUEUE_CRDS say where it is."""
 
-import base64
-import http.client
 import json
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
-
-import yaml
 
 from testbed.api import Api, ApiError, eventually
 from testbed.certificates import Authority
 from testbed.objects import Manifest, manifest
 from testbed.plane import ControlPlane, Process, free_port, process
 from testbed.queues import CRDS, GROUP, kueue_config
+from testbed.webhooks import documents, is_ready, registered, write_certificate
 
 BINARY_VARIABLE = "KUEUE_BINARY"
 NAMESPACE = "kueue-system"
-_HOOKS = "/apis/admissionregistration.k8s.io/v1"
 
 
 def is_available() -> bool:
@@ -31,10 +27,6 @@ def _crd_folder() -> Path:
     if "KUEUE_CRDS" not in os.environ:
         raise RuntimeError(f"{BINARY_VARIABLE} needs KUEUE_CRDS, the folder of that Kueue's CRDs")
     return Path(os.environ["KUEUE_CRDS"])
-
-
-def _read(path: Path) -> list[Manifest]:
-    return [each for each in yaml.load_all(path.read_bytes(), yaml.CSafeLoader) if each]
 
 
 def schemaless_crd(api_version: str, kind: str, scope: str = "Namespaced") -> Manifest:
@@ -86,7 +78,9 @@ def install_kueue(plane: ControlPlane, checks_templates: bool = True) -> None:
     Without `checks_templates`, a Workload's pod templates have no schema, which saves time.
     """
     api, unused = plane.api, {"url": f"https://127.0.0.1:{plane.port}/convert"}
-    definitions = [each for path in sorted(_crd_folder().glob("*.yaml")) for each in _read(path)]
+    definitions = [
+        each for path in sorted(_crd_folder().glob("*.yaml")) for each in documents(path)
+    ]
     for each in definitions:
         spec = each["spec"]
         spec["versions"] = [version for version in spec["versions"] if version["storage"]]
@@ -119,10 +113,7 @@ def kueue(
     ones. Unless it says otherwise, Kueue's client has no rate limit.
     """
     authority = Authority(plane.folder, "kueue")
-    pair, certificates = authority.issue("localhost"), plane.folder / "kueue-certs"
-    certificates.mkdir(exist_ok=True)
-    pair.certificate.replace(certificates / "tls.crt")
-    pair.key.replace(certificates / "tls.key")
+    write_certificate(authority, certificates := plane.folder / "kueue-certs")
     health_port, webhook_port = free_port(), free_port()
     written = kueue_config(clientConnection={"qps": -1}) | (config or {})
     written |= {
@@ -148,7 +139,7 @@ def kueue(
         "--zap-stacktrace-level=panic",
     ]
     with process(command, log) as running, ExitStack() as stack:
-        eventually(lambda: _is_ready(running, health_port, log), "Kueue", 180)
+        eventually(lambda: is_ready(running, health_port, log), "Kueue", 180)
         if webhooks:
             stack.enter_context(_webhooks(plane.api, webhook_port, authority))
         yield running
@@ -163,32 +154,15 @@ _SHIPPED_CONCURRENCY = {
 }
 
 
-def _is_ready(running: Process, port: int, log: Path) -> bool:
-    if running.poll() is not None:
-        raise RuntimeError(f"Kueue exited:\n{log.read_text()[-3000:]}")
-    probe = http.client.HTTPConnection("127.0.0.1", port, timeout=5)
-    with suppress(OSError), closing(probe):
-        probe.request("GET", "/readyz")
-        return probe.getresponse().status == 200
-    return False
-
-
 @contextmanager
 def _webhooks(api: Api, port: int, authority: Authority) -> Iterator[None]:
     """Those that Kueue ships, which lie beside its CRDs."""
-    bundle = base64.b64encode(authority.certificate.read_bytes()).decode()
     spared: dict[str, Any] = {"key": "kubernetes.io/metadata.name", "operator": "NotIn"}
     spared["values"] = ["kube-system", NAMESPACE]
-    with ExitStack() as stack:
-        for each in _read(_crd_folder().parent.parent / "webhook" / "manifests.yaml"):
-            for hook in each["webhooks"]:
-                url = f"https://localhost:{port}{hook['clientConfig']['service']['path']}"
-                hook["clientConfig"] = {"url": url, "caBundle": bundle}
-                hook["namespaceSelector"] = {"matchExpressions": [spared]}
-                hook["timeoutSeconds"] = 30
-            path = f"{_HOOKS}/{each['kind'].lower()}s"
-            api.raw("POST", path, each)
-            stack.callback(api.raw, "DELETE", f"{path}/{each['metadata']['name']}")
+    configurations = documents(_crd_folder().parent.parent / "webhook" / "manifests.yaml")
+    for hook in (hook for each in configurations for hook in each["webhooks"]):
+        hook["namespaceSelector"] = {"matchExpressions": [spared]}
+    with registered(api, configurations, port, authority):
         flavor = manifest(f"{GROUP}/v1beta2", "ResourceFlavor", "probe")
         dry_run = f"/apis/{GROUP}/v1beta2/resourceflavors?dryRun=All"
         eventually(lambda: b"finalizers" in api.raw("POST", dry_run, flavor), "Kueue's webhooks")
