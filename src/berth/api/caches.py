@@ -36,6 +36,26 @@ def memoized(size: int) -> Callable[[F], F]:
     return decorate
 
 
+class _Results(dict[Any, Any]):
+    """A function's results by its one argument. It is emptied when it is full."""
+
+    __hash__, __eq__ = object.__hash__, object.__eq__  # type: ignore[assignment]
+
+    def __init__(self, work: Callable[[Any], Any]) -> None:
+        self._work = work
+
+    def __missing__(self, argument: Hashable) -> Any:
+        if len(self) >= WHOLE_CLUSTER:
+            self.clear()
+        result = self[argument] = self._work(argument)
+        return result
+
+
+def memoized_for_each_pod(work: F) -> F:
+    """`memoized` for one argument. It keeps no order of use, which among many entries is slow."""
+    return cast(F, expiring(_Results(work), _Results.clear).__getitem__)
+
+
 def expire_caches() -> None:
     """For a process that runs for long to call at intervals, between decisions."""
     for cache, expire in list(_caches.items()):

@@ -23,15 +23,15 @@ from berth.pods.extenders import Question
 from berth.pods.framework.interface import Plugin
 from berth.pods.trial import Trial
 from berth.shoots.decisions import Assign, ShootWait
-from berth.shoots.engine import ShootEngine
 
-if TYPE_CHECKING:  # A process that queues no jobs does not import admission.
+if TYPE_CHECKING:  # An engine that is absent is not imported.
     from berth.admission.engine import AdmissionEngine
     from berth.admission.job_keys import JobKey
     from berth.admission.jobs.manager import JobManager
     from berth.admission.jobs.reconciler import Step
     from berth.cluster.job_queueing import AdmissionDecision, JobQueueing
     from berth.config.kueue import AdmissionConfig
+    from berth.shoots.engine import ShootEngine
 
 
 class Evict(Struct, frozen=True):
@@ -80,7 +80,7 @@ class Scheduler:
         self.mode = mode
         self._pods: PodEngine | None = None
         self._queueing: JobQueueing | None = None
-        self._shoots = None if shoots is None else ShootEngine(shoots)
+        self._shoots: ShootEngine | None = None
         self._steps: dict[Part, Callable[[float], Decisions | None]] = {}
 
         def join_admission(engine: PodEngine | None) -> AdmissionHooks:
@@ -111,6 +111,9 @@ class Scheduler:
         elif admission is not None:
             join_admission(None)
         if shoots is not None:
+            from berth.shoots import engine
+
+            self._shoots = engine.ShootEngine(shoots)
             self._steps["shoots"] = self._step_shoots
 
     def apply(self, change: Change) -> Decisions:
@@ -212,7 +215,7 @@ class Scheduler:
         return self._queueing.jobs
 
     @property
-    def shoots(self) -> ShootEngine:
+    def shoots(self) -> "ShootEngine":
         assert self._shoots is not None
         return self._shoots
 

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from berth.api.caches import WHOLE_CLUSTER, memoized
+from berth.api.caches import memoized, memoized_for_each_pod
 from berth.api.codec.quantity import Quantity
 from berth.api.codec.wire import Condition, Json, Metadata, Owner, Timestamp, Wire, decode
 from berth.api.core.membership import Membership, membership_of
@@ -221,7 +221,7 @@ def _daemon_set(owners: tuple[Owner, ...]) -> Owner | None:
     return next((each for each in owners if each.kind == "DaemonSet"), None) if owners else None
 
 
-@memoized(WHOLE_CLUSTER)
+@memoized_for_each_pod
 def shared_text(text: str) -> str:
     # sys.intern would do, but Python 3.12 never frees what it interns.
     return text
@@ -232,6 +232,6 @@ def _shared_json(data: bytes) -> bytes:
     return data
 
 
-@memoized(WHOLE_CLUSTER)
+@memoized_for_each_pod
 def _shared_owner(owner: Owner | None) -> Owner | None:
     return owner

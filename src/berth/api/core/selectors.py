@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
-from berth.api.caches import WHOLE_CLUSTER, memoized, shared
+from berth.api.caches import memoized_for_each_pod, shared
 from berth.api.codec.wire import Whole
 from berth.api.errors import FieldError, require_one_of
 
@@ -37,7 +37,7 @@ class Labels(dict[str, str]):
         return self._hash
 
 
-@memoized(WHOLE_CLUSTER)
+@memoized_for_each_pod
 def _labels(pairs: tuple[tuple[str, str], ...]) -> Labels:
     return shared(Labels(pairs))
 
