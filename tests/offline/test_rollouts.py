@@ -8,7 +8,9 @@ import pytest
 import berth
 from berth.api.registry import APP_KINDS
 from berth.offline.pruning import prune
+from berth.planning.what_if import scenario
 from testbed import queues, storage
+from testbed.autoscalers import node_pool
 from testbed.objects import (
     GPU,
     HOSTNAME,
@@ -309,7 +311,7 @@ def test_an_eviction_counts_against_a_job(ask, spec, failed, expected):
     worker["metadata"]["labels"] = {"batch.kubernetes.io/job-completion-index": "0"}
     job = json.loads(prune(APP_KINDS["Job"], json.dumps(job).encode()))
 
-    result = ask([node("n1"), node("n2"), job, worker], drain="n1")
+    result = ask([node("n1"), node("n2"), job, worker], drain="n1", delete_emptydir_data=True)
 
     assert summary(result) == expected
     assert "checkpoints" in notes(result)["data-lost"]
@@ -439,3 +441,217 @@ def test_diff_gates_on_what_it_cannot_model_unless_told_not_to(tmp_path):
 
     assert (gated.exit_code, gated.stdout.splitlines()[0]) == (1, "Verdict: at risk")
     assert allowed.exit_code == 0 and "create Deployment shop/web" in allowed.stdout
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({"drain": "n1"}, "fails data-lost"),
+        ({"upgrade": "n1"}, "fails data-lost"),
+        ({"drain": "n1", "delete_emptydir_data": True}, "safe"),
+        ({"fail": "n1"}, "safe"),
+    ],
+)
+def test_an_eviction_must_be_allowed_to_delete_an_empty_dir(ask, changes, expected):
+    scratch = web(template={"volumes": [{"name": "scratch", "emptyDir": {}}]})
+
+    result = ask([node("n1"), node("n2"), *running(scratch, "n1")], **changes)
+
+    assert (summary(result), bool(result.failures)) == (expected, expected != "safe")
+    assert "scratch" in result.verdict.findings[0].message
+
+
+def hook(events, cpu, name="migrate", kind="Job"):
+    made = pod(name, cpu) if kind == "Pod" else app(kind, name, pod("", cpu))
+    made["metadata"]["annotations"] = {"helm.sh/hook": events}
+    return made
+
+
+# The release halves a set of two pods that leave 1 cpu free.
+HOOKS = {
+    "it runs before room is freed": ([hook("pre-upgrade", 2)], "fails pods-pending"),
+    "as a pod": ([hook("pre-upgrade", 2, kind="Pod")], "fails pods-pending"),
+    "it runs afterwards": ([hook("post-upgrade", 2)], "safe"),
+    "each ends before the next": ([hook("pre-upgrade", 1, n) for n in "abcd"], "safe"),
+    "so do pods": ([hook("pre-upgrade", 1, n, "Pod") for n in "abcd"], "safe"),
+    "this is no install": ([hook("pre-install,post-install", 9)], "safe"),
+    "nor a test": ([hook("test", 9, kind="Pod"), hook("pre-delete", 9)], "safe"),
+    "too large": ([hook("post-install,post-upgrade", 9)], "fails pods-pending"),
+}
+
+
+@pytest.mark.parametrize(("hooks", "expected"), HOOKS.values(), ids=HOOKS)
+def test_hooks_run_in_turn(ask, hooks, expected):
+    earlier = app("Job", "migrate", pod("", 1)) | {"status": {"succeeded": 1}}
+    cluster = [node("n1", 5), earlier, *running(web(replicas=2), "n1", "n1")]
+
+    assert summary(ask(cluster, [web(replicas=1), *hooks])) == expected
+
+
+def test_an_install_runs_its_own_hooks(ask):
+    assert summary(ask([node("n1")], [web(), hook("pre-install", 9)])) == "fails pods-pending"
+    assert summary(ask([node("n1")], [web(), hook("pre-upgrade", 9)])) == "safe"
+
+
+def plain(kind, name, **body):
+    return manifest("v1", kind, name, "default", **body)
+
+
+def used(hard, **amounts):
+    return quota(**dict.fromkeys(amounts, hard)) | {"status": {"used": amounts}}
+
+
+BALANCER = plain("Service", "lb", spec={"type": "LoadBalancer", "ports": [{"port": 80}]})
+SECRETS = [plain("Secret", name) for name in "ab"]
+REFUSED = "fails apply-refused"
+COUNTS = {
+    "a new service": ([used(1, services=1)], [BALANCER], REFUSED),
+    "one that exists": ([used(1, services=1), BALANCER], [BALANCER], "safe"),
+    "no load balancer": ([quota(**{"services.loadbalancers": 0})], [BALANCER], REFUSED),
+    "its node port": ([used(2, **{"services.nodeports": 2})], [BALANCER], REFUSED),
+    "room for all": ([used(3, secrets=1)], SECRETS, "safe"),
+    "more than there may be": ([used(1, **{"count/secrets": 1})], SECRETS, REFUSED),
+    "they may exist": ([used(3, secrets=2)], SECRETS, "at risk not-modelled"),
+    "they do exist": ([used(3, secrets=2), *SECRETS], SECRETS, "safe"),
+    "claims not in the input": (
+        [used(1, persistentvolumeclaims=1)],
+        [storage.claim("data", "disk")],
+        REFUSED,
+    ),
+    "pods not in the input": ([used(3, cpu=2)], [], "fails pods-refused"),
+    "the quota is applied again": ([used(3, cpu=2)], [quota(cpu=3)], "fails pods-refused"),
+    "none counts twice": ([used(4, cpu=2), pod("old", 2, nodeName="n1")], [], "safe"),
+}
+
+
+@pytest.mark.parametrize(("stored", "objects", "expected"), COUNTS.values(), ids=COUNTS)
+def test_a_quota_counts_what_its_status_says(ask, stored, objects, expected):
+    assert summary(ask([node("n1"), *stored], [web(), *objects])) == expected
+
+
+@pytest.mark.parametrize(("updated", "expected"), [(0, STUCK), (1, STUCK), (2, "safe")])
+def test_a_daemon_set_knows_its_old_pods(ask, updated, expected):
+    stored = web("DaemonSet", updateStrategy={"type": "OnDelete"})
+    stored["status"] = {"currentNumberScheduled": 2, "updatedNumberScheduled": updated}
+    stored, *pods = running(stored, "n1", "n2")
+    for index, each in enumerate(pods):
+        generation = str(9 + (index < updated))
+        labels = {"controller-revision-hash": generation, "pod-template-generation": generation}
+        each["metadata"]["labels"] = WEB | labels
+    stored = json.loads(prune(APP_KINDS["DaemonSet"], json.dumps(stored).encode()))
+    release = web("DaemonSet", updateStrategy=rolling(maxSurge=1, maxUnavailable=0))
+
+    assert summary(ask([HEADER, node("n1"), node("n2", 3), stored, *pods], [release])) == expected
+
+
+@pytest.mark.parametrize("is_seen", [False, True])
+def test_a_scheduler_that_has_placed_no_pod_is_named(ask, is_seen):
+    cluster = [node("n1"), *[pod("p", nodeName="n1", schedulerName="other")][:is_seen]]
+    new = web(template={"schedulerName": "other"})
+
+    assert summary(ask(cluster, [new])) == ("safe" if is_seen else "at risk not-modelled")
+    assert summary(ask(cluster, [new], allow_unmodelled="scheduler")) == "safe"
+    said = run_cli("simulate", "-", stdin=json.dumps([*cluster, new])).stderr
+    assert ('the scheduler "other"' in said) != is_seen
+
+
+@pytest.mark.parametrize(
+    ("modes", "strategy", "expected"),
+    [
+        (["ReadWriteOnce"], {}, "at risk rollout-stuck"),
+        (["ReadWriteOnce"], {"type": "Recreate"}, "safe"),
+        (["ReadWriteMany"], {}, "safe"),
+    ],
+)
+def test_an_old_pod_keeps_its_disk_from_a_new_one_elsewhere(ask, modes, strategy, expected):
+    old = web(template={"volumes": storage.using("data")}, strategy=strategy)
+    disks = [
+        storage.storage_class("disk", waits=False),
+        storage.volume("pv", "disk", accessModes=modes),
+        storage.claim("data", "disk", accessModes=modes),
+    ]
+
+    result = ask([node("n1", 3), node("n2"), *disks, *running(old, "n1")], [edited(old)])
+
+    assert summary(result) == expected
+
+
+@pytest.mark.parametrize(("cpu", "expected"), [(8, "safe"), (4, "fails pods-pending")])
+def test_an_autoscaler_makes_room_for_a_drain_within_its_limit(ask, cpu, expected):
+    pool = node_pool("k", limits={"cpu": cpu}) | {"status": {"resources": {"cpu": 4}}}
+    old = node("n1", labels={"karpenter.sh/nodepool": "k"})
+
+    result = ask([pool, old, *running(web(), "n1")], drain="n1")
+
+    assert summary(result) == expected
+
+
+@pytest.mark.parametrize(
+    ("cpu", "expected", "is_settled"), [(5, "fails", True), (4, "at risk", False)]
+)
+def test_a_large_cluster_gets_one_order_only_if_that_settles_it(
+    ask, monkeypatch, cpu, expected, is_settled
+):
+    monkeypatch.setattr(scenario, "_EFFORT", 1)
+    small, large = (app("Deployment", n, pod("", c)) for n, c in (("small", 1), ("large", cpu)))
+    pods = *running(small, "old"), *running(large, "old")
+
+    verdict = ask([node("old", 8), node("a"), node("b", 1), *pods], drain="old").verdict
+
+    assert (verdict.outcome, verdict.orders == 1) == (expected, is_settled)
+
+
+@pytest.mark.parametrize(("most", "moves"), [(1, 1), (0, 0)])
+def test_a_budget_over_a_namespace_is_counted_for_moves(most, moves):
+    spec = {"selector": {}, "maxUnavailable": most}
+    blanket = manifest("policy/v1", "PodDisruptionBudget", "all", "default", spec=spec)
+    cluster = [node("n1"), node("n2"), blanket, *running(web(replicas=2), "n1", "n2")]
+
+    plan = json.loads(run_cli("consolidate", "-", "-ojson", stdin=json.dumps(cluster)).stdout)
+
+    assert len(plan["moves"]) == moves
+
+
+def autoscaler(least):
+    spec = {"scaleTargetRef": {"kind": "Deployment", "name": "web"}, "minReplicas": least}
+    return manifest("autoscaling/v2", "HorizontalPodAutoscaler", "web", "default", spec=spec)
+
+
+@pytest.mark.parametrize(("least", "expected"), [(2, "safe"), (3, "fails pods-pending")])
+def test_an_autoscaler_raises_a_release_to_its_least_size(ask, least, expected):
+    release = [web(), autoscaler(least)]
+
+    assert summary(ask([node("n1")], release)) == expected
+    assert summary(ask([node("n1"), *running(web(replicas=2), "n1", "n1")], release)) == expected
+
+
+def test_an_autoscaler_takes_back_what_a_release_removes(ask):
+    cluster = [node("n1"), autoscaler(2), *running(web(replicas=2), "n1", "n1")]
+    other = app("Deployment", "other", pod("", 2))
+
+    assert ask(cluster, [web(replicas=1), other]).verdict.outcome != "safe"
+
+
+SET = {"serviceName": "a", "volumeClaimTemplates": [storage.claim_template("data", "disk")]}
+INVALID = {
+    "service": ("StatefulSet", {"serviceName": "b"}),
+    "policy": ("StatefulSet", {"podManagementPolicy": "Parallel"}),
+    "class": ("StatefulSet", {"volumeClaimTemplates": [storage.claim_template("data", "ssd")]}),
+    "no room to roll": ("Deployment", {"strategy": rolling(maxSurge=0, maxUnavailable="0%")}),
+    "both limits": ("DaemonSet", {"updateStrategy": rolling(maxSurge=1, maxUnavailable=1)}),
+}
+
+
+@pytest.mark.parametrize(("kind", "edit"), INVALID.values(), ids=INVALID)
+def test_an_edit_that_the_server_refuses_fails(ask, kind, edit):
+    spec = SET if kind == "StatefulSet" else {}
+
+    result = ask([node("n1"), *running(web(kind, **spec), "n1")], [web(kind, **spec | edit)])
+
+    assert summary(result) == REFUSED
+
+
+def test_a_release_that_bypasses_the_scheduler_is_not_called_safe(ask):
+    pinned = web(cpu=9, template={"nodeName": "n1"})
+
+    assert summary(ask([node("n1")], [pinned])) == "at risk not-modelled"

@@ -74,11 +74,14 @@ _POD_SPEC = _only(
 )
 _APP = _only(
     spec=_only(
-        f"{DIGEST} ordinals paused podManagementPolicy replicas selector strategy updateStrategy",
+        f"""{DIGEST} ordinals paused podManagementPolicy replicas selector serviceName strategy
+        updateStrategy""",
         template=_only(metadata=_METADATA, spec=_POD_SPEC),
         volumeClaimTemplates=_CLAIM,
     ),
-    status=_only("updateRevision", conditions=_CONDITION),
+    status=_only(
+        "currentNumberScheduled updatedNumberScheduled updateRevision", conditions=_CONDITION
+    ),
 )
 _TEMPLATE = _only(metadata=_METADATA, spec=_POD_SPEC)
 # What is kept of a field that a kind of job names, by that name. Any other is kept whole.

@@ -141,7 +141,21 @@ def prepare(
         )
     if bypassing := len(fresh) - len(pending):
         notes.append(f"{bypassing} new pod(s) set nodeName, and take room there unchecked")
+    for name in unseen_schedulers(engine, pending, pods.values()):
+        notes.append(
+            f'some pods name the scheduler "{name}", but no running pod does;'
+            " they are placed here as the default scheduler would, and wait unless it runs"
+        )
     return Prepared(simulator, pending, notes, admitting, arrivals)
+
+
+def unseen_schedulers(engine: PodEngine, new: Iterable[Pod], existing: Iterable[Pod]) -> list[str]:
+    """Those for which the default profile stands in, and which have placed no existing pod."""
+    named = {pod.shape.scheduler_name: pod for pod in new if not pod.node_name}
+    names = {name for name, pod in named.items() if engine.profile_of(pod) not in (name, None)}
+    if names:
+        names -= {pod.shape.scheduler_name for pod in existing if pod.node_name}
+    return sorted(names)
 
 
 def _within_quotas(

@@ -49,6 +49,7 @@ class Changes(TypedDict, total=False):
     drain: str | Iterable[str]
     upgrade: str | Iterable[str]
     surge: int
+    delete_emptydir_data: bool
     allow_unmodelled: str | Iterable[str]
 
 
@@ -302,6 +303,7 @@ def _scenario(changes: Changes) -> Scenario:
         _texts("upgrade", changes.get("upgrade", ()), _NODES),
         _whole("surge", changes.get("surge", 1), 0, MOST_ADDED_NODES),
         allowed=_texts("allow_unmodelled", changes.get("allow_unmodelled", ()), "kinds"),
+        deletes_empty_dirs=changes.get("delete_emptydir_data") is True,
     )
 
 

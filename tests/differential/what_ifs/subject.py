@@ -20,6 +20,7 @@ def ask(played, objects, folder):
     cluster.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": list(objects)}))
     if played["drain"]:
         words = "simulate", cluster, "--drain", played["drain"], "--fail-on-pending"
+        words += ("--delete-emptydir-data",)
     else:
         release.write_text(
             json.dumps({"apiVersion": "v1", "kind": "List", "items": played["release"]})

@@ -116,6 +116,11 @@ def claim_charge(storage_class: str | None, size: int) -> Counter[str]:
     return Counter(amounts | by_class | {"count/persistentvolumeclaims": NANO})
 
 
+def count_name(plural: str, group: str) -> str:
+    """A quota's name for the number of objects of a kind."""
+    return f"count/{plural}.{group}".rstrip(".")
+
+
 def quota_amount(name: str, nanos: int) -> str:
     """`name` is a quota's own, such as requests.cpu."""
     resource = name.rpartition("/")[2].rpartition(".")[2]

@@ -48,6 +48,12 @@ _WORTH_A_BAR = 50  # Nodes to upgrade.
     help="How many new nodes --upgrade adds before it drains as many. Default: 1.",
 )
 @click.option(
+    "--delete-emptydir-data",
+    "deletes_empty_dirs",
+    is_flag=True,
+    help="Pass although --drain or --upgrade evicts pods that have an emptyDir.",
+)
+@click.option(
     "--add-nodes",
     "additions",
     metavar="N:LIKE",
@@ -77,6 +83,7 @@ def simulate(
     failures: tuple[str, ...],
     upgrades: tuple[str, ...],
     surge: int | None,
+    deletes_empty_dirs: bool,
     allowed: tuple[str, ...],
     additions: tuple[str, ...],
     scalings: tuple[str, ...],
@@ -101,6 +108,7 @@ def simulate(
         upgrades,
         1 if surge is None else surge,
         allowed=allowed,
+        deletes_empty_dirs=deletes_empty_dirs,
     )
     source = Source(paths, **given)
     with bad_input_exits():

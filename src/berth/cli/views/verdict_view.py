@@ -24,6 +24,8 @@ def show_verdict(page: Terminal, verdict: Verdict) -> None:
         )
     if kinds := {each.subject.split()[0]: None for each in others if each.kind == "not-modelled"}:
         page.line(f"To pass over what is not modelled: --allow-unmodelled {','.join(kinds)}", "dim")
+    if any(each.kind == "data-lost" for each in others):
+        page.line("To accept the loss of emptyDir data: --delete-emptydir-data", "dim")
     page.line()
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from berth.api.core.pod import Pod
 from berth.api.core.taints import untolerated
+from berth.api.jobs.serving import REVISION
 from berth.offline.controller_manager.controller import AppController, Injection, Register, scaled
 from berth.offline.controller_manager.pod_store import Cause, PodStore
 from berth.offline.controllers.workloads import (
@@ -16,9 +17,22 @@ from berth.offline.controllers.workloads import (
 from berth.offline.inputs.apps import App
 from berth.pods.queries import Mask
 
+_GENERATION = "pod-template-generation"
+
+
+def _outdated(app: App, pods: list[Pod]) -> set[str]:
+    """Its status says whether any pod is of an old template, and their labels say which."""
+    status = app.status
+    if not pods or status.updated_number_scheduled >= status.current_number_scheduled:
+        return set()
+    if not status.updated_number_scheduled:
+        return {pod.uid for pod in pods if pod.node_name}
+    newest = max(pods, key=lambda pod: pod.labels.get(_GENERATION, "").zfill(20))
+    return {pod.uid for pod in pods if pod.labels.get(REVISION) != newest.labels.get(REVISION)}
+
 
 class DaemonSetController(AppController):
-    """Upstream's manage and rollingUpdate. The pods that it starts with are taken as up to date."""
+    """Upstream's manage and rollingUpdate."""
 
     def __init__(self, store: PodStore, app: App, pods: list[Pod], register: Register) -> None:
         super().__init__(store, app, pods, register)
@@ -26,8 +40,8 @@ class DaemonSetController(AppController):
         for pod in pods:
             self._on[daemon_target(pod)].append(pod.uid)
         self._injection = Injection(app.template, pods)
-        self._old: set[str] = set()
-        self._due: dict[str, None] = {}  # Nodes to look at.
+        self._old = _outdated(app, pods)
+        self._due = dict.fromkeys(self._on if self._old else ())  # Nodes to look at.
         self._busy: set[str] = set()  # Those that count against maxUnavailable, or maxSurge.
         self._waiting: dict[str, None] = {}  # Those whose turn is to come.
         self._read_template()

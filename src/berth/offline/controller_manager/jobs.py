@@ -22,6 +22,7 @@ from berth.offline.inputs.apps import App, rewritten
 
 _BACKOFF_LIMIT = 6
 _FAILED = {"status": {"conditions": [{"type": "Failed", "status": "True"}]}}
+_COMPLETE = {"status": {"conditions": [{"type": "Complete", "status": "True"}]}}
 _ExitCode: TypeAlias = Callable[[], int | None]
 
 
@@ -138,6 +139,13 @@ class JobController(AppController):
         if isinstance(job := app.job, Job):
             spec: Tree = {"parallelism": job.spec.parallelism, "completions": job.spec.completions}
             self._patch({"spec": spec if self.is_queued else spec | {"suspend": job.spec.suspend}})
+
+    def complete(self) -> None:
+        """Its pods end, and free their room."""
+        self._patch(_COMPLETE)
+        self.store.needs_admission = True
+        self.sync()
+        self.replaced.clear()
 
     def resize(self, spec: Tree) -> None:
         """For a job that an operator runs. Its last pods go first."""

@@ -137,9 +137,7 @@ class ControllerManager:
         store, daemon_sets = self.store, self._daemon_sets
         store.stop(on=node.name)
         pods = store.on_node(node.name)
-        for pod in map(store.pods.__getitem__, store.waiting):
-            if pod.owner and pod.owner.kind == "DaemonSet" and daemon_target(pod) == node.name:
-                pods.append(pod)
+        pods += (pod for pod in store.waiting_daemons() if daemon_target(pod) == node.name)
         for pod in pods:
             store.delete(pod, "vanished")
         store.simulator.delete(node)
@@ -203,7 +201,8 @@ class ControllerManager:
             self._due[controller.key] = None
 
     def _schedule(self) -> bool:
-        self.evictions.publish()
+        if self.store.engine.next_due() <= self.store.simulator.now:
+            self.evictions.publish()
         return self.store.schedule()
 
     def _admit(self, is_at_rest: bool = False) -> bool:

@@ -50,6 +50,10 @@ class Watcher(Protocol):
     def stopped(self, pod: Pod) -> None: ...
 
 
+def _is_daemon(pod: Pod) -> bool:
+    return pod.owner is not None and pod.owner.kind == "DaemonSet"
+
+
 class PodStore:
     """The pods as they are now. One that is bound has its node's name."""
 
@@ -75,6 +79,7 @@ class PodStore:
         self._stopping: dict[str, Pod] = {}
         self._ailing: set[str] = set()  # They will never be ready.
         self._waiting = {uid: None for uid, pod in self.pods.items() if not pod.node_name}
+        self._daemons = {uid: None for uid in self._waiting if _is_daemon(self.pods[uid])}
         self._failures, self._vain_attempts = Counter[str](), 0
         self._parked: dict[str, None] = {}
         self._vain_admissions = 0
@@ -107,6 +112,10 @@ class PodStore:
     def waiting(self) -> Collection[str]:
         return self._waiting.keys()
 
+    def waiting_daemons(self) -> list[Pod]:
+        self._daemons = {uid: None for uid in self._daemons if uid in self._waiting}
+        return [pod for uid in self._daemons if _is_daemon(pod := self.pods[uid])]
+
     def is_ready(self, pod: Pod) -> bool:
         uid = pod.uid
         return bool(pod.node_name) and uid not in self._starting and uid not in self.unready
@@ -137,6 +146,8 @@ class PodStore:
             self._starting[uid] = None
         else:
             self.listed[uid], self._waiting[uid] = pod, None
+            if _is_daemon(pod):
+                self._daemons[uid] = None
         if self.admitting:
             self.needs_admission |= self.admitting.is_queued_pod(pod)
             self.admitting.add_pod(pod)

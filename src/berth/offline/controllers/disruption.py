@@ -58,9 +58,12 @@ def settle_budgets(view: ClusterView, pods: Iterable[Pod]) -> Iterator[Change]:
     if not unsettled:
         return
     covered = defaultdict[PodDisruptionBudget, list[Pod]](list)
+    blanket = defaultdict[str, list[PodDisruptionBudget]](list)
+    for budget in (each for each in unsettled if each.covers_namespace):
+        blanket[budget.namespace].append(budget)
     for pod in pods:
         if not (pod.terminating or pod.is_hold):
-            for budget in view.budgets_covering(pod):
+            for budget in (*view.budgets_covering(pod), *blanket.get(pod.namespace, ())):
                 covered[budget].append(pod)
     for budget in unsettled:
         own = covered[budget]

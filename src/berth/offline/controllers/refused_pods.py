@@ -11,13 +11,12 @@ from berth.api.core.policies import default_priority_class
 from berth.api.core.resource_quotas import (
     NamespaceQuota,
     PodAllowance,
-    claim_charge,
     covers,
     quota_amount,
-    terms_of,
 )
 from berth.api.storage.volumes import Claim
 from berth.offline.inputs.loading import Inputs
+from berth.offline.inputs.quota_use import quota_terms
 
 
 class QuotaAdmission:
@@ -43,7 +42,7 @@ class QuotaAdmission:
         if (namespace := _namespace(obj)) not in self._quotas:
             return ""
         for quota, used in zip(self._quotas[namespace], self._used_in(namespace), strict=True):
-            charge, unset = self._terms(quota, obj)
+            charge, unset = quota_terms(quota, obj, self._default_class)
             if name := min(unset & quota.hard.keys(), default=""):
                 return f"{REFUSAL}: ResourceQuota {quota} needs every container to specify {name}"
             for name, most in quota.hard.items():
@@ -70,23 +69,19 @@ class QuotaAdmission:
     def _charge(self, obj: Pod | Claim, sign: int) -> None:
         if (namespace := _namespace(obj)) in self._used:
             for quota, used in zip(self._quotas[namespace], self._used[namespace], strict=True):
-                used.update({name: sign * n for name, n in self._terms(quota, obj)[0].items()})
+                charge, _ = quota_terms(quota, obj, self._default_class)
+                used.update({name: sign * n for name, n in charge.items()})
 
     def _used_in(self, namespace: str) -> list[Counter[str]]:
         if namespace not in self._used:
-            self._used[namespace] = [Counter() for _ in self._quotas[namespace]]
+            self._used[namespace] = [
+                self._inputs.unseen_use.of(each, self._default_class)
+                for each in self._quotas[namespace]
+            ]
             for each in self._contents(namespace):
                 if not (isinstance(each, Pod) and (each.terminating or was_refused(each))):
                     self._charge(each, 1)
         return self._used[namespace]
-
-    def _terms(
-        self, quota: NamespaceQuota, obj: Pod | Claim
-    ) -> tuple[Counter[str], frozenset[str]]:
-        if isinstance(obj, Pod):
-            return terms_of(obj.shape.with_volumes(()), quota.scopes, self._default_class)
-        charge = claim_charge(obj.demand.storage_class, obj.demand.size)
-        return Counter() if quota.scopes else charge, frozenset()
 
 
 def with_refusals(inputs: Inputs, existing: Iterable[Pod], new: Iterable[Pod]) -> dict[str, Pod]:

@@ -58,13 +58,16 @@ class AppSpec(Wire):
     volume_claim_templates: tuple[ClaimTemplate, ...] = ()
     strategy: Strategy | None = None  # A Deployment's.
     update_strategy: Strategy | None = None
+    service_name: str = ""
     pod_management_policy: Literal["", "OrderedReady", "Parallel"] = ""
 
 
 class AppStatus(Wire):
-    """The one field of a StatefulSet's status that its pods depend on."""
+    """What a StatefulSet's or a DaemonSet's status says of which pods are up to date."""
 
     update_revision: str = ""
+    current_number_scheduled: int = 0
+    updated_number_scheduled: int = 0
 
 
 class _WireApp(Named):

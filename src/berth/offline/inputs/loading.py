@@ -35,12 +35,13 @@ from berth.offline.inputs.admission_plugins import PLUGINS, shows_resource_toler
 from berth.offline.inputs.apps import App, app_of_job, applied, parse_app
 from berth.offline.inputs.configurations import Configurations, is_configuration
 from berth.offline.inputs.garden import GardenInputs, gardener_kind
+from berth.offline.inputs.hooks import Hook, hook_of
 from berth.offline.inputs.known_fields import unknown_fields
 from berth.offline.inputs.queues import QueueInputs, is_kueues
+from berth.offline.inputs.quota_use import UnseenUse
 from berth.offline.inputs.unmodelled import (
     Unmodelled,
     is_built_in,
-    is_idle_hook,
     may_make_pods,
     suspect,
 )
@@ -76,12 +77,20 @@ class Inputs:
     finished: set[str] = field(default_factory=set)
     # The phase of each bound pod whose status says that it is not ready.
     unready: dict[str, str] = field(default_factory=dict)
+    empty_dirs: dict[str, list[str]] = field(default_factory=dict)  # Those of each bound pod.
     unstored: dict[str, Pod] = field(default_factory=dict)  # No API server has defaulted these.
     # Apps and the pods that wait, in the input's order.
     order: dict[_Key | str, None] = field(default_factory=dict)
     queues: QueueInputs = field(default_factory=QueueInputs)
     garden: GardenInputs = field(default_factory=GardenInputs)
     skipped: Counter[str] = field(default_factory=Counter)
+    skipped_keys: set[_Key] = field(default_factory=set)
+    unseen_use: UnseenUse = field(default_factory=UnseenUse)
+    hooks: dict[_Key, Hook] = field(default_factory=dict)  # Jobs and pods.
+    # Of a release: what each object that makes no pod adds to a ResourceQuota's counts.
+    counted: dict[_Key, dict[str, int]] = field(default_factory=dict)
+    # Of a release: the sizes to which HorizontalPodAutoscalers would raise controllers.
+    least_sizes: dict[_Key, int] = field(default_factory=dict)
     suspects: dict[_Key, Unmodelled] = field(default_factory=dict)  # Skipped, yet not harmless.
     skipped_files: list[str] = field(default_factory=list)  # A folder's, which hold no object.
     replaced: int = 0
@@ -193,6 +202,7 @@ class Loader:
             inputs.objects.values(), stored, inputs.apps
         ):
             inputs.policies[PLUGINS[0], "", ""] = ExtendedResourceToleration()
+        inputs.unseen_use = UnseenUse(inputs.objects.values(), inputs.pods, inputs.unstored)
         inputs.config = configurations.scheduler
         if configurations.gardener is not None:
             inputs.garden.config = configurations.gardener
@@ -248,7 +258,7 @@ class Loader:
         inputs, kind = self.inputs, _kind_of(document)
         if document.repeated_key in ("apiVersion", "kind"):
             raise FieldError(document.repeated_key, "is set twice", 'is a "---" missing before it?')
-        if is_idle_hook(document):
+        if (hook := hook_of(document)) and hook.is_idle:
             inputs.skipped[f"{document.kind} (a Helm hook that no install or upgrade runs)"] += 1
             return
         if is_kueues(document):
@@ -265,6 +275,8 @@ class Loader:
                 inputs.order[kind.name, document.namespace or "default", document.name] = None
             return
         name = document.name or self._generate_name(document)
+        if hook and kind.name in (POD.name, Job.kind):
+            inputs.hooks[kind.name, document.namespace or "default", name] = hook
         if kind is POD:
             try:
                 pod = self._add_pod(document, name)
@@ -375,6 +387,9 @@ class Loader:
 
     def _skip(self, document: Document, reason: str = "") -> None:
         self.inputs.skipped[document.kind] += 1
+        self.inputs.skipped_keys.add(
+            (document.kind, document.namespace or "default", document.name)
+        )
         if found := suspect(document, reason):
             self.inputs.suspects[found.key] = found
 
@@ -436,6 +451,8 @@ class Loader:
         self._keep_pod(pod := build_pod(wire), is_unstored)
         if pod.node_name and wire.status.is_unready:
             self.inputs.unready[pod.uid] = wire.status.phase
+        if names := [each.name for each in wire.spec.volumes if each.empty_dir is not None]:
+            self.inputs.empty_dirs[pod.uid] = names if pod.node_name else []
         self.inputs.queues.add_pod(pod.uid, meta.labels, document)
         return pod
 
@@ -446,6 +463,7 @@ class Loader:
             del inputs.pods[pod.uid]
             inputs.unstored.pop(pod.uid, None)
             inputs.unready.pop(pod.uid, None)
+            inputs.empty_dirs.pop(pod.uid, None)
             inputs.order.pop(pod.uid, None)
         if pod.finished:
             inputs.finished.add(pod.uid)

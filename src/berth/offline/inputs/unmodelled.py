@@ -1,12 +1,11 @@
 """Finds what may make pods among the objects that berth has no model of."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from itertools import chain
 from typing import Any, NamedTuple
 
 from berth.api.codec.documents import Document
-from berth.api.codec.wire import AnnotatedMetadata, Wire, decode
+from berth.api.codec.wire import decode
 from berth.api.core.pod import Pod
 from berth.api.errors import FieldError
 from berth.offline.inputs.apps import App
@@ -43,14 +42,6 @@ _INERT_GROUPS = ("kyverno.io", "gatekeeper.sh", "cert-manager.io", "networking.i
 _INERT_KINDS = ("Template", "Runtime", "Policy", "Class")  # By how the name ends.
 _TEMPLATE_KEYS = frozenset(("containers", "podTemplate", "podSpec", "jobTemplate"))
 _POD_KEYS = frozenset(("image", "imageName", "instances", "replicaCount", "replicas", "requests"))
-_HOOK = "helm.sh/hook"
-_HOOKS_OF_A_RELEASE = {
-    f"{when}-{verb}" for when in ("pre", "post") for verb in ("install", "upgrade")
-}
-
-
-class _Annotated(Wire):
-    metadata: AnnotatedMetadata
 
 
 class Unmodelled(NamedTuple):
@@ -77,16 +68,6 @@ class Unmodelled(NamedTuple):
 def is_built_in(api_version: str) -> bool:
     group = _group(api_version)
     return "." not in group or group.endswith(".k8s.io")
-
-
-def is_idle_hook(document: Document) -> bool:
-    """Whether Helm makes it only for a test, a rollback or an uninstall."""
-    if _HOOK.encode() in bytes(document.data):
-        with suppress(FieldError):
-            meta = decode(document.data, _Annotated).metadata
-            if not meta.uid and (hooks := meta.annotations.get(_HOOK)):
-                return _HOOKS_OF_A_RELEASE.isdisjoint(map(str.strip, hooks.lower().split(",")))
-    return False
 
 
 def suspect(document: Document, reason: str = "") -> Unmodelled | None:

@@ -1,7 +1,7 @@
 """Reads what has got worse from the controllers, once a change has been played out."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from berth.admission.job_keys import JobKey
 from berth.api.core.owners import OwnerKey
@@ -45,11 +45,11 @@ class Judge:
             losses[key].append(loss)
         for key, controller in self._manager.controllers.items():
             yield from self._of_controller(controller, losses[key])
-            yield from _data_lost(str(controller), losses[key])
+            yield from _data_lost(str(controller), losses[key], self._store.inputs.empty_dirs)
         for loss in losses[None]:
             message = f"it is {_HOW[loss.cause]}, and no controller would replace it"
             yield Finding("fails", "pod-lost", f"Pod {loss.pod}", message, (str(loss.pod),))
-            yield from _data_lost(f"Pod {loss.pod}", [loss])
+            yield from _data_lost(f"Pod {loss.pod}", [loss], self._store.inputs.empty_dirs)
         for uid in self._store.made.keys() & self._store.waiting:
             if self._manager.key_of(pod := self._store.pods[uid]) is None:
                 yield Finding("fails", "pods-pending", f"Pod {pod}", self.why(pod), (str(pod),))
@@ -67,9 +67,9 @@ class Judge:
         """Why a pod has no node."""
         nodes = self._store.engine.nodes
         for volume in _volumes(self._store, pod):
-            if all(node.unschedulable for node in nodes.among(nodes.reaching(volume.reach))):
-                has_nodes = nodes.reaching(volume.reach).any()
-                which = "only drained nodes reach" if has_nodes else "no node reaches"
+            rows = nodes.reaching(volume.reach).nonzero()[0]
+            if all(nodes.at(int(row)).unschedulable for row in rows):
+                which = "only drained nodes reach" if len(rows) else "no node reaches"
                 return f"{which} its volume {volume.name}"
         return self._messages.get(pod.uid, "")
 
@@ -164,9 +164,16 @@ def _is_pruned(controller: AppController) -> bool:
     return bool(controller.app.metadata.resource_version)
 
 
-def _data_lost(subject: str, losses: list[Loss]) -> Iterator[Finding]:
-    own = [e.pod for e in losses if e.pod.local_volumes]
-    if own := [pod for pod in own if not (pod.owner and pod.owner.kind in NODE_BOUND)]:
+def _data_lost(
+    subject: str, losses: list[Loss], empty_dirs: Mapping[str, list[str]]
+) -> Iterator[Finding]:
+    """kubectl drain refuses to evict a pod with an emptyDir. Nothing asks before other losses."""
+    losses = [e for e in losses if not (e.pod.owner and e.pod.owner.kind in NODE_BOUND)]
+    if own := [e.pod for e in losses if e.cause == "evicted" and empty_dirs.get(e.pod.uid)]:
+        volumes = list(dict.fromkeys(name for pod in own for name in empty_dirs[pod.uid]))
+        message = f"the data of these emptyDir volumes is lost: {some(volumes, 5)}"
+        yield Finding("fails", "data-lost", subject, message, tuple(map(str, own)))
+    elif own := [e.pod for e in losses if e.pod.local_volumes]:
         volumes = list(dict.fromkeys(name for pod in own for name in pod.local_volumes))
         message = f"the data of these emptyDir or other local volumes is lost: {some(volumes, 5)}"
         yield Finding("note", "data-lost", subject, message, tuple(map(str, own)))

@@ -49,9 +49,11 @@ class NewNode(NamedTuple):
 class NodeCopier:
     """Makes new nodes like those in the input."""
 
-    def __init__(self, inputs: Inputs) -> None:
+    def __init__(self, inputs: Inputs, is_for_a_run: bool = False) -> None:
+        """In a run, the input's DaemonSets make their own pods."""
         self._inputs, self._defaulter = inputs, Defaulter(inputs.policies.values())
-        self._daemon_sets = [app for key, app in inputs.apps.items() if key[0] == "DaemonSet"]
+        apps = {} if is_for_a_run else inputs.apps
+        self._daemon_sets = [app for key, app in apps.items() if key[0] == "DaemonSet"]
         self._capacities = [e for e in inputs.objects.values() if isinstance(e, StorageCapacity)]
         self._slices: defaultdict[str, list[ResourceSlice]] = defaultdict(list)
         for each in inputs.objects.values():

@@ -42,6 +42,7 @@ class Changes:
     drained: list[Node] = field(default_factory=list)
     upgraded: list[Node] = field(default_factory=list)
     surge: int = 1
+    deletes_empty_dirs: bool = False
 
 
 class Play:
@@ -116,6 +117,8 @@ class Play:
         if changes.release is not None:
             self.findings += apply_release(manager, changes.release)
         for key, size in changes.sizes:
+            if key not in store.inputs.apps:  # A hook held up the release that has it.
+                continue
             controller = manager.controller(key)  # It must first see the object as it was.
             if isinstance(controller, JobController) and controller.app.parts:
                 controller.resize(spec_with_size(controller.job, size))
@@ -136,11 +139,42 @@ class Play:
 
         after = self.result()
         judge = Judge(manager, after)
-        self.findings += judge.findings(admitted, known)
+        for each in judge.findings(admitted, known):
+            is_accepted = each.kind == "data-lost" and changes.deletes_empty_dirs
+            self.findings.append(each._replace(level="note") if is_accepted else each)
         self.outage = outage.outcome(judge) if changes.failed else None
         self.drain = drain.outcome(judge) if drain else None
         self.findings += self._returns()
         return after
+
+    @property
+    def loses_work(self) -> bool:
+        """Whether the change itself removes a pod, or data, that nothing replaces."""
+        losses = (each for each, _ in self.manager.losses)
+        removed = {str(each.pod) for each in losses if each.cause in ("evicted", "vanished")}
+        return any(
+            each.level == "fails" and not removed.isdisjoint(each.pods)
+            for each in self.findings
+            if each.kind in ("pod-lost", "data-lost")
+        )
+
+    def fails_in_any_order(self) -> bool:
+        """Whether it loses work, is refused, or has a new pod with no room even if it is first."""
+        store, failures = self.manager.store, [e for e in self.findings if e.level == "fails"]
+        if self.loses_work or any(each.kind == "apply-refused" for each in failures):
+            return True
+        named = {name for each in failures for name in each.pods}
+        with store.engine.trial() as trial:
+            trial.remove(*(uid for uid in store.made if uid in store.engine.placed))
+            for uid in [each for each in store.made if each in store.waiting and each in named]:
+                pod = store.pods[uid]
+                # Where other pods go may be what lets it in, or keeps it out.
+                if pod.shape.spread or pod.shape.pod_terms.affinity:
+                    continue
+                if not (store.engine.obstacle(pod) or isinstance(trial.place(pod), str)):
+                    return True
+                trial.remove(*([uid] if uid in store.engine.placed else []))
+        return False
 
     def has_room_twice(self) -> bool:
         """Whether no new pod had to wait, and a second of each would fit, the smallest first."""
@@ -148,6 +182,10 @@ class Play:
         if store.has_waited or manager.has_refused or store.order.mattered:
             return False
         made = list(store.made)
+        # The pods of one DaemonSet each have a node of their own, so none competes with another.
+        owners = {manager.key_of(store.pods[uid]) for uid in made}
+        if len(owners) == 1 and (owner := owners.pop()) and owner[0] == "DaemonSet":
+            return True
         if self.upgrade is not None:  # Only so many nodes' pods are ever on the move at once.
             made = made[-_PODS_A_NODE * max(1, self.upgrade.surge) :]
         with store.engine.trial() as trial:

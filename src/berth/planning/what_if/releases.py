@@ -1,34 +1,32 @@
 """What applying a release's objects does to those of the cluster."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Literal
 
 from msgspec.structs import replace
 
-from berth.api.codec.merge_patch import Tree
-from berth.api.codec.quantity import NANO
-from berth.api.codec.wire import decode
 from berth.api.core.disruption_budgets import PodDisruptionBudget
 from berth.api.core.node import Node
 from berth.api.core.owners import OwnerKey
 from berth.api.core.pod import Pod
-from berth.api.core.resource_quotas import NamespaceQuota
 from berth.api.dra.claims import ResourceClaim
 from berth.api.jobs.batch import Job
 from berth.api.kueue.workload import Workload
-from berth.api.registry import APP_KINDS
 from berth.api.storage.volumes import Claim, PersistentVolume
 from berth.api.text import plural, some
+from berth.offline.controller_manager.jobs import JobController
 from berth.offline.controller_manager.manager import ControllerManager
 from berth.offline.controllers.workloads import unborn
 from berth.offline.inputs.apps import App, applied
 from berth.offline.inputs.loading import Inputs
+from berth.offline.simulation import unseen_schedulers
 from berth.planning.what_if.edits import editable
+from berth.planning.what_if.object_counts import over_count
 from berth.planning.what_if.verdict import Finding
 
 _Action = Literal["create", "roll out", "edit", ""]
-_HOOKS = "helm.sh/hook", "argocd.argoproj.io/hook"  # Such a Job is deleted, and made again.
+_REFUSED = "the API server would refuse it, since"
 
 
 def split_edits(given: Inputs) -> tuple[Inputs, Inputs | None]:
@@ -55,8 +53,8 @@ def split_edits(given: Inputs) -> tuple[Inputs, Inputs | None]:
 
 def described(cluster: Inputs, release: Inputs) -> str:
     actions = defaultdict[str, list[str]](list)
-    for key, app in release.apps.items():
-        if action := _action(cluster.apps.get(key), app):
+    for key, action in _actions(cluster, release).items():
+        if action:
             actions[action].append(_title(key))
     parts = [f"{action} {some(titles)}" for action, titles in actions.items()]
     if new := [uid for uid in release.pods if uid not in cluster.pods]:
@@ -70,35 +68,113 @@ def described(cluster: Inputs, release: Inputs) -> str:
 
 def apply_release(manager: ControllerManager, release: Inputs) -> Iterator[Finding]:
     """Gives what the API server would refuse, and what berth cannot follow."""
-    store = manager.store
+    cluster = manager.store.inputs
+    actions = _actions(cluster, release)
+    before, along, after = (_hooks(cluster, release, stage) for stage in ("pre", "", "post"))
+    yield from over_count(cluster, release, actions)
     yield from _apply_objects(manager, release)
-    yield from _over_count(store.inputs, release)
-    for key, app in release.apps.items():
-        old = store.inputs.apps.get(key)
-        if not (action := _action(old, app)):
-            continue
-        if old is not None and action == "create":
-            name = f"{key[2]}-again"
-            key, app, old = (
-                (*key[:2], name),
-                replace(app, identity=replace(app.identity, name=name)),
-                None,
-            )
-        if old is not None and (finding := _obstacle(key, old, app)):
-            yield finding
-            continue
-        if data := release.queues.apps.get((*key[:2], app.metadata.name or key[2])):
-            store.inputs.queues.apps[key] = data
-        manager.apply(app if old is None or app.job else applied(old, app))
+    if not (yield from _run_hooks(manager, release, before)):
+        return
+    for key, action in actions.items():
+        if action and (key in along or key not in release.hooks):
+            yield from _apply_app(manager, release, key, action)
     for uid, pod in release.pods.items():
-        if uid not in store.pods:
-            if data := release.queues.pods.get(uid):
-                store.inputs.queues.pods[uid] = data
-            if fault := manager.create(replace(unborn(pod), node_name=pod.node_name)).fault:
-                yield Finding("fails", "pods-refused", f"Pod {pod}", fault, (str(pod),))
+        key = "Pod", pod.namespace, pod.name
+        if uid not in manager.store.pods and (key in along or key not in release.hooks):
+            yield from _create_pod(manager, release, pod)
+    if after:
+        manager.settle()
+        yield from _run_hooks(manager, release, after)
     if release.garden.objects:
         message = "diff does not schedule Shoots; simulate does"
         yield Finding("at risk", "not-modelled", "Shoot and other objects of Gardener", message)
+
+
+def _actions(cluster: Inputs, release: Inputs) -> dict[OwnerKey, _Action]:
+    """A hook is made afresh each time that it runs."""
+    run = {key for stage in ("pre", "", "post") for key in _hooks(cluster, release, stage)}
+    return {
+        key: "create" if key in run else _action(cluster.apps.get(key), app)
+        for key, app in release.apps.items()
+        if key in run or key not in release.hooks
+    }
+
+
+def _hooks(cluster: Inputs, release: Inputs, stage: str) -> list[OwnerKey]:
+    """Those that run at this stage, in order. It is an upgrade if one of its controllers exists."""
+    verbs: tuple[str, ...] = ("install", "upgrade")
+    if release.hooks and (own := release.apps.keys() - release.hooks.keys()):
+        verbs = ("install",) if own.isdisjoint(cluster.apps) else ("upgrade",)
+    due = [key for key, hook in release.hooks.items() if hook.runs(stage, verbs)]
+    return sorted(due, key=lambda key: (release.hooks[key].weight, key[2]))
+
+
+def _run_hooks(
+    manager: ControllerManager, release: Inputs, keys: list[OwnerKey]
+) -> Generator[Finding, None, bool]:
+    """Each ends before the next starts. Gives whether all could start."""
+    store = manager.store
+    for key in keys:
+        if key[0] == "Pod":
+            if (pod := release.pods.get(uid := "/".join(key[1:]))) is None:
+                continue
+            if uid in store.pods:
+                store.delete(store.pods[uid], "deleted")
+            yield from _create_pod(manager, release, pod)
+            manager.settle()
+            if uid not in store.pods or uid in store.waiting:
+                return False
+            store.delete(store.pods[uid], "deleted")
+        else:
+            job = manager.controller((yield from _apply_app(manager, release, key, "create")))
+            manager.settle()
+            assert isinstance(job, JobController)
+            if job.missing:
+                return False
+            job.complete()
+        manager.settle()
+    return True
+
+
+def _apply_app(
+    manager: ControllerManager, release: Inputs, key: OwnerKey, action: _Action
+) -> Generator[Finding, None, OwnerKey]:
+    """Gives the key that it has in the cluster."""
+    inputs, app = manager.store.inputs, release.apps[key]
+    data = release.queues.apps.get((*key[:2], app.metadata.name or key[2]))
+    while action == "create" and key in inputs.apps:
+        key = *key[:2], f"{key[2]}-again"
+        app = replace(app, identity=replace(app.identity, name=key[2]))
+    if (old := inputs.apps.get(key)) is not None and (finding := _obstacle(key, old, app)):
+        yield finding
+        return key
+    if why := _bad_limits(app):
+        yield Finding("fails", "apply-refused", _title(key), f"{_REFUSED} {why}")
+        return key
+    if data:
+        inputs.queues.apps[key] = data
+    for template in app.parts or (app.template,):
+        yield from _doubts_on_placing(manager, template, _title(key))
+    manager.apply(app if old is None or app.job else applied(old, app))
+    return key
+
+
+def _create_pod(manager: ControllerManager, release: Inputs, pod: Pod) -> Iterator[Finding]:
+    if data := release.queues.pods.get(pod.uid):
+        manager.store.inputs.queues.pods[pod.uid] = data
+    yield from _doubts_on_placing(manager, pod, f"Pod {pod}")
+    if fault := manager.create(replace(unborn(pod), node_name=pod.node_name)).fault:
+        yield Finding("fails", "pods-refused", f"Pod {pod}", fault, (str(pod),))
+
+
+def _doubts_on_placing(manager: ControllerManager, pod: Pod, whose: str) -> Iterator[Finding]:
+    store = manager.store
+    if pod.node_name:
+        message = f"it sets nodeName, and berth does not check that {pod.node_name} would run it"
+        yield Finding("at risk", "not-modelled", whose, message)
+    for name in unseen_schedulers(store.engine, [pod], store.inputs.pods.values()):
+        message = f"{whose} names it, but no running pod does. Unless it runs, those pods wait"
+        yield Finding("at risk", "not-modelled", f"Scheduler {name}", message)
 
 
 def _apply_objects(manager: ControllerManager, release: Inputs) -> Iterator[Finding]:
@@ -141,34 +217,13 @@ def _apply_objects(manager: ControllerManager, release: Inputs) -> Iterator[Find
         store.admitting.add_objects(objects.values(), known)
 
 
-def _over_count(cluster: Inputs, release: Inputs) -> Iterator[Finding]:
-    """The controllers, and their new ReplicaSets, for which a quota's count has no room."""
-    new = defaultdict[tuple[str, str], list[OwnerKey]](list)
-    for key, app in release.apps.items():
-        action, kind = _action(cluster.apps.get(key), app), APP_KINDS.get(key[0])
-        if kind and action == "create" and key not in cluster.apps:
-            new[key[1], f"count/{kind.plural}.{kind.group}".rstrip(".")].append(key)
-        if key[0] == "Deployment" and action in ("create", "roll out"):
-            new[key[1], "count/replicasets.apps"].append(key)
-    for quota in (each for each in cluster.objects.values() if type(each) is NamespaceQuota):
-        for name, most in quota.hard.items():
-            stored = (APP_KINDS.get(key[0]) for key in cluster.apps if key[1] == quota.namespace)
-            if keys := new.get((quota.namespace, name)):
-                used = sum(bool(e and name.startswith(f"count/{e.plural}")) for e in stored)
-                for key in keys[
-                    max(0, most // NANO - max(used, quota.used.get(name, 0) // NANO)) :
-                ]:
-                    message = f"ResourceQuota {quota} has no room for more of {name}"
-                    yield Finding("fails", "apply-refused", _title(key), message)
-
-
 def _replaces_pods(old: App, new: App) -> bool:
     is_resumed = old.spec.paused and not new.spec.paused
     return old.revision != new.revision or new.size < old.size or is_resumed
 
 
 def _action(old: App | None, new: App) -> _Action:
-    if old is None or (new.job and _is_hook(new)):
+    if old is None:
         return "create"
     if isinstance(new.job, Job) and isinstance(old.job, Job):
         is_same = (old.size, _needs(old)) == (new.size, _needs(new))
@@ -180,7 +235,8 @@ def _action(old: App | None, new: App) -> _Action:
     new = applied(old, new)
     if old.revision != new.revision:
         return "roll out"
-    return "" if _settings(old) == _settings(new) else "edit"
+    is_same = _settings(old) == _settings(new) and not (_is_renamed(old, new) or _bad_limits(new))
+    return "" if is_same else "edit"
 
 
 def _needs(app: App) -> list[object]:
@@ -197,18 +253,35 @@ def _settings(app: App) -> tuple[object, ...]:
 
 def _fixed(app: App) -> dict[str, object]:
     """The fields that cannot be edited."""
-    claims = {name: (each.size, each.access) for name, each in app.claim_templates.items()}
+    claims = {
+        name: (each.size, each.access, each.storage_class)
+        for name, each in app.claim_templates.items()
+    }
     return {
         "selector": None
         if app.identity.kind == "ReplicationController"
         else set(app.selector.requirements),
         "volumeClaimTemplates": claims,
+        "podManagementPolicy": app.spec.pod_management_policy or "OrderedReady",
     }
 
 
-def _is_hook(app: App) -> bool:
-    metadata = decode(app.job.data if app.job else app.data, Tree).get("metadata") or {}
-    return any(key in (metadata.get("annotations") or {}) for key in _HOOKS)
+def _is_renamed(old: App, new: App) -> bool:
+    """An older snapshot lacks the name."""
+    return len({old.spec.service_name, new.spec.service_name} - {""}) > 1
+
+
+def _bad_limits(app: App) -> str:
+    limits = app.strategy.rolling_update
+    surge, unavailable = (
+        None if each is None else int(str(each).rstrip("%"))
+        for each in (limits.max_surge, limits.max_unavailable)
+    )
+    if surge == unavailable == 0:
+        return "maxSurge and maxUnavailable are both 0"
+    if app.identity.kind == "DaemonSet" and surge and unavailable:
+        return "a DaemonSet may set only one of maxSurge and maxUnavailable above 0"
+    return ""
 
 
 def _obstacle(key: OwnerKey, old: App, new: App) -> Finding | None:
@@ -222,7 +295,8 @@ def _obstacle(key: OwnerKey, old: App, new: App) -> Finding | None:
         changed = ["template"] if _needs(old) != _needs(new) else []
     else:
         changed = [name for name, value in _fixed(new).items() if value != _fixed(old)[name]]
-    message = f"the API server would refuse it, since spec.{''.join(changed[:1])} cannot be changed"
+        changed += ["serviceName"] if _is_renamed(old, new) else []
+    message = f"{_REFUSED} spec.{''.join(changed[:1])} cannot be changed"
     return Finding("fails", "apply-refused", _title(key), message) if changed else None
 
 

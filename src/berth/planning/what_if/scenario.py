@@ -54,6 +54,7 @@ class Scenario:
     surge: int = 1
     release: Inputs | None = None
     allowed: tuple[str, ...] = ()  # Kinds that may be left unmodelled, or "all".
+    deletes_empty_dirs: bool = False
 
     def __bool__(self) -> bool:
         on_nodes = self.drains or self.additions or self.failures or self.upgrades
@@ -172,7 +173,9 @@ def _compare(
     played = _play_orders(given, changes, now, seed, bar)
     verdict = verdict_of([_allowing(scenario.allowed, each + common) for each in played.findings])
     if (upgrade := played.play.upgrade) and any(map(_is_for_want_of_room, played.findings)):
-        upgrade.least_surge = _least_surge(given, changes, now, seed, bar)
+        # Each try costs a whole upgrade. A large cluster gets none that cannot change the verdict.
+        is_futile = verdict.orders == 1 and played.play.loses_work and not upgrade.stuck_at
+        upgrade.least_surge = None if is_futile else _least_surge(given, changes, now, seed, bar)
     added = [each.node.name for each in changes.new_nodes]
     return Comparison(
         played.at_start,
@@ -186,7 +189,16 @@ def _compare(
     )
 
 
-def _play_orders(given: Inputs, changes: Changes, now: float, seed: int, bar: _Bar) -> _Played:
+def _play_orders(
+    given: Inputs,
+    changes: Changes,
+    now: float,
+    seed: int,
+    bar: _Bar,
+    is_enough: Callable[[list[Finding]], bool] = lambda _: False,
+) -> _Played:
+    """`is_enough` is asked about each order's findings."""
+
     def played(number: int) -> _Played:
         play = Play(given, now, Order(number, seed))
         at_start = play.result()
@@ -201,12 +213,16 @@ def _play_orders(given: Inputs, changes: Changes, now: float, seed: int, bar: _B
     most = max(_FEWEST_ORDERS, _EFFORT // max(1, size))
     if not (store.created or store.gone or store.listed):
         most = 1
-    elif not fails(findings[0]) and first.play.has_room_twice():
+    elif fails(findings[0]):
+        most = 1 if most == _FEWEST_ORDERS and first.play.fails_in_any_order() else most
+    elif first.play.has_room_twice():
         most = 1 if most == _FEWEST_ORDERS else min(most, _MOST_IF_SETTLED)
-    while len(findings) < min(most, _worth_playing(findings)):
+    while len(findings) < min(most, _worth_playing(findings)) and not is_enough(findings[-1]):
         findings += (each := played(len(findings))).findings
         if _badness(each.play) > _badness(shown.play):
             shown = each
+        if most == _FEWEST_ORDERS and fails(findings[-1]) != fails(findings[0]):
+            break  # It is at risk, whatever follows.
     return _Played(first.at_start, shown.after, shown.play, findings)
 
 
@@ -230,7 +246,8 @@ def _least_surge(given: Inputs, changes: Changes, now: float, seed: int, bar: _B
     """Above the one that was chosen. It takes it that more surge never does harm."""
 
     def works(surge: int) -> bool:
-        played = _play_orders(given, dataclasses.replace(changes, surge=surge), now, seed, bar)
+        tried = dataclasses.replace(changes, surge=surge)
+        played = _play_orders(given, tried, now, seed, bar, _is_for_want_of_room)
         return not any(map(_is_for_want_of_room, played.findings))
 
     low, high = changes.surge + 1, len(changes.upgraded)
@@ -246,7 +263,11 @@ def _least_surge(given: Inputs, changes: Changes, now: float, seed: int, bar: _B
 def _resolved(given: Inputs, scenario: Scenario) -> tuple[Changes, list[str]]:
     """Also gives each change in words."""
     inputs, nodes, words = editable(given), nodes_of(given), []
-    changes = Changes(release=scenario.release, surge=scenario.surge)
+    changes = Changes(
+        release=scenario.release,
+        surge=scenario.surge,
+        deletes_empty_dirs=scenario.deletes_empty_dirs,
+    )
     for size, like in scenario.additions:
         select = partial(select_nodes, nodes, where=f"--add-nodes {size}:{like}")
         change, added = add_nodes(inputs, size, like, select)
@@ -255,6 +276,9 @@ def _resolved(given: Inputs, scenario: Scenario) -> tuple[Changes, list[str]]:
     if scenario.release is not None:
         words.append(described(given, scenario.release))
         inputs.apps = scenario.release.apps | inputs.apps
+        for key, size in scenario.release.least_sizes.items():
+            words.append(f"let its autoscaler raise {key[0]} {key[1]}/{key[2]} to {size:,}")
+            changes.sizes.append((key, size))
     for scaling in scenario.scalings:
         key = find_scaled(inputs, scaling)
         was = size_before(inputs.apps[key], scaling)

@@ -36,7 +36,8 @@ def upgrade(
     manager: ControllerManager, nodes: list[Node], surge: int, progress: Callable[[int], None]
 ) -> Upgrade:
     """`surge` copies join before as many nodes are drained. With none, one node goes first."""
-    result, copier = Upgrade([node.name for node in nodes], surge), NodeCopier(manager.store.inputs)
+    result = Upgrade([node.name for node in nodes], surge)
+    copier = NodeCopier(manager.store.inputs, is_for_a_run=True)
     nodes, size = manager.store.order.arranged(nodes, lambda _: None), max(1, surge)
     for start in range(0, len(nodes), size):
         batch = nodes[start : start + size]
