@@ -23,6 +23,7 @@ from benchmarks import (
     report,
     shoots,
     traces,
+    what_ifs,
 )
 from benchmarks.workloads import RACES, Setting
 
@@ -46,6 +47,7 @@ REPORTS = {
     "hand-over": (_AGAINST_A_TARGET, races.report_hand_over),
     "report": (report.TITLES, report.report_page),
     "shoots": (_AGAINST_A_TARGET, shoots.report_shoots),
+    "what-ifs": (what_ifs.TITLES, what_ifs.report_costs),
 }
 _KUEUE_PARTS = {f"kueue-{name}": name for name in kueue.RACES}
 PARTS = ("offline", *REPORTS, *_KUEUE_PARTS, "packing", "traces", "client", "live")
