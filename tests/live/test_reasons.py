@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from testbed.objects import container, manifest, node
+from testbed.objects import container, manifest, node, owned_by, pod
 from testbed.queues import flavor, group, job, queue
 from tests.helpers import run_cli
 from tests.live.queueing import holds, installed
@@ -21,9 +21,8 @@ def data(*arguments):
 
 
 def test_without_the_crds_the_commands_say_so(plane, tmp_path):
-    for command in ["queues"], ["explain", "job/j"]:
-        result = run_cli(*command, admin(plane))
-        assert (result.exit_code, result.stdout) == (1, "") and NO_CRDS in result.stderr
+    result = run_cli("queues", admin(plane))
+    assert (result.exit_code, result.stdout) == (1, "") and NO_CRDS in result.stderr
     snapshot = tmp_path / "snapshot.json"
     assert run_cli("snapshot", admin(plane), snapshot).exit_code == 0
     assert NO_CRDS in run_cli("queues", snapshot).stderr
@@ -31,6 +30,21 @@ def test_without_the_crds_the_commands_say_so(plane, tmp_path):
     assert NO_CRDS not in run_cli("simulate", snapshot).stderr
     queues = json.dumps([flavor(), *queue("q", 1)])
     assert NO_CRDS not in run_cli("queues", snapshot, "-", stdin=queues).stderr
+
+
+def test_without_the_crds_a_job_is_still_explained(plane):
+    plain = plane.api.create(job("plain", "", suspend=False))
+    labels = plain["spec"]["template"]["metadata"]["labels"]
+    plane.api.create_all([node("n"), pod("plain-0", labels=labels, metadata=owned_by(plain))])
+    try:
+        result = run_cli("explain", "job/plain", admin(plane))
+        assert result.exit_code == 0 and NO_CRDS not in result.output, result.output
+        plane.api.create(job("queued", "q"))
+        assert NO_CRDS in run_cli("explain", "job/queued", admin(plane)).stderr
+    finally:
+        plane.api.raw(
+            "DELETE", "/apis/batch/v1/namespaces/default/jobs?propagationPolicy=Background"
+        )
 
 
 @pytest.fixture(scope="class")
