@@ -90,6 +90,7 @@ class NodeFitFailure(NamedTuple):
     message: str
     awaited: Awaited
     reserved_for: str = ""  # There is room, but the Workload with this uid will need it.
+    reserved_flavors: tuple[str, ...] = ()  # Whose nodes alone bear on that one, if known.
 
 
 class Assignment(Struct):

@@ -153,7 +153,7 @@ class Planner:
         ):
             return False
 
-        lifted = set(gangs.reservation_holds())
+        lifted, expected = set(gangs.reservation_holds()), {each: end for end, each in timeline}
 
         def end_of(pod: Pod) -> float:
             if pod.uid in lifted:
@@ -161,7 +161,7 @@ class Planner:
             if pod.terminating or pod.uid in gangs.owners.leaving:
                 return now + STOPPING
             holder = gangs.hold_manager.holder_of(pod)
-            if holder is not None and (end := outlook.end_of(holder, now)) < math.inf:
+            if holder and (end := expected.get(holder) or outlook.end_of(holder, now)) < math.inf:
                 return end
             is_service = holder and holder.timing and holder.timing.is_service
             if is_service or not (outlook.counts_on_unknown and ends_by_itself(pod)):

@@ -135,4 +135,5 @@ class RoomToLeave(NamedTuple):
     def failure(self, what: str, awaited: Awaited) -> NodeFitFailure:
         info, when = self.reservation.info, self.reservation.when
         message = f"it could delay Workload {info.workload}, for which {what} is reserved {when}"
-        return NodeFitFailure(0, message, awaited, info.uid)
+        flavors = () if info.is_tried_alone else tuple(self.reservation.rules.delays)
+        return NodeFitFailure(0, message, awaited, info.uid, flavors)

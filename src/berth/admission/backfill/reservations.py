@@ -282,7 +282,9 @@ class Reservations:
     def _update(self, reservation: Reservation, follows_pods: bool) -> bool:
         """Plans again if need be. Gives whether it has a plan."""
         now, old = self._now, reservation.plan
-        is_stale = reservation.is_stale or (old is not None and now >= old.until)
+        # Time outdates no plan at the instant at which it was made, or each would call for another.
+        is_overdue = old is not None and now >= old.until and now > reservation.planned_at
+        is_stale = reservation.is_stale or is_overdue
         if follows_pods and self._gangs and old and old.nodes:
             is_stale |= reservation.pod_events != self._gangs.pods.view.event_count
         if not is_stale:

@@ -217,10 +217,11 @@ class Gangs:
             self._nominations.cancel(assignment.info.uid)
         is_local = self._lacks_only_room(assignment)
         if is_local:
-            flavors = self._cache.hierarchy.flavors
+            flavors, names = self._cache.hierarchy.flavors, [*assignment.queue.flavor_names]
+            for failure in assignment.held_back:
+                names += failure.reserved_flavors
             self.hold_manager.awaited_room.setdefault(assignment.queue.tree, set()).update(
-                frozenset(flavors[name].spec.node_labels.items())
-                for name in assignment.queue.flavor_names
+                frozenset(flavors[name].spec.node_labels.items()) for name in names
             )
         for failure in *assignment.node_failures, *assignment.held_back:
             changes = failure.awaited.changes | _ALWAYS_AWAITED
@@ -233,11 +234,17 @@ class Gangs:
             self.node_reservations.consider(assignment.within_quota, now)
 
     def _lacks_only_room(self, assignment: Assignment) -> bool:
-        """Whether what leaves the nodes of other queues' flavors is nothing to it."""
+        """Whether what leaves the nodes of other queues' flavors is nothing to it.
+
+        Those of a reservation that holds it back count as its own.
+        """
         refused = assignment.within_quota
+        held_back = [each for each in assignment.held_back if each.awaited.changes]
         return (
-            0 < len(refused) == len(assignment.node_failures)
-            and not (assignment.held_back or self.planner.pools)
+            bool(refused or held_back)
+            and len(refused) == len(assignment.node_failures)
+            and all(each.reserved_flavors for each in held_back)
+            and not (self.planner.pools or (held_back and assignment.info.is_tried_alone))
             and not _is_refused_for_more_than_requests(assignment)
             and all(pod_set.flavors for each in refused for pod_set in each.pod_sets)
         )
