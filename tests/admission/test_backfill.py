@@ -2,9 +2,11 @@
 
 import math
 import random
+from collections import Counter
 
 import pytest
 
+from berth.admission.backfill.run_times import RunTimes
 from berth.admission.jobs.objects import tree_of
 from berth.api.codec.merge_patch import merged
 from testbed.objects import HOSTNAME, apart, container, node, pod, term
@@ -354,6 +356,50 @@ def test_held_nodes_are_lent_to_a_short_job_and_not_to_a_pod():
     assert (w.holds(), w.node_of("rival")) == (["n0", "n1"], "")
     w.wait(2000)
     assert starts(w) == {"first": 0, "short": 100, "big": 1000}
+
+
+def test_a_job_that_holds_nodes_takes_them_although_a_shorter_one_like_it_waits():
+    w = world(4, 4, 4, 1, choice="shortest-first")
+    submit(w, "days", 4, runs=90_000, limit=90_001)
+    submit(w, "a", 3, runs=1000, limit=1001)
+    submit(w, "b", 3, runs=2000, limit=2001)
+    submit(w, "first", 4, 3, runs=50, at=10, limit=60)
+    submit(w, "holder", 3, runs=100, at=20, limit=300)
+    for second in range(30, 90, 5):
+        w.visit(pod(f"tick{second}", 1, nodeName="n3"), 2, after=second)
+    submit(w, "shorter", 3, runs=100, at=500, limit=200)
+    w.wait(900)
+    assert said(w, "holder", "berth/RoomHeld", "True")
+    w.wait(2000)
+    assert (starts(w)["holder"], starts(w)["shorter"]) == (1000, 1100)
+
+
+def test_another_queues_reservation_keeps_no_older_job_waiting_behind_a_shorter():
+    w = world(4, 4, setup=[*queue("q", 99), *chosen(queue("r", 4), "shortest-first")])
+    submit(w, "first", 4, runs=1000, limit=1001)
+    submit(w, "brief", 4, runs=100, limit=101, to="r")
+    submit(w, "older", 4, runs=5000, at=5, limit=6000, to="r")
+    submit(w, "big", 4, 2, runs=100, at=10)
+    submit(w, "shorter", 4, runs=1500, at=50, limit=2000, to="r")
+    w.wait(200)
+    assert starts(w) == {"first": 0, "brief": 0, "older": 100}
+
+
+@pytest.mark.parametrize("quota", [8, 99], ids=["lacks quota", "lacks nodes"])
+def test_an_end_that_is_always_forecast_for_now_does_not_make_planning_spin(quota, monkeypatch):
+    asked = Counter()
+
+    def end(self, info, now, *_):
+        asked[now] += 1
+        assert asked[now] < 30
+        return now
+
+    monkeypatch.setattr(RunTimes, "_end", end)
+    w = blocked_world(quota=quota, choice="in-order")
+    submit(w, "other", 4, 2, runs=100, at=20)
+    w.wait(2000)
+    assert starts(w) == {"first": 0, "big": 1000, "other": 1100}
+    assert asked
 
 
 @pytest.mark.parametrize(

@@ -81,6 +81,13 @@ class Reservation:
         ahead = plan.level, own_share, -own.priority, own.queued_at, own.uid
         return ahead < (other.level, share, -info.priority, info.queued_at, info.uid)
 
+    def lies_between(self, info: WorkloadInfo, bound: Assignment) -> bool:
+        """Whether a Workload like one that it binds is itself or comes before it, and is free."""
+        own, other = self.info, bound.info
+        if bound.queue is self.queue:
+            return self.queue.pending.turn(info) <= self.queue.pending.turn(own)
+        return (info.queued_at, info.uid) < (own.queued_at, own.uid) < (other.queued_at, other.uid)
+
     def lends(self, info: WorkloadInfo, run_times: RunTimes, now: float) -> bool:
         """Whether the Workload should be gone in time."""
         if len(self.delayed_at.get(info.total_requests.namespace, ())) >= _CHANCES:

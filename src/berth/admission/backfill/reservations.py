@@ -452,10 +452,13 @@ class Reservations:
             self._unreviewed[each.queue.tree] = None
 
     def may_pass(self, assignment: Assignment) -> Callable[[WorkloadInfo], bool] | None:
-        """For one that was held back: which of its like are short enough to be worth a try."""
+        """For one that was held back: which of its like are short or early enough for a try."""
         if not (ahead := self._holding_back(assignment)):
             return None
-        return lambda info: any(each.lends(info, self._run_times, self._now) for each in ahead)
+        times, now = self._run_times, self._now
+        return lambda info: any(
+            each.lends(info, times, now) or each.lies_between(info, assignment) for each in ahead
+        )
 
     def message(self, info: WorkloadInfo) -> str:
         """What its reservation is, if it has one."""
