@@ -10,7 +10,8 @@ from functools import partial
 
 from berth.admission.assignment import Assignment, CycleEntry
 from berth.admission.backfill.reservations import Reservations
-from berth.admission.backfill.run_times import RunTimes, TermsOf
+from berth.admission.backfill.run_times import RunRecord, RunTimes, TermsOf
+from berth.admission.backfill.starts import StartNotice, StartQueries
 from berth.admission.cache.cache import Cache
 from berth.admission.cache.hierarchy import ClusterQueueState
 from berth.admission.comparison import Comparer
@@ -63,9 +64,12 @@ Known = (
     | NodePool
     | NodeGroups
     | DeviceObject
+    | RunRecord
+    | StartNotice
 )
 
 _LOOKS_A_STEP = 16
+_LOOKS_A_UNIT = 50  # Of a plan, at a Workload or a pod.
 _HOLD_LIFETIME = 1800.0  # Where waitForPodsReady is off.
 
 
@@ -127,6 +131,7 @@ class AdmissionEngine:
         self._ledger = self._controller.ledger
         usage = self._ledger.entries if self._ledger else {}
         self.view = AdmissionView(cache, self._workloads, usage)  # The read-only queries.
+        self.starts = StartQueries(cache.hierarchy, self._workloads, self._run_times)
         self.explainer = Explainer(
             config,
             cache,
@@ -141,6 +146,7 @@ class AdmissionEngine:
             cache, queues, self._controller, self.explainer.unfit(), self._trial_assignment
         )
         self._due_queues: dict[UpdateQueue, None] = {}
+        self._heads_tried = 0
         self._counted_trees: object = None
         self._is_linked = self._are_requests_current = self._are_hosts_current = True
 
@@ -152,6 +158,11 @@ class AdmissionEngine:
     @property
     def checks_nodes(self) -> bool:
         return self._gangs is not None
+
+    @property
+    def work(self) -> int:
+        """A count that grows as its CPU time does. To try one Workload is one unit."""
+        return self._heads_tried + self._reservations.work // _LOOKS_A_UNIT
 
     def update(self, obj: Known, exists: bool = True) -> None:
         """The object was added or changed, or is gone. A Pod is one that takes room on a node."""
@@ -186,6 +197,11 @@ class AdmissionEngine:
         elif isinstance(obj, NodePool | NodeGroups):
             if gangs is not None:
                 gangs.learn_pools(obj, exists)
+        elif isinstance(obj, RunRecord):
+            self._run_times.adopt(obj)
+        elif isinstance(obj, StartNotice):
+            if (info := self._workloads.get(obj.uid)) is not None:
+                info.start_notice, self._due[obj.uid] = (obj.is_known, obj.message), None
         else:
             if gangs is not None:
                 gangs.templates.learn(obj, exists)
@@ -332,6 +348,7 @@ class AdmissionEngine:
         if (heads := self.cycle(now)) is None:
             return None
         has_admitted, lacked_nodes, may_preempt = False, True, False
+        self._heads_tried += len(heads)
         for head in heads:
             self._queues.recounted.add(head.assignment.queue)
             has_admitted |= head.pending_reason is None

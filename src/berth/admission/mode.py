@@ -20,6 +20,8 @@ class Mode(NamedTuple):
     sees_every_job: bool = True
     # The driver answers questions to extenders. Otherwise none is asked.
     asks_extenders: bool = True
+    # Steps stay short, though a reservation may then be planned too late to bind anyone.
+    plans_in_portions: bool = False
 
 
 LIVE = Mode()

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 
 from berth.admission.autoscaling.provisioning import Provisioning
 from berth.admission.backfill.reservations import Reservations
+from berth.admission.backfill.starts import set_start_condition
 from berth.admission.cache.cache import Cache, charge_of
 from berth.admission.cache.hierarchy import ClusterQueueState
 from berth.admission.decisions import UpdateReason, WorkloadFault
@@ -353,6 +354,7 @@ class WorkloadController:
         if self._mode.writes_reasons:
             set_room_held(update, gangs.node_reservations.holds_of(info.uid) if gangs else ())
             self._reservations.set_condition(info, update)
+            set_start_condition(info, update)
         if update.due_at < (info.due_at or math.inf):
             info.due_at = update.due_at
             heapq.heappush(self._timers, (update.due_at, info.uid))

@@ -79,6 +79,7 @@ HOLD_AFTER = "berth/hold-after"
 NODES_CHECKED = "berth/NodesChecked"
 ROOM_HELD = "berth/RoomHeld"
 ROOM_RESERVED = "berth/RoomReserved"
+START_ESTIMATED = "berth/StartEstimated"
 # On a ClusterQueue: how it reserves room for a blocked Workload, and lends it meanwhile.
 BACKFILL = "berth/backfill"
 IN_ORDER, BY_LIMIT, SHORTEST_FIRST = "in-order", "by-limit", "shortest-first"

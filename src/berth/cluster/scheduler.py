@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from msgspec import Struct
@@ -78,6 +79,15 @@ class Scheduler:
     ) -> None:
         """Without `checks_nodes`, Workloads are admitted on quota alone, as Kueue does."""
         self.mode = mode
+        # Makes an empty Scheduler with the same configuration, given its `mode`.
+        self.blank = partial(
+            Scheduler,
+            pods if checks_nodes else None,
+            admission,
+            seed=seed,
+            any_scheduler_name=any_scheduler_name,
+            plugins=plugins,
+        )
         self._pods: PodEngine | None = None
         self._queueing: JobQueueing | None = None
         self._shoots: ShootEngine | None = None

@@ -51,6 +51,9 @@ class Informer:
         self._reflector = self._reflector or Reflector(client, kind.path, *selectors, absent)
         await self._reflector.run()
 
+    def objects(self) -> list[Any]:
+        return [obj for _, obj in self._known.values()]
+
     def resume(self) -> None:
         """Hands over what it has kept. It counts as listed again once `run` has caught up."""
         self.stands_by, self.has_synced, self.is_served = False, False, True

@@ -79,24 +79,49 @@ class Simulator:
 
     def wait(self, seconds: float = 0) -> None:
         """Lets time pass, and carries out all that falls due."""
-        end, events = self.now + seconds, self._events
-        while True:
+        end = self.now + seconds
+        self.run()
+        while self.advance(end):
             self.run()
-            due = min(self.scheduler.next_due(_PARTS), events[0][0] if events else math.inf)
-            if due > end:
-                self.now = end
-                return
+        self.now = end
+
+    def advance(self, end: float) -> bool:
+        """Moves on to the next event or timer, if that is due by `end`. Call it at rest."""
+        events = self._events
+        due = min(self.scheduler.next_due(_PARTS), events[0][0] if events else math.inf)
+        if due > end:
+            return False
+        self.now = max(self.now, due)
+        while events and events[0][0] <= self.now:
+            heapq.heappop(events)[2]()
+        return True
+
+    def skip(self, share: float) -> float | None:
+        """Lets that share of the events happen with no step between them, if it is several.
+
+        Gives the time of the first.
+        """
+        if (several := int(len(self._events) * share)) < 2:
+            return None
+        first = self._events[0][0]
+        for _ in range(several):
+            due, _, action = heapq.heappop(self._events)
             self.now = max(self.now, due)
-            while events and events[0][0] <= self.now:
-                heapq.heappop(events)[2]()
+            action()
+        return first
+
+    def step(self, parts: tuple[Part, ...] = _PARTS) -> bool:
+        """Carries out one attempt or cycle, if any of `parts` has work."""
+        decisions = self.scheduler.step(self.now, parts)
+        for decision in decisions or ():
+            self.carry_out(decision)
+        return decisions is not None
 
     def run(self, parts: tuple[Part, ...] = _PARTS) -> bool:
         """Steps `parts` until none has work, at this instant. Gives whether any had."""
-        step, had_work = self.scheduler.step, False
-        while (decisions := step(self.now, parts)) is not None:
+        had_work = False
+        while self.step(parts):
             had_work = True
-            for decision in decisions:
-                self.carry_out(decision)
         return had_work
 
     def carry_out(self, decision: Decision) -> None:

@@ -1,9 +1,10 @@
 """Explains a job or a Workload in the input, and reports on the queues as they are given."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain
 from typing import NamedTuple
 
 from berth.admission.engine import AdmissionEngine
@@ -14,7 +15,9 @@ from berth.api.errors import InputError, Problem, where_else
 from berth.api.jobs.serving import ServingSet
 from berth.api.kueue.workload import Workload
 from berth.cluster.explain.pod import held_on
+from berth.cluster.scheduler import Scheduler
 from berth.offline.admitting import Admitting, WorkloadOutcome
+from berth.offline.forecast.estimates import Estimate, Forecast
 from berth.offline.inputs.loading import Inputs
 from berth.offline.simulation import prepare, run_to_end, simulate
 from berth.planning.suggestions.change import Advice
@@ -37,6 +40,7 @@ class JobExplanation:
     find_advice: Callable[[], Advice]
     held: dict[Holder, int]  # If the nodes refuse it, how many holds each job has.
     kubernetes_version: str
+    start: Estimate | None  # Only if it waits in a queue.
 
     @cached_property
     def advice(self) -> Advice:
@@ -58,6 +62,7 @@ class QueueSurvey:
     engine: AdmissionEngine  # Jobs have their Workloads, and nothing has been admitted.
     outcomes: dict[str, WorkloadOutcome]  # Of a simulation, by the Workload's namespace and name.
     namespaces: dict[str, NamespaceUse]
+    starts: dict[str, Estimate]  # Of those that the simulation leaves in a queue, keyed likewise.
 
 
 def explain_job(
@@ -92,6 +97,7 @@ def explain_job(
         partial(suggest_for_workload, inputs, run.simulator.scheduler, after.workload, now),
         held,
         inputs.features.version,
+        _starts(run.simulator.scheduler, inputs, now, [uid])[uid] if after.waits_in else None,
     )
 
 
@@ -99,10 +105,22 @@ def survey_queues(inputs: Inputs, now: float) -> QueueSurvey:
     inputs.queues.is_in_play = True
     given = prepare(inputs, now=now, admits=False).admitting
     assert given is not None
-    is_any_waiting = any(each.state == "pending" for each in given.engine.view.workloads())
-    outcomes = simulate(inputs, now).workloads if is_any_waiting else []
-    by_name = {str(each.workload): each for each in outcomes}
-    return QueueSurvey(given.engine, by_name, _use_by_namespace(given))
+    outcomes, starts = {}, {}
+    if any(each.state == "pending" for each in given.engine.view.workloads()):
+        scheduler = (simulation := simulate(inputs, now)).scheduler
+        outcomes = {str(each.workload): each for each in simulation.workloads}
+        found = _starts(scheduler, inputs, now, scheduler.admission.starts.waiting())
+        for name, each in outcomes.items():
+            if estimate := found.get(each.workload.metadata.uid):
+                starts[name] = estimate
+    return QueueSurvey(given.engine, outcomes, _use_by_namespace(given), starts)
+
+
+def _starts(
+    scheduler: Scheduler, inputs: Inputs, now: float, uids: Collection[str]
+) -> dict[str, Estimate]:
+    objects = inputs.objects, inputs.policies, inputs.queues.objects
+    return Forecast(scheduler, lambda: chain(*(e.values() for e in objects)), now, uids).at_once()
 
 
 def _use_by_namespace(admitting: Admitting) -> dict[str, NamespaceUse]:

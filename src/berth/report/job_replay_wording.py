@@ -3,12 +3,16 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from berth.api.text import plural
-from berth.sdk.replay_results import JobReplay, PolicyReplay, ReplayFigures
+from berth.api.text import plural, span
+from berth.sdk.replay_results import EstimateFigures, JobReplay, PolicyReplay, ReplayFigures
 
 TITLES = (
     *("mean wait", "median", "p99", "slowdown"),
     *("large p99", "large max", "utilisation", "evictions"),
+)
+ESTIMATE_TITLES = (
+    *("starts estimated", "in range", "sooner", "later", "no range"),
+    *("median width", "p90 width", "median wait"),
 )
 _MOST_REASONS = 5
 
@@ -48,12 +52,14 @@ def cells(figures: ReplayFigures) -> list[str]:
     ]
 
 
-def span(seconds: float | None) -> str:
-    if seconds is None:
-        return "-"
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
+def estimate_cells(figures: EstimateFigures) -> list[str]:
+    """In the order of `ESTIMATE_TITLES`."""
+    counts = figures.within, figures.sooner, figures.later, figures.without_range
+    return [
+        f"{figures.jobs:,}",
+        *(f"{each / figures.jobs:.0%}" if figures.jobs else "-" for each in counts),
+        *map(span, (figures.median_width, figures.p90_width, figures.median_wait)),
+    ]
 
 
 def remarks(results: Sequence[JobReplay], change: str) -> list[str]:

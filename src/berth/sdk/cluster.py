@@ -179,6 +179,7 @@ class Cluster:
         policy: str | Iterable[str] = (),
         jitter: int = 0,
         seed: int = 0,
+        estimate_starts: int = 0,
         **changes: Unpack[Changes],
     ) -> JobReplay:
         """Runs a trace of jobs through time on this cluster, as `berth replay --jobs -f` does."""
@@ -193,6 +194,7 @@ class Cluster:
             list(map(str, policy)) if is_many else [str(policy)],
             _whole("jitter", jitter, 0, MOST_JITTER),
             _whole("seed", seed, -_LARGEST_SEED, _LARGEST_SEED),
+            _whole("estimate_starts", estimate_starts, 0, 100),
         )
 
     def _changed(self, changes: Changes) -> Loaded:
@@ -263,11 +265,14 @@ def replay(
     policy: str | Iterable[str] = (),
     jitter: int = 0,
     seed: int = 0,
+    estimate_starts: int = 0,
     kubernetes_version: str = "",
 ) -> JobReplay:
     """Runs a trace of jobs through time on its own machine or pools, as `berth replay --jobs`."""
     empty = Cluster(loaded(load_files((), asked=_asked(kubernetes_version, None, ())), None))
-    return empty.replay(jobs, pools=pools, policy=policy, jitter=jitter, seed=seed)
+    return empty.replay(
+        jobs, pools=pools, policy=policy, jitter=jitter, seed=seed, estimate_starts=estimate_starts
+    )
 
 
 def _asked(version: object, gates: object, plugins: object) -> Asked:

@@ -53,4 +53,5 @@ def job_result(found: JobExplanation) -> results.JobExplanation:
         kubernetes_version=found.kubernetes_version,
         search_cut_short=found.advice.is_cut_short,
         untried_rivals=found.advice.rivals,
+        start=results.StartEstimate(*found.start) if found.start else None,
     )

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from berth.sdk.replay_results import ReplayedJob, ReplayFigures
+from berth.sdk.replay_results import EstimateFigures, ReplayedJob, ReplayFigures
 
 LARGE = 32  # GPUs or processors.
 _SHORTEST = 10  # Seconds. A shorter job counts as this long, or it would swamp the slowdown.
@@ -50,6 +50,34 @@ def figures_of(
         large_max_wait=percentile(large, 100),
         utilisation=used / capacity / (last - first) if capacity and last > first else None,
         evictions=sum(len(job.evicted_runs) for job in jobs),
+    )
+
+
+def estimate_figures(jobs: Sequence[ReplayedJob]) -> EstimateFigures:
+    """A job counts by its first start, and as later if it never had one."""
+    waits, widths, count, sooner, later = [], [], 0, 0, 0
+    for job in jobs:
+        if job.estimate is None:
+            continue
+        count += 1
+        earliest, latest = job.estimate.earliest, job.estimate.latest
+        wait = next((start - job.submit for start, _ in stretches(job)), None)
+        if wait is not None:
+            waits.append(wait)
+        if earliest is not None and latest is not None:
+            widths.append(latest - earliest)
+            sooner += wait is not None and wait < earliest
+            later += wait is None or wait > latest
+    widths.sort()
+    return EstimateFigures(
+        jobs=count,
+        within=len(widths) - sooner - later,
+        sooner=sooner,
+        later=later,
+        without_range=count - len(widths),
+        median_width=percentile(widths, 50),
+        p90_width=percentile(widths, 90),
+        median_wait=percentile(sorted(waits), 50),
     )
 
 

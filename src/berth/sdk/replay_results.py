@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from berth.sdk.results import Result
+from berth.sdk.results import Result, StartEstimate
 
 
 class ReplayFigures(Result, frozen=True):
@@ -34,6 +34,20 @@ class ReplayedJob(Result, frozen=True, gc=False):
     start: int | None
     end: int | None
     evicted_runs: tuple[tuple[int, int], ...]  # The start and end of each earlier run.
+    estimate: StartEstimate | None = None  # Made at its arrival, if it was sampled and waited.
+
+
+class EstimateFigures(Result, frozen=True):
+    """How good the estimates of some waiting jobs' starts were."""
+
+    jobs: int
+    within: int
+    sooner: int
+    later: int
+    without_range: int
+    median_width: int | None
+    p90_width: int | None
+    median_wait: int | None
 
 
 class PolicyReplay(ReplayFigures, frozen=True):
@@ -42,6 +56,7 @@ class PolicyReplay(ReplayFigures, frozen=True):
     unfinished_reasons: Mapping[str, int]
     queues: Mapping[str, ReplayFigures]
     schedule: tuple[ReplayedJob, ...] = ()  # In the trace's order.
+    start_estimates: EstimateFigures | None = None  # Only if they were asked for.
 
     def __repr__(self) -> str:
         return f"<berth.PolicyReplay of {self.jobs:,} jobs, mean_wait={self.mean_wait}>"

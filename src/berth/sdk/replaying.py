@@ -1,5 +1,6 @@
 """Replays a trace on one set-up under each policy, and sums up what happened."""
 
+import random
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -14,15 +15,21 @@ from berth.planning.job_replay.run import JobRun, TracePlayer, jittered
 from berth.planning.job_replay.setups import Setup, set_up
 from berth.planning.job_replay.trace import Demand, JobTrace
 from berth.sdk.loaded import Loaded
-from berth.sdk.replay_figures import figures_of, window_of
+from berth.sdk.replay_figures import estimate_figures, figures_of, window_of
 from berth.sdk.replay_results import JobReplay, PolicyReplay, ReplayedJob
-from berth.sdk.results import FrozenDict
+from berth.sdk.results import FrozenDict, StartEstimate
 
 MOST_JITTER = 10**9
 
 
 def replay_files(
-    jobs: str, pools: str | None, given: Loaded, policies: Sequence[str], jitter: int, seed: int
+    jobs: str,
+    pools: str | None,
+    given: Loaded,
+    policies: Sequence[str],
+    jitter: int,
+    seed: int,
+    estimated: int,
 ) -> JobReplay:
     for each in policies:
         if each not in NAMES:
@@ -30,13 +37,22 @@ def replay_files(
             raise InputError(Problem("policy", f'"{each}" is not a policy', hint))
     trace = read_jobs(jobs)
     setup = set_up(trace, read_pools(pools) if pools else (), given.inputs, given.now)
-    return replay_jobs(trace, setup, policies or default_policies(given.inputs), jitter, seed)
+    policies = policies or default_policies(given.inputs)
+    return replay_jobs(trace, setup, policies, jitter, seed, estimated)
 
 
 def replay_jobs(
-    trace: JobTrace, setup: Setup, policies: Iterable[str], jitter: int, seed: int
+    trace: JobTrace,
+    setup: Setup,
+    policies: Iterable[str],
+    jitter: int,
+    seed: int,
+    estimated: int = 0,
 ) -> JobReplay:
-    """Every policy meets the same jobs at the same times."""
+    """Every policy meets the same jobs at the same times.
+
+    `estimated` percent of them are drawn, and the start of each that has to wait is estimated.
+    """
     policies, counts_gpus = list(dict.fromkeys(policies)), trace.counts_gpus
     runs, dropped = _runnable(trace, setup, policies[0], jittered(trace.jobs, jitter, seed))
     if not runs:
@@ -44,8 +60,11 @@ def replay_jobs(
     results, notes = {}, list(setup.notes)
     for policy in policies:
         fresh = [JobRun(run.job, run.route, run.pod_sets, run.submit) for run in runs]
+        draw = random.Random(f"sample {seed}")
+        for run in fresh:
+            run.is_sampled = draw.randrange(100) < estimated
         (player := TracePlayer(setup, policy, seed)).play(fresh)
-        results[policy] = _summary(fresh, setup, counts_gpus)
+        results[policy] = _summary(fresh, setup, counts_gpus, estimated > 0)
         notes += list(player.queue_store.faults)[:3]
     return JobReplay(
         jobs=len(runs),
@@ -83,7 +102,7 @@ def _runnable(
     return runs, dropped
 
 
-def _summary(runs: list[JobRun], setup: Setup, counts_gpus: bool) -> PolicyReplay:
+def _summary(runs: list[JobRun], setup: Setup, counts_gpus: bool, estimates: bool) -> PolicyReplay:
     schedule, by_queue = _schedule(runs, counts_gpus), dict[str, list[JobRun]]()
     for run in runs:
         by_queue.setdefault(run.route.title, []).append(run)
@@ -98,6 +117,7 @@ def _summary(runs: list[JobRun], setup: Setup, counts_gpus: bool) -> PolicyRepla
         unfinished_reasons=FrozenDict(reasons.most_common()),
         queues=FrozenDict(queues),
         schedule=tuple(schedule),
+        start_estimates=estimate_figures(schedule) if estimates else None,
     )
 
 
@@ -111,6 +131,7 @@ def _schedule(runs: list[JobRun], counts_gpus: bool) -> list[ReplayedJob]:
             run.start,
             run.end,
             run.evicted_runs,
+            StartEstimate(*run.estimate) if run.estimate else None,
         )
         for run in runs
     ]

@@ -388,6 +388,14 @@ class FlavorVerdict(Result, frozen=True):
     shortfall: Mapping[str, str]  # Quantities, by resource.
 
 
+class StartEstimate(Result, frozen=True):
+    """When a waiting job should start, in seconds from the time of the question."""
+
+    earliest: int | None  # None if there is no estimate.
+    latest: int | None
+    basis: str  # What it rests on, or why there is none.
+
+
 class JobExplanation(Result, frozen=True):
     """Where a job's Workload stands in its queue at the end of a simulation, and why."""
 
@@ -409,6 +417,7 @@ class JobExplanation(Result, frozen=True):
     kubernetes_version: str  # The one that it was decided as.
     search_cut_short: bool
     untried_rivals: int = 0  # Jobs of other queues that wait, and took no part in the trials.
+    start: StartEstimate | None = None  # Only if it waits in a queue.
 
 
 class SeedVerdict(SeedUse, frozen=True):

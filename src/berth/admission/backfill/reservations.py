@@ -34,6 +34,7 @@ _MOST_FAILURES, _RETRY_AFTER = 4, 10.0  # Of a queue's Workloads for which there
 # Each Workload or pod that a plan looks at uses up so many seconds of an allowance, which comes
 # back as time passes. Without any, old plans stand. So plans take a small share of the time.
 _EACH_LOOK, _ALLOWANCE = 0.00005, 1.0
+_PORTION = 0.1
 
 
 class Reservations:
@@ -68,6 +69,11 @@ class Reservations:
         self.faults: list[tuple[WorkloadInfo, Exception]] = []  # In plans. Not yet reported.
         self.has_admitted = False  # In this cycle, beside those.
         self.changed: dict[str, None] = {}  # The uids of those whose condition may be outdated.
+
+    @property
+    def work(self) -> int:
+        """How many Workloads and pods all plans so far have looked at."""
+        return self._planner.work
 
     def relink(self) -> None:
         self._rules, times = {}, self._run_times
@@ -203,14 +209,7 @@ class Reservations:
         return found
 
     def _share_nodes(self, reservation: Reservation, queue: ClusterQueueState) -> bool:
-        """Flavors that give one label different values have no node in common."""
-        flavors = self._hierarchy.flavors
-        for other in queue.flavor_names:
-            theirs = flavors[other].spec.node_labels
-            for own in reservation.rules.delays:
-                if all(theirs.get(k, v) == v for k, v in flavors[own].spec.node_labels.items()):
-                    return True
-        return False
+        return self._hierarchy.may_share_nodes(reservation.rules.delays, queue.flavor_names)
 
     def _restore(self) -> None:
         """They need not wait again, and bind others from the first cycle."""
@@ -290,7 +289,8 @@ class Reservations:
         if not is_stale:
             return old is not None
         is_busy = self._mode.time_passes and self._busy_until > now + _ALLOWANCE
-        if is_busy and reservation.planned_at > -math.inf:
+        is_busy &= reservation.planned_at > -math.inf
+        if is_busy or (self._mode.plans_in_portions and self._busy_until > now + _PORTION):
             self._set_timer(reservation, self._busy_until)
             return old is not None
         reservation.timer = math.inf

@@ -5,8 +5,8 @@ the finished Workloads still exist.
 """
 
 import math
-from collections.abc import Callable, Hashable
-from typing import TypeAlias
+from collections.abc import Callable, Hashable, Iterable
+from typing import NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
 from berth.admission.workload.info import JobTerms, RecentRuns, Timing, WorkloadInfo
@@ -21,8 +21,26 @@ STOPPING = 30.0  # For one that is being stopped: a pod's default grace period.
 _RUNS_KEPT, _GROUPS_KEPT = 10, 20_000
 _NO_LIMIT = 14 * 86_400.0  # What counts as the limit where only limits count.
 _GROWTH = 4  # Run times have a long tail, so a job that outruns its like is far from done.
+_MARGIN = 2.0  # The fewer the runs, the likelier it is that the next lies outside them all.
+_YOUNGEST = 60.0
 _LONGEST_OVERRUN = 86_400.0
 _DID_NOT_END = ("FailedToStart", "OutOfSync", "OwnerNotFound", "WorkloadSliceReplaced")
+
+
+class Spread(NamedTuple):
+    """How much longer a job may run. About one in ten ends sooner, and at most as many later."""
+
+    short: float
+    long: float  # Infinite with no basis.
+    has_limit: bool = False
+    like: tuple[str, ...] = ()  # The uids of the finished jobs that it goes by.
+
+
+class RunRecord(NamedTuple):
+    """A change: what another engine knows of run times, for a copy that has none of its jobs."""
+
+    terms: dict[str, JobTerms]  # By the Workload's uid.
+    runs: dict[Hashable, tuple[tuple[float, ...], tuple[str, ...]]]  # Seconds and uids, by group.
 
 
 class RunTimes:
@@ -32,6 +50,7 @@ class RunTimes:
         self._terms_of = terms_of
         self._groups: WeakValueDictionary[Hashable, RecentRuns] = WeakValueDictionary()
         self._kept: dict[RecentRuns, None] = {}  # Those that have runs, the stalest first.
+        self._given: dict[str, JobTerms] = {}
         self.finished: list[WorkloadInfo] = []  # Since the last `learn`.
 
     def learn(self) -> None:
@@ -43,14 +62,33 @@ class RunTimes:
             if began and ended and ended.reason not in _DID_NOT_END:
                 runs.append((ended.since, info.uid, max(1.0, ended.since - began.since), info))
         self.finished.clear()
-        for _, _, seconds, info in sorted(runs, key=lambda each: each[:2]):
+        for _, uid, seconds, info in sorted(runs, key=lambda each: each[:2]):
             for group in self.timing(info).wider:
-                group.seconds = (*group.seconds[1 - _RUNS_KEPT :], seconds)
-                group.mean = sum(group.seconds) / len(group.seconds)
-                self._kept.pop(group, None)
-                self._kept[group] = None
+                uids = (*group.uids[1 - _RUNS_KEPT :], uid)
+                self._keep(group, (*group.seconds[1 - _RUNS_KEPT :], seconds), uids)
         while len(self._kept) > _GROUPS_KEPT:
             del self._kept[next(iter(self._kept))]
+
+    def _keep(self, group: RecentRuns, seconds: tuple[float, ...], uids: tuple[str, ...]) -> None:
+        group.seconds, group.mean, group.uids = seconds, sum(seconds) / len(seconds), uids
+        self._kept.pop(group, None)
+        self._kept[group] = None
+
+    def record(self, infos: Iterable[WorkloadInfo]) -> RunRecord:
+        """All that bears on these Workloads."""
+        found = RunRecord({}, {})
+        for info in infos:
+            found.terms[info.uid] = self._terms_of(info.workload)
+            for group in self.timing(info).wider:
+                if group.seconds:
+                    found.runs[group.key] = group.seconds, group.uids
+        return found
+
+    def adopt(self, record: RunRecord) -> None:
+        """Before any Workload is read."""
+        self._given = record.terms
+        for key, runs in record.runs.items():
+            self._keep(self._group(key), *runs)
 
     def timing(self, info: WorkloadInfo) -> Timing:
         return info.timing or self.read(info)
@@ -58,7 +96,8 @@ class RunTimes:
     def read(self, info: WorkloadInfo) -> Timing:
         """Reads the Workload and its job afresh."""
         workload = info.workload
-        terms, spec, namespace = self._terms_of(workload), workload.spec, workload.metadata.scope
+        terms = self._given.get(info.uid) or self._terms_of(workload)
+        spec, namespace = workload.spec, workload.metadata.scope
         user = workload.metadata.labels.get(names.USER, terms.user)
         allowed = spec.maximum_execution_time_seconds or math.inf
         limit = min(allowed, terms.deadline)
@@ -74,7 +113,7 @@ class RunTimes:
 
     def _group(self, key: Hashable) -> RecentRuns:
         if (group := self._groups.get(key)) is None:
-            group = self._groups[key] = RecentRuns()
+            group = self._groups[key] = RecentRuns(key)
         return group
 
     def predicted(self, info: WorkloadInfo) -> float:
@@ -94,6 +133,29 @@ class RunTimes:
         """By its limit alone."""
         timing = info.timing or self.read(info)
         return _NO_LIMIT if timing.limit == math.inf and not timing.is_service else timing.limit
+
+    def has_basis(self, info: WorkloadInfo) -> bool:
+        timing = self.timing(info)
+        return timing.limit < math.inf or any(group.seconds for group in timing.wider)
+
+    def time_left(self, info: WorkloadInfo, now: float) -> Spread:
+        """From the like jobs that ran longer than it has so far, or else from its age alone."""
+        timing, age = self.timing(info), now - _began(info, now) if info.charge else 0.0
+        most, has_limit = max(1.0, timing.limit - age), timing.limit < math.inf
+        if timing.is_service and not has_limit:
+            return Spread(math.inf, math.inf)
+        groups = [group for group in timing.wider if group.seconds]
+        for group in groups:
+            if left := [each - age for each in group.seconds if each > age]:
+                margin = 1 + _MARGIN / len(left)
+                short = min(*left, most) / margin
+                long = most if has_limit else max(left) * margin
+                return Spread(short, long, has_limit, group.uids)
+        # Seen at a random moment, four jobs in five are between a tenth and nine tenths done.
+        short, long = max(age, _YOUNGEST) / 9, max(age, _YOUNGEST) * 9 if groups else math.inf
+        if has_limit:
+            short, long = min(short, most / 10), most
+        return Spread(short, long, has_limit, groups[0].uids if groups else ())
 
     def predicted_end(self, info: WorkloadInfo, now: float) -> float:
         """Of one that has quota. Infinite with no basis, as when it has far outrun its like.

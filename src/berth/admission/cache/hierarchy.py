@@ -1,6 +1,6 @@
 """ClusterQueues and cohorts, linked into trees of quota, and the objects that they refer to."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 from berth.admission.cache import validation
@@ -126,6 +126,16 @@ class Hierarchy:
         found = self.flavors.get(flavor)
         topology = found and self.all(Topology).get(found.spec.topology_name)
         return tuple(each.node_label for each in topology.spec.levels) if topology else ()
+
+    def may_share_nodes(self, flavors: Collection[str], others: Iterable[str]) -> bool:
+        """Flavors that give one label different values have no node in common."""
+        for other in others:
+            theirs = self.flavors[other].spec.node_labels
+            for own in flavors:
+                labels = self.flavors[own].spec.node_labels
+                if all(theirs.get(key, value) == value for key, value in labels.items()):
+                    return True
+        return False
 
     def route(
         self, namespace: str, name: str

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
@@ -109,8 +109,10 @@ class JobTerms(NamedTuple):
 class RecentRuns:
     """How long the last few of a group of jobs ran."""
 
+    key: Hashable
     seconds: tuple[float, ...] = ()
     mean: float = 0.0
+    uids: tuple[str, ...] = ()  # Of their Workloads.
 
 
 class Timing(NamedTuple):
@@ -155,6 +157,7 @@ class WorkloadInfo:
     told_at: float = 0.0  # When it was last told that the nodes have no room.
     report: JobReport = _NO_REPORT
     timing: Timing | None = None  # Read when first needed.
+    start_notice: tuple[bool, str] | None = None  # Whether its start is estimated, and the words.
     due_at: float | None = None
 
     @property

@@ -37,6 +37,7 @@ _FOR_JOBS = {
     "compared": "--compare",
     "additions": "--add-nodes",
     "jitter": "--jitter",
+    "estimate_starts": "--estimate-starts",
     "schedule": "--schedule",
 }
 _MOST_LOAD = 10
@@ -98,6 +99,13 @@ def _check_load(
     help="With --jobs: delay each arrival by a uniform 0 to SECONDS.",
 )
 @click.option(
+    "--estimate-starts",
+    type=click.IntRange(1, 100),
+    metavar="PERCENT",
+    help="With --jobs: estimate the start of this share of the jobs that wait, and report how"
+    " often the range was right.",
+)
+@click.option(
     "--schedule",
     metavar="OUT.csv",
     help="With --jobs and one policy: write each job's submit, start and end.",
@@ -120,7 +128,11 @@ def _check_load(
     " Default: all, or the queues in the files as they are configured.",
 )
 @click.option(
-    "--seed", type=int, default=0, show_default=True, help="Draws the jitter, or the pods' order."
+    "--seed",
+    type=int,
+    default=0,
+    show_default=True,
+    help="Draws the jitter and the sample, or the pods' order.",
 )
 @kubernetes_version_option(f"that of the files, or {DEFAULT_VERSION}")
 @output_option
@@ -194,6 +206,7 @@ def _replay_jobs(
     compared: tuple[str, ...],
     additions: tuple[str, ...],
     jitter: int | None,
+    estimate_starts: int | None,
     schedule: str | None,
     seed: int,
     kubernetes_version: str | None,
@@ -219,7 +232,10 @@ def _replay_jobs(
                 given = read([*paths, *manifests])
             other_pools = read_pools(pools) if pools else ()
             setups.append(set_up(trace, other_pools, given.inputs, given.now, added))
-        results = [replay_jobs(trace, each, policies, jitter or 0, seed) for each in setups]
+        results = [
+            replay_jobs(trace, each, policies, jitter or 0, seed, estimate_starts or 0)
+            for each in setups
+        ]
     more = [plural(sum(each.size for each in added), "more node")] if added else []
     change = " and ".join([*(Path(each).name for each in compared), *more])
     # The files come first, since a reader such as `head` may close standard output.

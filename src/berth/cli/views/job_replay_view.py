@@ -35,6 +35,11 @@ def show(results: Sequence[JobReplay], change: str, output: str) -> None:
         )
         page.table(("QUEUE", "POLICY", "JOBS", *titles), by_queue)
         page.left_out(len(queues))
+    if estimated := [(title, e.start_estimates) for title, e in rows if e.start_estimates]:
+        page.table(
+            ("POLICY", *(each.upper() for each in wording.ESTIMATE_TITLES)),
+            ((title, *wording.estimate_cells(each)) for title, each in estimated),
+        )
     page.line()
     page.line(f"A large job has {LARGE} {results[0].unit}s or more.", "dim")
     say_version(results[0].kubernetes_version)

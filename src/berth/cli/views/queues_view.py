@@ -87,14 +87,27 @@ def _show_waiting(page: Terminal, survey: QueueSurvey, queues: list[str]) -> Non
     lines = [(name, survey.engine.view.pending_in(name)) for name in queues] + [
         ("(none)", _unqueued(survey.engine))
     ]
-    rows = [
-        (name, place, str(waiting.workload), waiting.priority, _why(survey, waiting))
+    shown = [
+        (name, place, waiting, survey.starts.get(str(waiting.workload)))
         for name, line in lines
         for place, waiting in enumerate(line[:_MOST_WAITING], 1)
     ]
-    if rows:
-        page.table(("QUEUE", "PLACE", "WAITING", "PRIORITY", "WHY"), rows)
-    if more := sum(len(line) for _, line in lines) - len(rows):
+    starts = [start for *_, start in shown if start is not None]
+    bases = {each.basis: each.earliest is not None for each in starts}
+    columns = 1 if any(bases.values()) else 0
+    if shown:
+        page.table(
+            ("QUEUE", "PLACE", "WAITING", "PRIORITY", *["STARTS"] * columns, "WHY"),
+            (
+                (name, place, str(waiting.workload), waiting.priority)
+                + (start.when if start else "",) * columns
+                + (_why(survey, waiting),)
+                for name, place, waiting, start in shown
+            ),
+        )
+    for basis, is_known in bases.items():
+        page.line(f"{'Starts rest on' if is_known else 'A start is unknown where'} {basis}.", "dim")
+    if more := sum(len(line) for _, line in lines) - len(shown):
         page.line(f"{more:,} more; -o json lists them all.", "dim")
 
 
@@ -142,4 +155,9 @@ def _workloads_of(survey: QueueSurvey, queue: str) -> dict[str, Any]:
         "reserved": [str(each.workload) for each in holders if each.state != "admitted"],
         "waiting": [str(each.workload) for each in line],
         "reasons": {str(each.workload): _why(survey, each) for each in line},
+        "starts": {
+            name: survey.starts[name]._asdict()
+            for name in (str(each.workload) for each in line)
+            if name in survey.starts
+        },
     }

@@ -26,6 +26,8 @@ def show_explanation(explanation: JobExplanation) -> None:
         page.line(f"Ahead of it: {some(ahead, 5)}")
     if explanation.overtakers:
         page.line(f"Admitted before it: {some(list(map(str, explanation.overtakers)), 5)}")
+    if explanation.start is not None:
+        page.line(explanation.start.sentences())
     if about.assignment is not None:
         _show_assignment(page, about.assignment)
     show_held(page, held_room(explanation.held))

@@ -47,6 +47,7 @@ from berth.live.admission.pace import Pace
 from berth.live.admission.pod_conditions import PodConditions
 from berth.live.admission.queue_statuses import StaleStatuses
 from berth.live.admission.recorder import Recorder, log_fault
+from berth.live.admission.start_times import StartTimes
 from berth.live.admission.writers import Writers
 from berth.live.runner import Controller, Runner, now
 
@@ -152,6 +153,9 @@ class AdmissionController(Controller):
         view = self.scheduler.admission.view
         queues, workloads = len(view.objects(ClusterQueue)), view.workload_count
         log.info("admitting, with %d ClusterQueues and %d Workloads", queues, workloads)
+
+    async def run(self) -> None:
+        await StartTimes(self.runner).run()
 
     def parts(self, now: float) -> Sequence[Part]:
         if not self.synced:

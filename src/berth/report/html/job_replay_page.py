@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from berth.api.text import span
 from berth.report import job_replay_wording as wording
 from berth.report.html.curves import Chart, Series, Tick, chart_of
 from berth.report.html.rendering import write_page
@@ -73,7 +74,7 @@ def _over_time(rows: Sequence[wording.Row], results: Sequence[JobReplay]) -> lis
 
     across, unit = f"{name.capitalize()} since the first job came", results[0].unit
     sizes = " and ".join(dict.fromkeys(f"{each.capacity:,.0f}" for each in results))
-    step = f"Means over {wording.span((window[1] - first) / STEPS)}"
+    step = f"Means over {span((window[1] - first) / STEPS)}"
     use, waiting = ([curve(each, window) for each in schedules] for curve in (in_use, backlog))
     return [
         Card(f"{unit[0].upper()}{unit[1:]}s in use", f"{step}, of {sizes}.", across, chart(use)),

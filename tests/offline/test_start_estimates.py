@@ -1,0 +1,210 @@
+"""When a waiting job will start. The expected times are worked out by hand."""
+
+import json
+
+import pytest
+
+import berth
+from berth.admission.backfill.starts import StartNotice
+from berth.live.admission.start_times import Notices
+from berth.offline.forecast import estimates
+from berth.offline.forecast.estimates import Estimate
+from testbed.objects import node, pod
+from testbed.queues import (
+    admission_check,
+    condition,
+    flavor,
+    group,
+    job,
+    kueue_config,
+    marks,
+    queue,
+    running,
+    stamp,
+    topology,
+    workload,
+)
+from tests.helpers import run_cli
+from tests.offline.job_traces import as_swf, random_jobs, starts
+
+NOW = 900
+
+
+def limited(name, seconds, queue="q", cpu=4, **more):
+    return job(name, queue, cpu, labels=marks(max_exec_time_seconds=seconds), **more)
+
+
+def finished(name, seconds):
+    found = running(name, "q", 4)
+    found["status"]["conditions"].append(condition("Finished", reason="Succeeded", at=seconds))
+    return found
+
+
+def run(command, objects):
+    result = run_cli(*command.split(), "--now", stamp(NOW), stdin=json.dumps(objects))
+    assert result.exit_code == 0, result.stderr
+    return result.stdout
+
+
+def found(objects):
+    """By the job's name."""
+    queues = json.loads(run("queues - -o json", objects))["clusterQueues"]
+    return {
+        name.removeprefix("default/").removeprefix("job-").split("-")[0]: Estimate(**start)
+        for each in queues
+        for name, start in each["starts"].items()
+    }
+
+
+def latest(objects):
+    return {name: each.latest for name, each in found(objects).items()}
+
+
+LINE = [limited("a", 1000), limited("b", 200), job("c", "q", 4, activeDeadlineSeconds=40)]
+LINE += [job("d", "q", 4)]
+HOST = "kubernetes.io/hostname"
+
+
+@pytest.mark.parametrize(
+    "cluster",
+    [
+        pytest.param([flavor(), *queue("q", 4)], id="quota alone"),
+        pytest.param([node("n", 4), flavor(), *queue("q", 100)], id="nodes"),
+        pytest.param(
+            [node("n", 8), pod("web", 4, nodeName="n"), flavor(), *queue("q", 100)],
+            id="a pod in no queue stays",
+        ),
+        pytest.param(
+            [
+                node("n", 4, labels={"pool": "a"}),
+                topology("t", HOST),
+                flavor(topologyName="t", nodeLabels={"pool": "a"}),
+                *queue("q", 100),
+            ],
+            id="topology",
+        ),
+        pytest.param(
+            [
+                *(node("n", 4), flavor(), admission_check("ok")),
+                *queue("q", 4, admissionChecksStrategy={"admissionChecks": [{"name": "ok"}]}),
+            ],
+            id="admission check",
+        ),
+        pytest.param(
+            [
+                *(node("n", 4), flavor(), *queue("q", 4)),
+                kueue_config(waitForPodsReady={"timeout": "1m", "blockAdmission": True}),
+            ],
+            id="waitForPodsReady",
+        ),
+    ],
+)
+def test_the_latest_start_is_a_quarter_more_than_the_limits_of_all_before_it(cluster):
+    assert latest(cluster + LINE) == {"b": 1250, "c": 1500, "d": 1550}
+
+
+def test_jobs_of_another_queue_count_where_they_share_nodes():
+    cluster = [node("n", 4), flavor(), *queue("q", 4), *queue("other", 4)]
+    assert latest([*cluster, limited("a", 80), job("b", "other", 4)]) == {"b": 100}
+
+
+def test_a_limit_on_other_nodes_is_no_basis():
+    objects = [limited("a", 70, "y"), job("b", "x", 4), job("c", "x", 4)]
+    for name in "xy":
+        objects += node(name, 4, labels={"pool": name}), flavor(name, nodeLabels={"pool": name})
+        objects += queue(name, [group(**{name: 4})])
+    told = " ".join(run("explain job/c -f -", objects).split())
+    assert "Its start cannot be estimated: no job in its way has a time limit" in told
+
+
+def test_the_range_follows_the_finished_jobs_that_ran_longer_than_this_one_has():
+    done = [finished(f"old{n}", n) for n in (10, 20, NOW + 100, NOW + 200, NOW + 300, NOW + 400)]
+    objects = [flavor(), *queue("q", 4), *done, running("a", "q", 4), workload("b", "q", 4)]
+    basis = "the run times of 6 finished jobs and no further arrivals, with a margin"
+    # Four runs widen 100 to 400 by half, to 66.7 and 600, before the margin.
+    assert found(objects) == {"b": (33, 750, basis)}
+
+
+def test_no_range_is_given_behind_a_job_whose_end_is_unknown():
+    jobs = limited("a", 40), job("b", "q", 4), job("c", "q", 4), job("huge", "q", 5)
+    told = found([flavor(), *queue("q", 4), *jobs])
+    assert told["b"].latest == 50
+    for name in "c", "huge":
+        assert told[name][:2] == (None, None)
+        assert "would still wait" in told[name].basis
+
+
+def test_with_no_basis_nothing_is_run(monkeypatch):
+    monkeypatch.delattr(estimates, "ForwardRun")
+    objects = [flavor(), *queue("q", 4), job("a", "q", 4), limited("b", 5)]
+    assert found(objects)["b"][:2] == (None, None)
+    assert "A start is unknown where no job" in run("queues -", objects)
+
+
+def test_a_run_that_is_cut_short_gives_no_latest_start(monkeypatch):
+    monkeypatch.setattr(estimates, "MOST_WORK", 100)
+    objects = [flavor(), *queue("q", 4), *(limited(f"j{n}", 100) for n in range(40))]
+    told = found(objects)
+    assert told["j1"].latest == 125
+    assert told["j39"].latest is None
+    assert told["j1"].earliest < told["j39"].earliest
+
+
+def test_where_work_is_short_jobs_end_together_and_the_range_only_widens(monkeypatch):
+    jobs = [limited(f"j{n}", 100 + n, cpu=1) for n in range(60)]
+    objects = [flavor(), *queue("q", 40), *jobs]
+    exact = found(objects)
+    monkeypatch.setattr(estimates, "MOST_WORK", 120)
+    coarse = found(objects)
+    assert (exact["j40"].latest, exact["j59"].latest) == (125, 149)
+    assert coarse["j40"].latest > 125
+    for name, each in exact.items():
+        assert coarse[name].earliest <= each.earliest < each.latest <= coarse[name].latest
+
+
+def test_the_terminal_and_the_python_api_agree(tmp_path):
+    objects = [flavor(), *queue("q", 4), limited("a", 1000), job("b", "q", 4)]
+    told = " ".join(run("explain job/b -f -", objects).split())
+    assert "should start in 3 s to 21 min. That rests on 1 time limit and no further" in told
+    assert "in 3 s to 21 min" in run("queues -", objects)
+    (path := tmp_path / "all.json").write_text(json.dumps(objects))
+    cluster = berth.load(path)
+    assert (cluster.explain_job("b").start.latest, cluster.explain_job("a").start) == (1250, None)
+
+
+def test_a_replay_measures_estimates_and_is_not_changed_by_them(tmp_path):
+    jobs = random_jobs(3, count=30)
+    (path := tmp_path / "trace").write_text(as_swf(jobs))
+    result = berth.replay(path, policy="easy", estimate_starts=100).policies["easy"]
+    expected = starts(jobs, "easy")
+    assert {each.job: each.start for each in result.schedule} == expected
+    waited = [each for each in result.schedule if each.start > each.submit]
+    assert [each for each in result.schedule if each.estimate] == waited
+    within = [e for e in waited if e.estimate.earliest <= e.start - e.submit <= e.estimate.latest]
+    assert (result.start_estimates.jobs, result.start_estimates.within) == (
+        len(waited),
+        len(within),
+    )
+    assert len(within) > len(waited) / 2
+    shown = run_cli("replay", "--jobs", str(path), "--policy=fifo", "--estimate-starts=20")
+    assert "IN RANGE" in shown.stdout
+
+
+def test_a_condition_is_rounded_and_is_written_again_only_when_it_moves_far():
+    notices = Notices()
+
+    def told(earliest, latest, now):
+        return notices.of({"a": Estimate(earliest, latest, "limits")}, now)
+
+    words = "between 1970-01-01 00:10 UTC and 1970-01-01 02:05 UTC. That rests on limits."
+    assert told(700, 7300, 0) == [StartNotice("a", True, f"It should start {words}")]
+    assert not told(800, 8000, 60)
+    assert not told(10, 5000, 2000)  # Its earliest has passed, as it said.
+    assert told(10, 9000, 2060)
+    assert not told(None, None, 2120)[0].is_known
+    assert not told(None, None, 9000)
+
+
+def test_a_round_writes_to_few_workloads_and_the_next_goes_on():
+    notices, many = Notices(), {str(n): Estimate(1, 2, "") for n in range(70)}
+    assert [len(notices.of(many, 0)) for _ in range(3)] == [50, 20, 0]
