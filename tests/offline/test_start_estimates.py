@@ -146,8 +146,13 @@ def test_a_run_that_is_cut_short_gives_no_latest_start(monkeypatch):
     objects = [flavor(), *queue("q", 4), *(limited(f"j{n}", 100) for n in range(40))]
     told = found(objects)
     assert told["j1"].latest == 125
-    assert told["j39"].latest is None
-    assert told["j1"].earliest < told["j39"].earliest
+    assert told["j39"] == (None, None, "too many jobs come before it")
+    endless = [workload(f"k{n}", "q", 4, at=n) for n in range(40)]
+    later = found(
+        [flavor(), *queue("q", 4), *(finished(f"old{n}", 800) for n in range(10)), *endless]
+    )["k39"]
+    assert later.earliest > 60
+    assert later.latest is None
 
 
 def test_where_work_is_short_jobs_end_together_and_the_range_only_widens(monkeypatch):

@@ -12,6 +12,7 @@ from berth.offline.forecast.forward_run import ForwardRun, Present
 MOST_WORK = 2500  # For each run, in the units of admission's `work`.
 # No run has a job that is cancelled, or one that comes later and goes first.
 _SOONER, _LATER = 0.5, 1.25
+_WORTH_SAYING = 60  # Seconds, of an earliest start that has no latest.
 
 _NO_BASIS = "no job in its way has a time limit, and none like them has finished"
 _NEVER = "it would still wait once every job whose end can be foreseen had ended"
@@ -91,7 +92,7 @@ class Forecast:
             earliest, latest = math.floor(min(starts) * _SOONER), math.ceil(max(starts) * _LATER)
             if uid not in cut:
                 self.estimates[uid] = Estimate(earliest, latest, basis)
-            elif earliest:
+            elif earliest >= _WORTH_SAYING:
                 self.estimates[uid] = Estimate(earliest, None, basis)
             else:
                 self.estimates[uid] = Estimate(None, None, _TOO_FAR)
