@@ -146,13 +146,10 @@ def test_a_run_that_is_cut_short_gives_no_latest_start(monkeypatch):
     objects = [flavor(), *queue("q", 4), *(limited(f"j{n}", 100) for n in range(40))]
     told = found(objects)
     assert told["j1"].latest == 125
-    assert told["j39"] == (None, None, "too many jobs come before it")
-    endless = [workload(f"k{n}", "q", 4, at=n) for n in range(40)]
-    later = found(
-        [flavor(), *queue("q", 4), *(finished(f"old{n}", 800) for n in range(10)), *endless]
-    )["k39"]
-    assert later.earliest > 60
-    assert later.latest is None
+    assert told["j39"].earliest >= 60
+    assert told["j39"].latest is None
+    monkeypatch.setattr(estimates, "MOST_WORK", 10)
+    assert found(objects)["j39"] == (None, None, "too many jobs come before it")
 
 
 def test_where_work_is_short_jobs_end_together_and_the_range_only_widens(monkeypatch):
@@ -174,7 +171,8 @@ def test_the_terminal_and_the_python_api_agree(tmp_path):
     assert "in 3 s to 21 min" in run("queues -", objects)
     (path := tmp_path / "all.json").write_text(json.dumps(objects))
     cluster = berth.load(path)
-    assert (cluster.explain_job("b").start.latest, cluster.explain_job("a").start) == (1250, None)
+    assert cluster.explain_job("b").start.latest in (1249, 1250)  # It is some way into a second.
+    assert cluster.explain_job("a").start is None
 
 
 def test_a_replay_measures_estimates_and_is_not_changed_by_them(tmp_path):
