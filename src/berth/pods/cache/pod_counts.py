@@ -1,6 +1,6 @@
 """Counts of matching pods by node and by topology domain, kept up to date as pods come and go."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -172,16 +172,17 @@ class PodCounts:
     def by_domain(self, query: Query, domains: Domains) -> DomainCounts:
         return self._domain_counts.of(self._counters.get(query) or self._build(query), domains)
 
-    def add(self, pod: Pod, rows: Iterable[int], change: int) -> None:
+    def add(self, pod: Pod, rows: Sequence[int], change: int) -> None:
         """Counts one pod like this in or out, on each of the rows."""
         key = pod.namespace, pod.labels, pod.terminating
         peers = self._peers.get(key)
         if peers is None:
             peers = self._peers[key] = self._add_peers(pod)
         counts = peers.rows
-        for row in rows:
-            for counter in peers.counters:
+        for counter in peers.counters:
+            for row in rows:
                 counter.add(row, change)
+        for row in rows:
             if count := counts.get(row, 0) + change:
                 counts[row] = count
             else:

@@ -9,6 +9,7 @@ from berth.api.codec.kind import Auxiliary, Kind
 from berth.api.core.groupings import Namespace, PodSelection
 from berth.api.core.node import Node
 from berth.api.core.pod import Pod
+from berth.api.core.shape import Shape
 from berth.api.features import Features
 from berth.pods.cache.listers import Listers
 from berth.pods.cache.nominator import PodNominator
@@ -23,6 +24,10 @@ class Tracker:
 
     def __init__(self, state: "ClusterState") -> None:
         self.state = state
+
+    def follows(self, shape: Shape) -> bool:
+        """False if `assume` does nothing for any pod of the shape."""
+        return True
 
     def assume(self, pod: Pod, row: Row) -> None:
         """The pod now takes room on the node."""
@@ -204,9 +209,11 @@ class ClusterState:
         self.placed |= {pod.uid: pod for pod in on_nodes}
         for pod, row in zip(on_nodes, rows, strict=True):
             row.pods[pod.uid] = pod
-        for tracker in self._counting:
-            deque(map(tracker.assume, on_nodes, rows), maxlen=0)
         alike = _look_alikes(on_nodes, rows)
+        shapes = [pod.shape for pod, _ in alike]
+        for tracker in self._counting:
+            if any(map(tracker.follows, shapes)):
+                deque(map(tracker.assume, on_nodes, rows), maxlen=0)
         self.nodes.charge_all((pod.usage, indexes) for pod, indexes in alike)
         for pod, indexes in alike:
             self.pod_counts.add(pod, indexes, 1)
@@ -274,6 +281,7 @@ def _look_alikes(pods: list[Pod], rows: list[Row]) -> list[tuple[Pod, list[int]]
         if (
             group is None
             or (first := group[0]).usage is not pod.usage
+            or first.shape is not pod.shape
             or first.namespace is not pod.namespace
             or first.terminating is not pod.terminating
         ):

@@ -11,6 +11,7 @@ from berth.api.core.constraints import NO_POD_TERMS, PodMatcher, PodTerm, PodTer
 from berth.api.core.pod import Pod
 from berth.api.core.selector_index import SelectorIndex
 from berth.api.core.selectors import Labels, Selector
+from berth.api.core.shape import Shape
 from berth.api.kinds import NAMESPACE
 from berth.config.scheduler.plugin_args import InterPodArgs
 from berth.pods.bounded_cache import BoundedCache
@@ -132,6 +133,9 @@ class _PlacedTerms(Tracker):
         super().__init__(state)
         self.repelling = _TermCounts(state)
         self.scoring = _TermCounts(state)
+
+    def follows(self, shape: Shape) -> bool:
+        return shape.pod_terms is not NO_POD_TERMS
 
     def assume(self, pod: Pod, row: Row) -> None:
         if pod.shape.pod_terms is not NO_POD_TERMS:

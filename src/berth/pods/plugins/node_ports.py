@@ -1,7 +1,7 @@
 """The NodePorts plugin, as kube-scheduler's `plugins/nodeports`."""
 
 from berth.api.core.pod import Pod
-from berth.api.core.shape import ANY_ADDRESS, HostPort
+from berth.api.core.shape import ANY_ADDRESS, HostPort, Shape
 from berth.pods.cache.pod_delta import DeltaRows, port_column, port_usage
 from berth.pods.cache.state import ClusterState, Tracker
 from berth.pods.cache.views import Indexes, Mask, Nodes, Row
@@ -12,6 +12,9 @@ _TAKEN = Reason("node(s) didn't have free ports for the requested pod ports", ev
 
 
 class _PortsInUse(Tracker):
+    def follows(self, shape: Shape) -> bool:
+        return bool(shape.host_ports)
+
     def assume(self, pod: Pod, row: Row) -> None:
         if pod.shape.host_ports:
             self.state.nodes.charge(row, port_usage(pod.shape.host_ports), 1)

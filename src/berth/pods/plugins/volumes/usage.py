@@ -7,6 +7,7 @@ from berth.api.codec.kind import Auxiliary
 from berth.api.core.disks import OPTIONAL_PLUGINS, Handle, handle_from
 from berth.api.core.pod import Pod
 from berth.api.core.pod_volumes import Mount, PodVolumes
+from berth.api.core.shape import Shape
 from berth.api.storage.csi import Attachment
 from berth.api.storage.volumes import Claim, ClaimKey, PersistentVolume, StorageClass
 from berth.pods.cache.state import ClusterState, Tracker
@@ -77,6 +78,9 @@ class VolumeUsage(Tracker):
             yield from pod.shape.volumes.handles
             claims = (claim for _, _, claim in self.storage.claims_of(pod) if claim)
             yield from filter(None, map(self.handle_of, claims))
+
+    def follows(self, shape: Shape) -> bool:
+        return shape.volumes is not None
 
     def assume(self, pod: Pod, row: Row) -> None:
         if pod.shape.volumes is not None:
