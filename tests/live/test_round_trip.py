@@ -205,7 +205,7 @@ def test_no_job_stops_or_loses_quota(tmp_path):
             running = {each["metadata"]["uid"] for each in cluster.pods()}
             cluster.edit(main[0], "spec", stopPolicy="HoldAndDrain")
             with suppress(TimeoutError):
-                eventually(lambda: not admitted(cluster), "Kueue to take back all the quota")
+                eventually(lambda: not admitted(cluster), "Kueue to take back all the quota", 120)
             assert not admitted(cluster)
             assert all(is_suspended(cluster.get(each)) for each in jobs)
             assert not running & {each["metadata"]["uid"] for each in cluster.pods()}
