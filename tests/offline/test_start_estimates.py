@@ -6,10 +6,17 @@ import pytest
 
 import berth
 from berth.admission.backfill.starts import StartNotice
+from berth.admission.mode import LIVE
+from berth.cluster.changes import Listed
+from berth.cluster.scheduler import Scheduler
+from berth.config.kueue import load_admission_config
 from berth.live.admission.start_times import Notices
 from berth.offline.forecast import estimates
-from berth.offline.forecast.estimates import Estimate
-from testbed.objects import node, pod
+from berth.offline.forecast.estimates import Estimate, Forecast
+from berth.offline.inputs.loading import load_files
+from berth.offline.simulation import simulate
+from berth.offline.simulator import Simulator
+from testbed.objects import manifest, node, pod
 from testbed.queues import (
     admission_check,
     condition,
@@ -134,6 +141,26 @@ def test_no_range_is_given_behind_a_job_whose_end_is_unknown():
         assert "would still wait" in told[name].basis
 
 
+def test_a_job_that_claims_devices_gets_no_range():
+    version, pool = "resource.k8s.io/v1", {"name": "n", "generation": 1, "resourceSliceCount": 1}
+    devices = {"driver": "gpu.example.com", "nodeName": "n", "devices": [{"name": "gpu0"}]}
+    claim = {"devices": {"requests": [{"name": "r", "exactly": {"deviceClassName": "gpu"}}]}}
+    mappings = [{"name": "gpus", "deviceClassNames": ["gpu"]}]
+    spec = {"resourceClaims": [{"name": "c", "resourceClaimTemplateName": "one"}]}
+    objects = [
+        *(node("n", 100), flavor(), *queue("q", [group(default={"cpu": 100, "gpus": 10})])),
+        kueue_config(resources={"deviceClassMappings": mappings}),
+        manifest(version, "DeviceClass", "gpu", spec={}),
+        manifest(version, "ResourceSlice", "n", spec=devices | {"pool": pool}),
+        manifest(version, "ResourceClaimTemplate", "one", "default", spec={"spec": claim}),
+        *(limited(name, 4000, pod_spec=spec) for name in "abc"),
+    ]
+    told = found(objects)
+    for name in "bc":
+        assert told[name][:2] == (None, None)
+        assert "claims devices" in told[name].basis
+
+
 def test_with_no_basis_nothing_is_run(monkeypatch):
     monkeypatch.delattr(estimates, "ForwardRun")
     objects = [flavor(), *queue("q", 4), job("a", "q", 4), limited("b", 5)]
@@ -191,6 +218,43 @@ def test_a_replay_measures_estimates_and_is_not_changed_by_them(tmp_path):
     assert len(within) > len(waited) / 2
     shown = run_cli("replay", "--jobs", str(path), "--policy=fifo", "--estimate-starts=20")
     assert "IN RANGE" in shown.stdout
+
+
+def inputs_of(objects, folder):
+    (path := folder / "all.json").write_text(json.dumps(objects))
+    return load_files([str(path)])
+
+
+def test_short_steps_give_the_same_answers_and_leave_the_scheduler_alone(tmp_path):
+    inputs = inputs_of([node("n", 4), flavor(), *queue("q", 100), *LINE], tmp_path)
+    scheduler = simulate(inputs, NOW).scheduler
+    before = list(scheduler.admission.view.workloads()), dict(scheduler.pods.placed)
+    objects = *inputs.objects.values(), *inputs.queues.objects.values()
+    forecast = Forecast(scheduler, lambda: objects, NOW, scheduler.admission.starts.waiting())
+    assert sum(1 for _ in forecast.steps()) > 20
+    assert [each.latest for each in forecast.estimates.values()] == [1250, 1500, 1550]
+    assert before == (list(scheduler.admission.view.workloads()), dict(scheduler.pods.placed))
+
+
+def test_the_condition_comes_after_kueues_and_goes_with_the_wait(tmp_path):
+    objects = [flavor(), *queue("q", 4), running("a", "q", 4), workload("b", "q", 4)]
+    *others, first, second = inputs_of(objects, tmp_path).queues.objects.values()
+    simulator = Simulator(scheduler := Scheduler(None, load_admission_config(), mode=LIVE), NOW)
+    for each in *others, first, second:
+        simulator.update(each, "admission")
+    scheduler.apply(Listed(NOW))
+
+    def conditions():
+        simulator.run()
+        return scheduler.admission.view.workload(second.metadata.uid).workload.status.conditions
+
+    kueues = conditions()
+    simulator.update(StartNotice(second.metadata.uid, True, "Soon."), "admission")
+    *earlier, last = conditions()
+    assert (tuple(earlier), last.type, last.message) == (kueues, "berth/StartEstimated", "Soon.")
+    simulator.delete(first, "admission")
+    holding = [each.type for each in conditions() if each.status == "True"]
+    assert holding == ["QuotaReserved", "Admitted"]
 
 
 def test_a_condition_is_rounded_and_is_written_again_only_when_it_moves_far():

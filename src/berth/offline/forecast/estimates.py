@@ -16,6 +16,7 @@ _WORTH_SAYING = 60  # Seconds, of an earliest start that has no latest.
 
 _NO_BASIS = "no job in its way has a time limit, and none like them has finished"
 _NEVER = "it would still wait once every job whose end can be foreseen had ended"
+_DEVICES = "it or a job before it claims devices, which berth does not simulate through time"
 _TOO_FAR = "too many jobs come before it"
 
 
@@ -79,6 +80,9 @@ class Forecast:
             for uid in list(ranges):
                 if uid in run.starts:
                     ranges[uid].append(run.starts[uid])
+                elif run.has_met_devices:
+                    del ranges[uid]
+                    self.estimates[uid] = Estimate(None, None, _DEVICES)
                 elif run.is_cut_short:
                     ranges[uid].append(run.reached)
                     cut.add(uid)

@@ -46,7 +46,7 @@ class ForwardRun(JobPlayer):
         self._present, self._is_long = present, is_long
         self.spreads: dict[str, Spread] = {}  # By uid. No job learns from this run's own ends.
         self.starts: dict[str, float] = {}  # In seconds from the present.
-        self.is_cut_short = False
+        self.is_cut_short = self.has_met_devices = False
         self._steps, self._last_end = 0, present.now  # A pod that starts counts as a step.
         self._skipped_from: float | None = None
         self._awaited: set[str] = set()
@@ -100,6 +100,8 @@ class ForwardRun(JobPlayer):
                 return
             is_first, has_work = False, True
             while self._awaited and has_work:
+                if self.has_met_devices:
+                    return
                 has_work = self.step()
                 self._steps += 1
                 if self._work > most_work:
@@ -147,9 +149,11 @@ class ForwardRun(JobPlayer):
             self._pass_checks(workload)
 
     def _make_pods(self, admitted: Admitted) -> None:
-        """Nothing here makes claims for devices, so holds that have some stand for the pods."""
+        """Nothing here makes claims, so the run ends at the first job that needs devices."""
         holds = self.scheduler.admission.explainer.holds_of(admitted.workload.metadata.uid)
-        if not any(hold.held_devices for hold in holds):
+        if any(hold.held_devices for hold in holds):
+            self.has_met_devices, admitted.unbound = True, len(holds)
+        else:
             super()._make_pods(admitted)
 
     def _pass_checks(self, workload: Workload) -> None:
