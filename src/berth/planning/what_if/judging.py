@@ -96,11 +96,10 @@ class Judge:
             kind: FindingKind = "pods-refused" if controller.refused else "pods-pending"
             message = f"{missing:,} of its {plural(controller.wanted, 'pod')} cannot start"
             if is_stuck:
-                kind, message = (
-                    "rollout-stuck",
-                    f"the rollout sticks with {plural(outdated, 'old pod')}",
-                )
-                message += f" left, and {missing:,} too few running" if missing else " left"
+                # Some may not exist yet, as in a StatefulSet that waits for an earlier pod.
+                kind = "rollout-stuck"
+                message = f"the rollout sticks with {plural(outdated, 'pod')} not updated"
+                message += f", and {missing:,} too few running" if missing else ""
             elif "preempted" in controller.causes or "stopped" in controller.causes:
                 kind, message = "pods-displaced", f"it is displaced, and {message} again"
             yield Finding(
