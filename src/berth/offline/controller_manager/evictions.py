@@ -28,6 +28,7 @@ class Evictions:
         self._store, self._scale_of = store, scale_of
         self._selective = Budgets()
         self._in = defaultdict[str, dict[str, PodDisruptionBudget]](dict)
+        self._blanket = defaultdict[str, dict[str, PodDisruptionBudget]](dict)  # Empty selectors.
         self._members: dict[_Key, dict[str, None]] = {}
         self._statuses: dict[_Key, BudgetStatus] = {}
         self._unseen: dict[_Key, int] = {}  # Pods that its stored status counts as not healthy.
@@ -39,6 +40,9 @@ class Evictions:
 
     def learn(self, budget: PodDisruptionBudget) -> None:
         self._in[budget.namespace][budget.name] = budget
+        self._blanket[budget.namespace].pop(budget.name, None)
+        if budget.covers_namespace:
+            self._blanket[budget.namespace][budget.name] = budget
         self._selective.set(key := (budget.namespace, budget.name), budget)
         if budget.namespace in self._sorted:
             pods = self._store.in_namespace(budget.namespace)
@@ -56,7 +60,7 @@ class Evictions:
                 for e in budgets.values()
                 if e.covers_namespace or (e.selector and e.selector.matches({}))
             ]
-        return self._selective.covering(pod) + [e for e in budgets.values() if e.covers_namespace]
+        return [*self._selective.covering(pod), *self._blanket[pod.namespace].values()]
 
     def sort(self, namespace: str) -> None:
         if namespace in self._sorted:
