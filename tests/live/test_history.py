@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import partial
 
 from testbed import queues
 from testbed.api import eventually
@@ -22,7 +23,9 @@ def rows(path):
 @contextmanager
 def recording(plane, path):
     command = [sys.executable, "-m", "berth", "history", path, admin(plane)]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as child:
+    # Tests that run in the background would pass on that Ctrl-C is ignored.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=listen) as child:
         try:
             assert "watching for more" in child.stderr.readline()
             yield child

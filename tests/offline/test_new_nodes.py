@@ -63,7 +63,13 @@ GROWTH = {
     "too big with it": ([*FULL, autoscaler_status(big=(1, 9)), web(4, 1)], 0, 0, "no kind of node"),
     "backing off": ([*FULL, autoscaler_status("Backoff", big=(1, 9)), web(1, 1)], 0, 0, "backing"),
     "a NodePool's own kind": ([*KARPENTERS, node_pool("k"), web(1, 4)], 2, 0, ""),
-    "its limit": ([*KARPENTERS, node_pool("k", limits={"cpu": 4}), web(1, 4)], 1, 0, "of cpu"),
+    "its limit": ([*KARPENTERS, node_pool("k", limits={"cpu": 8}), web(1, 4)], 1, 0, "of cpu"),
+    "its limit, used up": (
+        [*KARPENTERS, node_pool("k", limits={"cpu": 4}), web(1, 4)],
+        0,
+        0,
+        "cpu",
+    ),
     "a size that nothing shows": ([*KARPENTERS, node_pool("k"), web(500, 2)], 0, 2, ""),
 }
 

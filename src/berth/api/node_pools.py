@@ -72,6 +72,7 @@ class NodePool(Struct, frozen=True):
     taints: tuple[Taint, ...]
     left: dict[str, int]  # Of each of its limits.
     obstacle: str
+    has_usage: bool  # A manifest has no status, so `left` does not count its nodes.
 
 
 class _Count(Wire):
@@ -175,7 +176,7 @@ def parse_node_pool(data: Json) -> NodePool:
         obstacle = "is being deleted"
     elif any(each.type == "Ready" and each.status != "True" for each in wire.status.conditions):
         obstacle = "is not ready"
-    return NodePool(name, requirements, template.spec.taints, left, obstacle)
+    return NodePool(name, requirements, template.spec.taints, left, obstacle, bool(used))
 
 
 def _expression(wire: _Requirement) -> Expression:

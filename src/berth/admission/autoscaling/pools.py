@@ -150,7 +150,12 @@ class Pools:
     def _of_karpenter(self, pool: NodePool, nodes: list[Node]) -> Pool:
         """Its sizes are known only if it lists its instance types, and has a node of each."""
         title = f"NodePool {pool.name}"
-        found = Pool(title, pool.left, pool.obstacle, (), pool.requirements, pool.taints)
+        uncounted = [] if pool.has_usage else [each.allocatable | {NODES: 1} for each in nodes]
+        left = {
+            name: max(0, most - sum(each.get(name, 0) for each in uncounted))
+            for name, most in pool.left.items()
+        }
+        found = Pool(title, left, pool.obstacle, (), pool.requirements, pool.taints)
         for rule in pool.requirements:
             if (rule.key, rule.operator) == (_INSTANCE_TYPE, "In"):
                 nodes = [each for each in nodes if rule.accepts(each.labels.get(rule.key))]
