@@ -20,7 +20,8 @@ _PLANS = 512
 _SHAPES = 32  # Pods of one shape come in runs, and older entries only fill the processor's cache.
 
 
-class Rule(Value, frozen=True):
+# A plugin leads back to the caches that hold these, so the collector must see through them.
+class Rule(Value, frozen=True, gc=True):
     """A plugin's filter or score for one need. It is the key of its own cached result."""
 
     plugin: Plugin
@@ -28,7 +29,7 @@ class Rule(Value, frozen=True):
     weight: int = 0
 
 
-class Tier(Value, frozen=True):
+class Tier(Value, frozen=True, gc=True):
     """Rules whose results go stale together."""
 
     filters: tuple[Rule, ...]
