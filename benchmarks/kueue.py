@@ -155,6 +155,12 @@ class _Observer:
         self._evicted: set[str] = set()
         self._finished: set[str] = set()
         self.evictions, self.first, self.last, self.is_cut = 0, 0.0, 0.0, False
+        self._listed = asyncio.Event()
+
+    async def watching(self) -> None:
+        """A watch that opened late could expire, and would then miss the first moves."""
+        await self._listed.wait()
+        await asyncio.sleep(0.5)
 
     @property
     def progress(self) -> int:
@@ -222,7 +228,7 @@ class _Observer:
         raise AssertionError(f"{identity.name} was deleted")
 
     def listed(self, uids: set[str]) -> None:
-        pass
+        self._listed.set()
 
     async def send(self, method: str, path: str, body: Manifest) -> None:
         async with self._turns:
@@ -279,6 +285,7 @@ def _race(name: str, backlog: Backlog, limit: float) -> tuple[Result, list[Manif
         seen, cpu = await _observer(plane, backlog), [0.0]
         children: list[Any] = []
         watch = asyncio.create_task(seen.run(limit, lambda: cpu.extend(map(_cpu, children[:1]))))
+        await seen.watching()
         contexts = [_contestant(name, plane, backlog.config)]
         contexts += [_runner(plane, backlog.load)] if backlog.load else []
         with ExitStack() as stack:
@@ -322,6 +329,7 @@ def _ceiling(backlog: Backlog, workloads: list[Manifest]) -> float:
                 await write(seen, each)
 
         watch = asyncio.create_task(seen.run())
+        await seen.watching()
         await asyncio.gather(*(sender() for _ in range(_SENDERS // 2)))
         await asyncio.wait([watch], timeout=1)  # For the watch to show the last writes.
         watch.cancel()
