@@ -101,6 +101,7 @@ def refusing_evictions(plane):
     for each in made:
         plane.api.delete(each)
     eventually(lambda: not is_refused(), "the policy to end")
+    plane.api.delete(probe)
 
 
 def crowd(upstream, make):

@@ -11,6 +11,7 @@ from msgspec import Raw, Struct
 from prometheus_client import CollectorRegistry
 
 from berth.admission.gang import hold_repair
+from berth.admission.workload.info import RecentRuns
 from berth.api.caches import expire_caches
 from berth.api.codec import quantity
 from berth.cluster.scheduler import Scheduler
@@ -69,10 +70,12 @@ def retained(roots, words):
         if id(obj) in seen or isinstance(obj, type | ModuleType | asyncio.AbstractEventLoop):
             continue
         seen.add(id(obj))
+        if isinstance(obj, RecentRuns):  # The last ten finished jobs are kept, for predictions.
+            continue
         if isinstance(obj, str | bytes | Raw):
             text = obj if isinstance(obj, str) else bytes(obj).decode(errors="ignore")
             if any(word in text for word in words):
-                found[" > ".join(way[:6])] += 1
+                found[" > ".join(way[:12])] += 1
             continue
         if isinstance(obj, Struct):  # The collector does not look into most of these.
             parts = [getattr(obj, name) for name in obj.__struct_fields__]

@@ -100,6 +100,8 @@ class PendingWorkloads:
             del self._classes[class_.key]
             self._unpark(class_)
             self.awake -= 1
+            if not self._classes:  # `head` drops stale entries only while some class is awake.
+                self._fronts.clear()
         elif short := self._held_back.get(class_):
             if info in short:
                 short.remove(info)
