@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
-import psutil
 import uvloop
 
+from benchmarks.live import cpu_seconds
 from benchmarks.offline import run_berth
 from berth.api.codec.wire import Identity
 from berth.kube.auth.credentials import Credentials
@@ -236,7 +236,7 @@ def _live(sizes: list[Size], is_floor: bool) -> tuple[float, _Driver, float]:
 
         seconds, driver = uvloop.run(drive())
         if not is_floor:
-            cpu = sum(psutil.Process(child.pid).cpu_times()[:2])
+            cpu = cpu_seconds(child.pid)
     return seconds, driver, cpu
 
 

@@ -11,11 +11,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
-import psutil
 import uvloop
 import yaml
 
 from benchmarks.admission import BASELINE
+from benchmarks.live import cpu_seconds
 from berth.api.codec.wire import Identity
 from berth.kube.auth.credentials import Credentials
 from berth.kube.client.rest import JSON, MERGE, Client
@@ -254,7 +254,7 @@ def _contestant(name: str, plane: ControlPlane, config: Manifest) -> Any:
 
 
 def _cpu(child: Process) -> float:
-    return float(sum(psutil.Process(child.pid).cpu_times()[:2]))
+    return cpu_seconds(child.pid)
 
 
 async def _observer(plane: ControlPlane, backlog: Backlog) -> _Observer:
