@@ -147,7 +147,7 @@ class PodEngine:
                 self._event_handlers.teach(pod)
         features = self._state.features
         self._state.place_all(
-            counted_under(features, pod) if pod.resource_status else pod for pod in bound
+            [counted_under(features, pod) if pod.resource_status else pod for pod in bound]
         )
         self._state.now = now
         for pod in filter(attrgetter("group"), self.placed.values()):

@@ -1,11 +1,12 @@
 """The pods that each controller would create next."""
 
 import hashlib
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import count, islice, pairwise, repeat
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
 
 from berth.api.codec.wire import Owner
@@ -36,6 +37,7 @@ from berth.api.names import POD_SET
 from berth.offline.controllers.refused_pods import quota_room
 from berth.offline.inputs.apps import App
 from berth.offline.inputs.loading import Inputs
+from berth.pods.look_alikes import LookAlikes
 from berth.pods.queries import Mask, NodeLister
 
 MAX_NEW_PODS = 1_000_000
@@ -70,30 +72,35 @@ class Expansion:
             self._owners.set_owner(key, app.identity.uid, app.metadata.controller)
         self._replica_sets: dict[OwnerKey, list[App]] = {}
         for app in apps:
-            if (parent := self.parent(app.metadata.scope, app.identity)) is not None:
+            if (parent := self._parent_of(app)) is not None:
                 self._replica_sets.setdefault(parent, []).append(app)
-        self._references: dict[OwnerKey, Owner] = {}
-        self._terminating = Counter[OwnerKey]()  # How many of each one's pods are.
-        self._pods = self._sort_pods(pods.values()) if apps else {}
+        self._known_uids: dict[OwnerKey, str] = {}  # By which each one's pods know it.
+        self._terminating: dict[OwnerKey, int] = {}  # How many of each one's pods are.
+        self._listed = list(pods.values()) if apps else []
+        self._positions: dict[OwnerKey, list[int]] = {}  # Of each one's pods in `_listed`.
+        if self._listed:
+            self._sort_pods()
         # The ReplicaSets that Deployments would create, which default spreading reads.
         self.pod_sets: list[PodSelection] = []
 
     def missing_pods(self, app: App) -> list[Pod]:
         scope, kind, key = app.metadata.scope, app.identity.kind, _key(app)
-        if app.metadata.deletion_timestamp or self.parent(scope, app.identity) is not None:
+        if app.metadata.deletion_timestamp or self._parent_of(app) is not None:
             return []
-        owned, app = self._pods.get(key, []), self.as_stored(app)
         if kind == "DaemonSet":
-            return list(self._daemons(app, owned))
+            return list(self._daemons(self.as_stored(app), self.pods_of(app)))
         if kind == "StatefulSet":
             whole = LeaderWorkerSet.kind, scope, app.metadata.labels.get(LeaderWorkerSet.name_label)
-            return [] if whole in self._apps else list(self._ordinals(app, owned))
+            if whole in self._apps:
+                return []
+            return list(self._ordinals(self.as_stored(app), self.pods_of(app)))
         if app.job is not None:
-            return self.pods_for_job(app, owned)
-        active = len(owned) - self._terminating[key]
-        missing = self._allowed(app, app.spec.replicas - active)
+            return self.pods_for_job(self.as_stored(app), self.pods_of(app))
+        owned = len(self._positions.get(key, ()))
+        missing = self._allowed(app, app.spec.replicas - owned + self._terminating.get(key, 0))
         if missing <= 0 or (app.spec.paused and not owned and key not in self._replica_sets):
             return []
+        app = self.as_stored(app)
         owner, labels = self._revision(app) if kind == "Deployment" else (app.identity, {})
         return [self._pod(app, name, owner, labels) for name in islice(self._names(app), missing)]
 
@@ -107,15 +114,15 @@ class Expansion:
 
     def as_stored(self, app: App) -> App:
         """A manifest has no UID. Applied, it keeps the one by which its pods know it."""
-        known = None if app.identity.uid else self._references.get(_key(app))
-        return replace(app, identity=known) if known else app
+        uid = "" if app.identity.uid else self._known_uids.get(_key(app))
+        return replace(app, identity=replace(app.identity, uid=uid)) if uid else app
 
     def replica_sets_of(self, app: App) -> list[App]:
         return self._replica_sets.get(_key(app), [])
 
     def pods_of(self, app: App) -> list[Pod]:
         """Those that it owns or would adopt. A Deployment has its ReplicaSets'."""
-        return self._pods.get(_key(app), [])
+        return [self._listed[at] for at in self._positions.get(_key(app), ())]
 
     def parent(self, namespace: str, owner: Owner, pod: Pod | None = None) -> OwnerKey | None:
         """The job in the input that made this object, or the Deployment of this ReplicaSet.
@@ -143,6 +150,10 @@ class Expansion:
         above = self._has_operated_jobs and self._job_above(pod.namespace, pod.owner, pod)
         return above or (key_of(pod.namespace, pod.owner) if job_type_of(pod.owner) else None)
 
+    def _parent_of(self, app: App) -> OwnerKey | None:
+        meta = app.metadata
+        return self.parent(meta.scope, app.identity) if meta.owner_references else None
+
     def _job_above(self, namespace: str, owner: Owner, pod: Pod | None) -> OwnerKey | None:
         top, chain = None, self._owners.chain(namespace, owner)
         for below, above in pairwise(chain):
@@ -153,44 +164,54 @@ class Expansion:
             top = key_of(namespace, named)
         return top if top in self._apps and top != key_of(namespace, owner) else None
 
-    def _sort_pods(self, pods: Iterable[Pod]) -> dict[OwnerKey, list[Pod]]:
-        by_owner: dict[tuple[str, Owner | None], list[Pod]] = defaultdict(list)
+    def _sort_pods(self) -> None:
+        pods, positions = self._listed, self._positions
+        alike = LookAlikes(pods, "namespace", "owner", "terminating")
+        by_owner: dict[tuple[str, Owner | None], list[int]] = {}
         terminating = Counter[tuple[str, Owner | None]]()
-        for pod in pods:
-            by_owner[pod.namespace, pod.owner].append(pod)
+        for pod, group in zip(alike.firsts, alike.split(np.arange(len(pods))), strict=True):
+            if (owned := by_owner.setdefault((pod.namespace, pod.owner), group)) is not group:
+                owned += group
             if pod.terminating:
-                terminating[pod.namespace, pod.owner] += 1
-        by_app: dict[OwnerKey, list[Pod]] = {}
+                terminating[pod.namespace, pod.owner] += len(group)
         orphans = []
         for (namespace, owner), owned in by_owner.items():
+            owned.sort()
             if owner is None:
                 orphans += owned
                 continue
-            if key := self.parent(namespace, owner, owned[0]):
-                by_app.setdefault(key, []).extend(owned)
+            key = key_of(namespace, owner)
+            if parent := self.parent(namespace, owner, pods[owned[0]]):
+                key = parent
             elif self._owners.knows(namespace, owner):
-                by_app.setdefault(key := key_of(namespace, owner), []).extend(owned)
-                self._references[key] = replace(self._apps[key].identity, uid=owner.uid)
-            if key and (namespace, owner) in terminating:
-                self._terminating[key] += terminating[namespace, owner]
+                self._known_uids[key] = owner.uid
+            else:
+                continue
+            if (others := positions.setdefault(key, owned)) is not owned:
+                others += owned
+            if terminating:
+                self._count_terminating(key, terminating[namespace, owner])
         if orphans:
-            for key, pod in self._adoptions(orphans):
-                by_app.setdefault(key, []).append(pod)
-                self._terminating[key] += pod.terminating
-        return by_app
+            for key, at in self._adoptions(orphans):
+                positions.setdefault(key, []).append(at)
+                self._count_terminating(key, pods[at].terminating)
 
-    def _adoptions(self, orphans: list[Pod]) -> Iterator[tuple[OwnerKey, Pod]]:
+    def _count_terminating(self, key: OwnerKey, pods: int) -> None:
+        self._terminating[key] = self._terminating.get(key, 0) + pods
+
+    def _adoptions(self, orphans: list[int]) -> Iterator[tuple[OwnerKey, int]]:
         """A controller adopts a pod that has none and that its selector matches."""
         index: SelectorIndex[OwnerKey] = SelectorIndex()
         for key, app in self._apps.items():
             # A Job's own selector is generated, and matches no pod written by hand.
             if app.selector.requirements and (app.job is None or app.spec.selector):
                 index.add(key, PodMatcher(app.selector, frozenset([key[1]])))
-        for pod in orphans:
+        for at in orphans:
+            pod = self._listed[at]
             for key in index.candidates(pod.namespace, pod.labels):
                 app = self._apps[key]
                 if key[1] == pod.namespace and app.selector.matches(pod.labels):
-                    yield self.parent(key[1], app.identity) or key, pod
+                    yield self._parent_of(app) or key, at
                     break
 
     def _revision(self, app: App) -> tuple[Owner, dict[str, str]]:

@@ -1,6 +1,7 @@
 """Counts of matching pods by node and by topology domain, kept up to date as pods come and go."""
 
-from collections.abc import Sequence
+import collections
+from typing import TypeAlias
 
 import numpy as np
 
@@ -135,13 +136,16 @@ class Query(Value, frozen=True):
     with_terminating: bool
 
 
+_PeersKey: TypeAlias = tuple[str, Labels, bool]
+
+
 class _Peers:
     """Placed pods that no selector can tell apart."""
 
     __slots__ = ("counters", "labels", "namespace", "rows", "terminating")
 
-    def __init__(self, pod: Pod) -> None:
-        self.namespace, self.labels, self.terminating = pod.namespace, pod.labels, pod.terminating
+    def __init__(self, key: _PeersKey) -> None:
+        self.namespace, self.labels, self.terminating = key
         self.rows: dict[int, int] = {}
         self.counters: list[_QueryCounter] = []
 
@@ -162,7 +166,7 @@ class PodCounts:
 
     def __init__(self, listers: Listers, domain_counts: DomainCountsCache, budget: Budget) -> None:
         self._catalog, self._domain_counts, self._budget = listers, domain_counts, budget
-        self._peers: dict[tuple[str, Labels, bool], _Peers] = {}
+        self._peers: dict[_PeersKey, _Peers] = {}
         self._peers_by_tag: Buckets[_Peers] = Buckets()
         self._index: SelectorIndex[_QueryCounter] = SelectorIndex()
         self._counters: BoundedCache[Query, _QueryCounter] = BoundedCache(
@@ -172,34 +176,42 @@ class PodCounts:
     def by_domain(self, query: Query, domains: Domains) -> DomainCounts:
         return self._domain_counts.of(self._counters.get(query) or self._build(query), domains)
 
-    def add(self, pod: Pod, rows: Sequence[int], change: int) -> None:
-        """Counts one pod like this in or out, on each of the rows."""
+    def add(self, pod: Pod, row: int, change: int) -> None:
+        """Counts the pod in or out."""
         key = pod.namespace, pod.labels, pod.terminating
-        peers = self._peers.get(key)
-        if peers is None:
-            peers = self._peers[key] = self._add_peers(pod)
+        peers = self._peers.get(key) or self._add_peers(key)
         counts = peers.rows
         for counter in peers.counters:
-            for row in rows:
-                counter.add(row, change)
-        for row in rows:
-            if count := counts.get(row, 0) + change:
-                counts[row] = count
-            else:
-                del counts[row]
+            counter.add(row, change)
+        if count := counts.get(row, 0) + change:
+            counts[row] = count
+        else:
+            del counts[row]
         if not counts:
             del self._peers[key]
             self._peers_by_tag.discard(peers, tags_of(pod.namespace, pod.labels))
             for counter in peers.counters:
                 counter.members.remove(peers)
 
+    def add_many(self, pod: Pod, rows: list[int]) -> None:
+        """Counts a pod like this in on each of the rows."""
+        key = pod.namespace, pod.labels, pod.terminating
+        peers = self._peers.get(key) or self._add_peers(key)
+        added = dict.fromkeys(rows, 1)
+        if len(added) < len(rows):
+            added = dict(collections.Counter(rows))
+        for counter in peers.counters:
+            for row, count in added.items():
+                counter.add(row, count)
+        peers.rows = _sum_into(peers.rows, added) if peers.rows else added
+
     def forget_counters(self) -> None:
         self._counters.clear()
 
-    def _add_peers(self, pod: Pod) -> _Peers:
-        peers = _Peers(pod)
-        self._peers_by_tag.insert(peers, tags_of(pod.namespace, pod.labels))
-        for counter in self._index.candidates(pod.namespace, pod.labels):
+    def _add_peers(self, key: _PeersKey) -> _Peers:
+        peers = self._peers[key] = _Peers(key)
+        self._peers_by_tag.insert(peers, tags_of(peers.namespace, peers.labels))
+        for counter in self._index.candidates(peers.namespace, peers.labels):
             self._join(counter, peers)
         return peers
 
@@ -214,8 +226,7 @@ class PodCounts:
         for peers in found:
             if self._join(counter, peers):
                 budget.spent += len(peers.rows) / 8
-                for row, count in peers.rows.items():
-                    rows[row] = rows.get(row, 0) + count
+                _sum_into(rows, peers.rows)
         self._index.add(counter, query.matchers[0])
         cost = _BYTES_EACH + _BYTES_A_ROW * (len(rows) + len(counter.members))
         return self._counters.put(query, counter, cost)
@@ -235,6 +246,15 @@ class PodCounts:
         self._domain_counts.release(counter)
         for peers in counter.members:
             peers.counters.remove(counter)
+
+
+def _sum_into(totals: dict[int, int], counts: dict[int, int]) -> dict[int, int]:
+    if not totals:
+        totals |= counts
+        return totals
+    for row, count in counts.items():
+        totals[row] = totals.get(row, 0) + count
+    return totals
 
 
 def _work_to_match(matcher: PodMatcher) -> float:

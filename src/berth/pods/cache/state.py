@@ -3,7 +3,10 @@
 from collections import deque
 from collections.abc import Callable, Iterable
 from enum import Enum, auto
+from itertools import compress
 from typing import TypeVar
+
+import numpy as np
 
 from berth.api.codec.kind import Auxiliary, Kind
 from berth.api.core.groupings import Namespace, PodSelection
@@ -17,6 +20,7 @@ from berth.pods.cache.pod_counts import DomainCountsCache, PodCounts
 from berth.pods.cache.table import NodeTable
 from berth.pods.cache.views import Row
 from berth.pods.cluster_events import ClusterEvent
+from berth.pods.look_alikes import LookAlikes
 
 
 class Tracker:
@@ -26,7 +30,7 @@ class Tracker:
         self.state = state
 
     def follows(self, shape: Shape) -> bool:
-        """False if `assume` does nothing for any pod of the shape."""
+        """False if `assume` does nothing for any pod of the shape, other than a hold."""
         return True
 
     def assume(self, pod: Pod, row: Row) -> None:
@@ -190,33 +194,30 @@ class ClusterState:
         self.version += 1
         row.pods[pod.uid] = pod
         self.nodes.charge(row, pod.usage, 1)
-        self.pod_counts.add(pod, (row.index,), 1)
+        self.pod_counts.add(pod, row.index, 1)
         for tracker in self._counting:
             tracker.assume(pod, row)
 
-    def place_all(self, pods: Iterable[Pod]) -> None:
-        """`place` for a whole cluster's pods: those that look alike are counted together.
+    def place_all(self, pods: list[Pod]) -> None:
+        """`place` for a whole cluster's first pods: those that look alike are counted together.
 
         Each loop touches one structure, which keeps it in the processor's cache.
         """
-        by_name, on_nodes, rows = self.nodes.by_name, [], []
-        for pod in pods:
-            if (row := by_name.get(pod.node_name)) is not None:
-                on_nodes.append(pod)
-                rows.append(row)
-            else:
-                self.place(pod)
-        self.placed |= {pod.uid: pod for pod in on_nodes}
-        for pod, row in zip(on_nodes, rows, strict=True):
-            row.pods[pod.uid] = pod
-        alike = _look_alikes(on_nodes, rows)
-        shapes = [pod.shape for pod, _ in alike]
+        index_of = {row.node.name: row.index for row in self.nodes}
+        rows = np.fromiter([index_of.get(pod.node_name, -1) for pod in pods], np.intp, len(pods))
+        if not (has_node := rows >= 0).all():
+            deque(map(self.place, compress(pods, ~has_node)), maxlen=0)
+            pods, rows = list(compress(pods, has_node)), rows[has_node]
+        uids = [pod.uid for pod in pods]
+        self.placed.update(zip(uids, pods, strict=True))
+        self.nodes.list_pods(uids, pods, rows)
+        alike = LookAlikes(pods, "namespace", "labels", "terminating", "shape", "usage", "is_hold")
         for tracker in self._counting:
-            if any(map(tracker.follows, shapes)):
-                deque(map(tracker.assume, on_nodes, rows), maxlen=0)
-        self.nodes.charge_all((pod.usage, indexes) for pod, indexes in alike)
-        for pod, indexes in alike:
-            self.pod_counts.add(pod, indexes, 1)
+            followed = np.array([pod.is_hold or tracker.follows(pod.shape) for pod in alike.firsts])
+            for at in followed.take(alike.group_of).nonzero()[0].tolist():
+                tracker.assume(pods[at], self.nodes.row(rows.item(at)))
+        self.nodes.charge_all([pod.usage for pod in alike.firsts], alike.group_of, rows)
+        deque(map(self.pod_counts.add_many, alike.firsts, alike.split(rows)), maxlen=0)
         self.version += 1
 
     def unplace(self, uid: str) -> Pod:
@@ -232,7 +233,7 @@ class ClusterState:
         self.version += 1
         del row.pods[uid]
         self.nodes.charge(row, pod.usage, -1)
-        self.pod_counts.add(pod, (row.index,), -1)
+        self.pod_counts.add(pod, row.index, -1)
         for tracker in self._counting:
             tracker.forget(pod, row)
         return pod
@@ -270,22 +271,3 @@ class ClusterState:
         self.version += changed
         self.groupings += changed
         return changed
-
-
-def _look_alikes(pods: list[Pod], rows: list[Row]) -> list[tuple[Pod, list[int]]]:
-    """Equal values are nearly always one shared object, so identity finds nearly every match."""
-    groups: list[tuple[Pod, list[int]]] = []
-    latest: dict[int, tuple[Pod, list[int]]] = {}
-    for pod, row in zip(pods, rows, strict=True):
-        group = latest.get(id(pod.labels))
-        if (
-            group is None
-            or (first := group[0]).usage is not pod.usage
-            or first.shape is not pod.shape
-            or first.namespace is not pod.namespace
-            or first.terminating is not pod.terminating
-        ):
-            group = latest[id(pod.labels)] = pod, []
-            groups.append(group)
-        group[1].append(row.index)
-    return groups

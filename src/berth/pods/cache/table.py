@@ -10,11 +10,12 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from berth.api.core.node import Node
+from berth.api.core.pod import Pod
 from berth.api.core.requests import Amounts
 from berth.api.core.taints import Taint
 from berth.pods.bounded_cache import BoundedCache
 from berth.pods.budget import Budget
-from berth.pods.cache.views import ArrayFunctions, Columns, Integers, Mask, Row, Values
+from berth.pods.cache.views import ArrayFunctions, Columns, Indexes, Integers, Mask, Row, Values
 
 T = TypeVar("T")
 H = TypeVar("H", bound=Hashable)
@@ -254,23 +255,32 @@ class NodeTable(ArrayFunctions):
         if name in self.requested:
             self.requested[name][row.index] = value
 
-    def charge_all(self, charges: Iterable[tuple[Amounts, list[int]]]) -> None:
-        """Adds each set of amounts once for each of its rows."""
-        merged: dict[Amounts, list[int]] = {}
-        for amounts, rows in charges:
-            merged.setdefault(amounts, []).extend(rows)
-        most = sum(amount * len(rows) for each, rows in merged.items() for _, amount in each)
-        kind = np.int64 if most < _MAX_TOTAL else object  # Absurd requests overflow int64.
-        sums: dict[str, Values] = defaultdict(lambda: np.zeros(len(self.rows), dtype=kind))
-        for amounts, rows in merged.items():
-            indexes = np.array(rows)
-            for name, amount in amounts:
-                np.add.at(sums[name], indexes, amount)
-        for index, totals in enumerate(
-            zip(*(each.tolist() for each in sums.values()), strict=True)
-        ):
-            if any(totals):
-                self.charge(self.row(index), tuple(zip(sums, totals, strict=True)), 1)
+    def list_pods(self, uids: list[str], pods: list[Pod], rows: Indexes) -> None:
+        """Adds each pod to its row's `pods`."""
+        lists = [{} if row is None else row.pods for row in self.rows]
+        for uid, pod, index in zip(uids, pods, rows.tolist(), strict=True):
+            lists[index][uid] = pod
+
+    def charge_all(self, usages: list[Amounts], usage_of: Indexes, rows: Indexes) -> None:
+        """`charge` for many pods. Each has a position in `usages`, and a row."""
+        numbers: dict[Amounts, int] = {}
+        number_of = np.array([numbers.setdefault(each, len(numbers)) for each in usages], np.intp)
+        number_of = number_of.take(usage_of)
+        amounts: dict[str, list[int]] = defaultdict(lambda: [0] * len(numbers))
+        for usage, number in numbers.items():
+            for name, amount in usage:
+                amounts[name][number] += amount
+        for name, each in amounts.items():
+            # Absurd requests overflow int64.
+            kind = np.int64 if max(each) * len(rows) < _MAX_TOTAL else object
+            sums = np.zeros(len(self.rows), kind)
+            np.add.at(sums, rows, np.array(each, kind).take(number_of))
+            for row, amount in zip(self.rows, sums.tolist(), strict=True):
+                if row is not None and amount:
+                    row.requested[name] = row.requested.get(name, 0) + amount
+            self.requested.pop(name, None)
+        # Every row counts as changed.
+        self._journal_start, self._journal = self.position + 1, []
 
     def mark_changed(self, index: int) -> None:
         self._journal.append(index)

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 from berth.api.codec.kind import Auxiliary
 from berth.api.core.constraints import NodeChoice
 from berth.api.core.pod import Pod
+from berth.api.core.shape import Shape
 from berth.api.dra.claims import Allocation, ResourceClaim, ResourceClaimTemplate, Result
 from berth.api.dra.devices import Device, DeviceClass, DeviceId, PoolId, Reach, ResourceSlice
 from berth.api.dra.taint_rules import DeviceTaintRule
@@ -105,6 +106,9 @@ class Inventory(Tracker):
         self._mark(row.index)
 
     remove_node = add_node
+
+    def follows(self, shape: Shape) -> bool:
+        return False  # Only a hold has `held_devices`.
 
     def assume(self, pod: Pod, row: Row) -> None:
         for key, allocation in pod.held_devices:
