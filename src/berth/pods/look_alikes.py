@@ -5,9 +5,9 @@ from itertools import chain, pairwise
 from operator import attrgetter
 
 import numpy as np
+from numpy.typing import NDArray
 
 from berth.api.core.pod import Pod
-from berth.pods.cache.views import Indexes
 
 _MIXER = 0x9E3779B97F4A7C15  # Any large odd number would do.
 
@@ -36,10 +36,10 @@ class LookAlikes:
             is_new[1:] |= ordered[1:] != ordered[:-1]
         firsts = np.minimum.reduceat(order, is_new.nonzero()[0])
         self.firsts = [pods[at] for at in np.sort(firsts).tolist()]
-        self.group_of: Indexes = np.empty(size, np.intp)  # By the pod's position.
+        self.group_of: NDArray[np.intp] = np.empty(size, np.intp)  # By the pod's position.
         self.group_of[order] = firsts.argsort().argsort().take(is_new.cumsum() - 1)
 
-    def split(self, numbers: Indexes) -> list[list[int]]:
+    def split(self, numbers: NDArray[np.intp]) -> list[list[int]]:
         """Deals a number for each pod, none negative, out to the groups. Each list is sorted."""
         ordered = (np.sort(self.group_of << 32 | numbers) & (2**32 - 1)).tolist()
         ends = np.bincount(self.group_of).cumsum().tolist()
