@@ -1,6 +1,7 @@
 """Prints the tables of docs/performance.md."""
 
 import compileall
+import time
 from pathlib import Path
 
 import click
@@ -27,6 +28,7 @@ from benchmarks import (
 )
 from benchmarks.workloads import RACES, Setting
 
+_STARTED = time.monotonic()
 _AGAINST_A_TARGET = "what", "measured", "target"
 # Each has its table's titles, and a function from the scale to its rows.
 REPORTS = {
@@ -57,8 +59,12 @@ def _row(*cells: object) -> None:
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 
+def _note_time() -> None:
+    print(f"\n{(time.monotonic() - _STARTED) / 60:.1f} minutes have passed.\n")
+
+
 def _header(*titles: str) -> None:
-    print()
+    _note_time()
     _row(*titles)
     _row(*("---" for _ in titles))
 
@@ -134,6 +140,7 @@ def main(
         _header(*races.TITLES)
         for name in names:
             _row(*races.report_race(name, Setting(True, openb, scale), runs))
+    _note_time()
 
 
 if __name__ == "__main__":

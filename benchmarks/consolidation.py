@@ -10,6 +10,7 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -72,25 +73,26 @@ def report_emptying(scale: float) -> Iterator[tuple[str, ...]]:
         )
 
 
+def _room_outcome(seed: int) -> str:
+    objects, wanted = stranded_gpus(seed)
+    try:
+        best = fewest_moves(objects, wanted, _SOLVER_SECONDS)
+    except Unsettled:
+        return "the solver did not settle"
+    plan, _ = _plan(objects, "--for", "job/wanted", starts=wanted)
+    if best is None or not best.moves:
+        assert not plan["moves"]
+        return "no move is needed, or none helps"
+    if plan["room"]["starts"] and len(plan["moves"]) == best.moves:
+        assert plan["room"]["fewestMoves"] <= best.moves
+        return "as few moves as the solver"
+    outcome = "more moves" if plan["room"]["starts"] else "no plan"
+    return outcome + ("" if best.has_order else ", where no order allows the solver's")
+
+
 def report_room(scale: float) -> Iterator[tuple[str, ...]]:
-    count = Counter[str]()
-    for seed in range(round(_GPU_CLUSTERS * scale)):
-        objects, wanted = stranded_gpus(seed)
-        try:
-            best = fewest_moves(objects, wanted, _SOLVER_SECONDS)
-        except Unsettled:
-            count["the solver did not settle"] += 1
-            continue
-        plan, _ = _plan(objects, "--for", "job/wanted", starts=wanted)
-        if best is None or not best.moves:
-            assert not plan["moves"]
-            count["no move is needed, or none helps"] += 1
-        elif plan["room"]["starts"] and len(plan["moves"]) == best.moves:
-            assert plan["room"]["fewestMoves"] <= best.moves
-            count["as few moves as the solver"] += 1
-        else:
-            outcome = "more moves" if plan["room"]["starts"] else "no plan"
-            count[outcome + ("" if best.has_order else ", where no order allows the solver's")] += 1
+    with ProcessPoolExecutor() as pool:
+        count = Counter(pool.map(_room_outcome, range(round(_GPU_CLUSTERS * scale))))
     yield from ((outcome, str(clusters)) for outcome, clusters in count.most_common())
 
 

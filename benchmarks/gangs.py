@@ -8,6 +8,8 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from itertools import count
 
 from benchmarks.live import QPS, Observer
@@ -125,7 +127,8 @@ def _bound_seconds(run: Run, gpus: int) -> int:
 def report_contest() -> Iterator[tuple[str, ...]]:
     by_quota: list[Counter[str]] = []
     for title, (checks, notes) in _SETTINGS.items():
-        scores = [_contest(seed, checks, notes) for seed in _SEEDS]
+        with ProcessPoolExecutor() as pool:
+            scores = list(pool.map(partial(_contest, checks=checks, notes=notes), _SEEDS))
         by_quota, total = by_quota or scores, sum(scores, Counter[str]())
         counts = (
             total[key] for key in ("half", "needless", "overtaken", "evictions", "done", "large")

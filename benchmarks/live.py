@@ -9,7 +9,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from http.client import HTTPException
@@ -177,7 +177,7 @@ def cpu_seconds(pid: int) -> float:
 
 
 @contextmanager
-def backlog(workload: Workload) -> Iterator[tuple[ControlPlane, Observer]]:
+def backlog(workload: Workload, is_quiet: bool = False) -> Iterator[tuple[ControlPlane, Observer]]:
     with tempfile.TemporaryDirectory(prefix="berth-plane-") as folder, ExitStack() as stack:
         shutil.copytree(_stored(workload).name, folder, dirs_exist_ok=True)
         plane = ControlPlane(Path(folder), stack, chosen(), {}, {})
@@ -186,7 +186,7 @@ def backlog(workload: Workload) -> Iterator[tuple[ControlPlane, Observer]]:
             cached = f"{path}?resourceVersion=0&fieldSelector=metadata.name=none"
             eventually(lambda each=cached: _answers(plane.api, each), path, 120)
         observer = Observer(plane.api, workload)
-        with _status_updates(plane.api, workload):
+        with nullcontext() if is_quiet else _status_updates(plane.api, workload):
             yield plane, observer
 
 
@@ -220,8 +220,7 @@ def race(
             is_whole = seen.has_every_event() or most_seconds == math.inf
             cpu, server_cpu = cpu_seconds(child.pid), cpu_seconds(plane.api_server.pid)
             peak = _peak_memory(child.pid)
-        if is_whole:
-            check_placements(workload, seen.nodes, seen.evicted)
+        check_placements(workload, seen.nodes, seen.evicted, is_whole)
         if is_whole and check is not None:
             check(plane.api, seen.nodes)
         pods = len(workload.pending if is_whole else seen.nodes)

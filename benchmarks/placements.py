@@ -20,7 +20,9 @@ def _needs(pod: Manifest) -> Counter[str]:
     return _millis(resources.get("limits", {}) | resources["requests"] | {"pods": 1})
 
 
-def check_placements(workload: Workload, placed: dict[str, str], evicted: Collection[str]) -> None:
+def check_placements(
+    workload: Workload, placed: dict[str, str], evicted: Collection[str], is_whole: bool = True
+) -> None:
     nodes = {node["metadata"]["name"]: node for node in workload.nodes}
     free = {name: _millis(node["status"]["allocatable"]) for name, node in nodes.items()}
     for pod in workload.bound:
@@ -48,6 +50,8 @@ def check_placements(workload: Workload, placed: dict[str, str], evicted: Collec
 
     assert all(min(room.values()) >= 0 for room in free.values()), "a node is overcommitted"
     assert max(alone.values(), default=1) == 1, "anti-affinity is broken"
+    if not is_whole:  # Bindings land out of order, so skew says nothing part of the way.
+        return
     for key in {key for _, key in spread}:
         domains = {node["metadata"]["labels"][key] for node in workload.nodes}
         for counts in (counts for (_, each), counts in spread.items() if each == key):

@@ -4,7 +4,6 @@ import math
 import statistics
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 
 from benchmarks import live
 from benchmarks.workloads import RACES, Setting, Workload, busy
@@ -57,17 +56,14 @@ def report_race(name: str, setting: Setting, runs: int) -> tuple[object, ...]:
 
 def report_hand_over(scale: float) -> Iterator[tuple[str, str, str]]:
     workload = busy(Setting(True, scale=scale))
-    for title, workload_here in (
-        ("with status updates", workload),
-        ("with nothing changing", replace(workload, has_status_updates=False)),
-    ):
-        seconds = statistics.median(_hand_over(workload_here) for _ in range(3))
+    for title, is_quiet in ("with status updates", False), ("with nothing changing", True):
+        seconds = statistics.median(_hand_over(workload, is_quiet) for _ in range(3))
         target = "1 s" + ("" if seconds <= 1 else " **missed**")
         yield f"from winning to the first binding, {title}", f"{seconds:.2f} s", target
 
 
-def _hand_over(workload: Workload) -> float:
-    with live.backlog(workload) as (plane, seen):
+def _hand_over(workload: Workload, is_quiet: bool) -> float:
+    with live.backlog(workload, is_quiet) as (plane, seen):
         held = {"holderIdentity": "another", "leaseDurationSeconds": 600}
         plane.api.call("POST", _LEASES, {"metadata": {"name": "kube-scheduler"}, "spec": held})
         config = plane.config_file(leaderElection={"retryPeriod": "100ms"})

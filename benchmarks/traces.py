@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import NamedTuple
@@ -63,11 +65,12 @@ def run_once(folder: Path, name: str, policy: str, seed: int) -> Run:
 
 
 def tables(folder: Path) -> list[Table]:
-    runs = {
-        (name, policy): [run_once(folder, name, policy, seed) for seed in _SEEDS]
-        for name in _TRACES
-        for policy in _POLICIES
-    }
+    with ProcessPoolExecutor() as pool:
+        runs = {
+            (name, policy): list(pool.map(partial(run_once, folder, name, policy), _SEEDS))
+            for name in _TRACES
+            for policy in _POLICIES
+        }
     return tables_of(runs)
 
 
