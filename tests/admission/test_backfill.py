@@ -160,10 +160,10 @@ def test_by_default_no_quota_is_kept_idle_for_an_end_that_nothing_foretells():
     assert starts(w)["long"] == 100
 
 
-@pytest.mark.parametrize("users", [1, 30])
-def test_by_default_predictions_alone_reserve_for_a_job_that_has_waited_long(users):
+@pytest.mark.parametrize(("users", "choice"), [(1, None), (30, None), (1, "shortest-first")])
+def test_predictions_alone_reserve_for_a_job_that_has_waited_long(users, choice):
     """Jobs of 100 s overlap for ever, so `big` would never start under Kueue."""
-    w = world(4, 4)
+    w = world(4, 4, choice=choice)
     for index in range(30):
         submit(
             w,
@@ -176,6 +176,17 @@ def test_by_default_predictions_alone_reserve_for_a_job_that_has_waited_long(use
     submit(w, "big", 4, 2, runs=50, at=130, limit=100)
     w.wait(1800)
     assert 130 + 10 * 100 < starts(w)["big"] < 130 + 12 * 100
+
+
+def test_jobs_that_wait_for_predictions_take_turns_to_empty_the_room():
+    """`next` is shorter than `big`, but its wait counts only from when it is the first."""
+    w = world(4, 4)
+    for index in range(60):
+        submit(w, f"small{index}", 4, runs=100, at=60 * index)
+    submit(w, "big", 4, 2, runs=50, at=130, limit=100)
+    submit(w, "next", 3, 2, runs=20, at=140, limit=30)
+    w.wait(3000)
+    assert 130 + 10 * 100 < starts(w)["big"] < starts(w)["next"]
 
 
 def test_a_job_that_can_never_fit_reserves_nothing_and_the_next_does():
@@ -406,10 +417,10 @@ def test_an_end_that_is_always_forecast_for_now_does_not_make_planning_spin(quot
     ("choice", "order"), [(None, "abc"), ("by-limit", "abc"), ("shortest-first", "bac")]
 )
 def test_only_a_queue_that_chooses_it_puts_a_short_job_first(choice, order):
-    """`c` is short too, but comes after `a` would have ended had it started at once."""
+    """`c` is short too, but comes later than `a` by over one and a half times its run time."""
     w = world(4, choice=choice)
-    submit(w, "first", 4, runs=3000, limit=3001, labels={"berth/user": "other"})
-    for name, at, limit in ("a", 10, 2000), ("b", 20, 100), ("c", 2500, 100):
+    submit(w, "first", 4, runs=4000, limit=4001, labels={"berth/user": "other"})
+    for name, at, limit in ("a", 10, 2000), ("b", 20, 100), ("c", 2900, 100):
         submit(w, name, 4, runs=limit - 1, at=at, limit=limit, labels={"berth/user": name})
     w.wait(9000)
     assert "".join(run.name for run in w.runs[1:]) == order

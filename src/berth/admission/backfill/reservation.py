@@ -16,10 +16,8 @@ from berth.pods.framework.fit_error import Awaited
 from berth.pods.gang.batches import Placement
 
 LATE = 60.0  # To start and to stop pods takes time, which no prediction is blamed for.
-# A namespace whose jobs have made a Workload late this often gets its room only by their limits.
-_CHANCES = 2
-# To let room empty wastes about one run time. Unless a queue has chosen backfill, that is risked on
-# predictions alone only for a Workload that has waited this many of its own, or this long.
+# To let room empty wastes about one run time. A sparing queue risks that on predictions alone only
+# for a Workload that has waited this many of its own, or this long.
 _RUN_TIMES_WAITED, _LONGEST_WAIT = 10, 6 * 3600.0
 _NOTHING = Awaited(frozenset(), (), frozenset())
 _LAST_DATE = 2**37
@@ -32,6 +30,9 @@ class Rules(NamedTuple):
     run_time: Callable[[WorkloadInfo], float]
     end_of: EndOf
     delays: dict[str, float]  # `hold-after`, by flavor.
+    is_sparing: bool = False  # Behind jobs with no limits, it reserves late.
+    # A namespace whose jobs have made a Workload late this often gets its room only by limits.
+    chances: int = 2
 
 
 @dataclass(slots=True, eq=False)
@@ -50,18 +51,19 @@ class Reservation:
     gives_way: bool = False  # It was refused although its time had come.
     lapses_at: float = math.inf  # Set while no new plan is found, and the old one stands.
     has_lent: bool = False
+    is_early: bool = False  # Predictions would give it a plan, but it may not trust them yet.
     told: float | None = None  # The start that its condition gives.
     timer: float = math.inf
     holds_back: dict[ClusterQueueState, None] = field(default_factory=dict)
     lent: dict[WorkloadInfo, float] = field(default_factory=dict)  # To whom, and until when.
     delayed_at: dict[str, list[float]] = field(default_factory=dict)  # By namespace.
 
-    def trusts_predictions(self, now: float) -> bool:
-        """Whether its plan may count on the end of a job that has no limit."""
-        if self.rules.is_chosen or self.has_lent:
-            return True
-        wait = min(_RUN_TIMES_WAITED * self.rules.run_time(self.info), _LONGEST_WAIT)
-        return now >= self.since + wait
+    @property
+    def trusts_predictions_from(self) -> float:
+        """When its plan may first count on the end of a job that has no limit."""
+        if self.has_lent or not self.rules.is_sparing:
+            return -math.inf
+        return self.since + min(_RUN_TIMES_WAITED * self.rules.run_time(self.info), _LONGEST_WAIT)
 
     def binds(self, other: Assignment, is_fair: bool) -> bool:
         """Whether the other comes after it, in its queue or as heads are ordered in a cycle."""
@@ -90,7 +92,7 @@ class Reservation:
 
     def lends(self, info: WorkloadInfo, run_times: RunTimes, now: float) -> bool:
         """Whether the Workload should be gone in time."""
-        if len(self.delayed_at.get(info.total_requests.namespace, ())) >= _CHANCES:
+        if len(self.delayed_at.get(info.total_requests.namespace, ())) >= self.rules.chances:
             seconds = run_times.timing(info).allowed
         else:
             seconds = self.rules.run_time(info)

@@ -35,6 +35,8 @@ _MOST_FAILURES, _RETRY_AFTER = 4, 10.0  # Of a queue's Workloads for which there
 # back as time passes. Without any, old plans stand. So plans take a small share of the time.
 _EACH_LOOK, _ALLOWANCE = 0.00005, 1.0
 _PORTION = 0.1
+# Shortest-first lends so much that honest jobs often stay too long, and idle room is dear.
+_CHANCES_IF_SHORTEST_FIRST = 6
 
 
 class Reservations:
@@ -87,7 +89,9 @@ class Reservations:
                 elif choice:
                     rules = Rules(True, times.guessed, times.guessed_end, delays)
                 else:
-                    rules = Rules(False, times.predicted, times.predicted_end, delays)
+                    rules = Rules(False, times.predicted, times.predicted_end, delays, True)
+                if choice == names.SHORTEST_FIRST:
+                    rules = rules._replace(is_sparing=True, chances=_CHANCES_IF_SHORTEST_FIRST)
                 if min(delays.values(), default=math.inf) < math.inf:
                     self._rules[queue] = rules
         self._holding.clear()  # Their flavors may be gone. Each is refused and planned again.
@@ -251,7 +255,7 @@ class Reservations:
 
     def _pass_over(self, first: Reservation) -> Reservation | None:
         """It has no plan. Gives the one that now has its place, if another has."""
-        if first.timer < math.inf:  # It has yet to wait for `hold-after`, or to be planned.
+        if first.is_early or first.timer < math.inf:  # It has yet to wait, or to be planned.
             return None
         _, failed = self._failed.setdefault(first.queue, (self._now + _RETRY_AFTER, set()))
         failed.add(first.info.total_requests)
@@ -298,30 +302,47 @@ class Reservations:
             return self._plan(reservation, [old.assignment], is_held=True)
         if options := self._due_options(reservation):
             return self._plan(reservation, options, is_held=False)
-        reservation.is_stale = False
+        reservation.is_stale = reservation.is_early = False
         return False
 
     def _plan(self, reservation: Reservation, options: Sequence[Assignment], is_held: bool) -> bool:
-        now, old, rules, planner = self._now, reservation.plan, reservation.rules, self._planner
+        now, old, rules = self._now, reservation.plan, reservation.rules
         nodes = frozenset(old.nodes.nodes if old and old.nodes else ())
-        began = planner.work
-        is_trusting = is_held or reservation.trusts_predictions(now)
-        end_of = rules.end_of if is_trusting else self._run_times.limited_end
-        outlook, plan = Outlook(now, end_of, rules.is_chosen or is_held, nodes), None
-        try:
-            plan = planner.earliest(options, outlook)
-        except Exception as error:  # One Workload must not stop the others.
-            self.faults.append((reservation.info, error))
-        self._busy_until = max(self._busy_until, now) + (planner.work - began) * _EACH_LOOK
+        predicted = Outlook(now, rules.end_of, rules.is_chosen or is_held, nodes)
+        limited = Outlook(now, self._run_times.limited_end, False, nodes)
+        due = -math.inf if is_held else reservation.trusts_predictions_from
+        plan = self._earliest(reservation, options, limited if now < due else predicted)
         reservation.planned_at = now
+        # It keeps its place meanwhile, or several in a row would each let the room empty.
+        reservation.is_early = (
+            plan is None
+            and now < due
+            and (reservation.is_early or bool(self._earliest(reservation, options, predicted)))
+        )
         if plan is None:
-            return self._lapse(reservation)
+            stands = self._lapse(reservation)
+            if reservation.is_early:
+                reservation.is_stale = False
+                self._set_timer(reservation, due)
+            return stands
         reservation.lapses_at = math.inf
         reservation.plan, reservation.is_stale, reservation.gives_way = plan, False, False
         reservation.pod_events = self._gangs.pods.view.event_count if self._gangs else 0
         reservation.note_delays(now)
         self._follow(reservation, plan, old)
         return True
+
+    def _earliest(
+        self, reservation: Reservation, options: Sequence[Assignment], outlook: Outlook
+    ) -> Plan | None:
+        began, plan = self._planner.work, None
+        try:
+            plan = self._planner.earliest(options, outlook)
+        except Exception as error:  # One Workload must not stop the others.
+            self.faults.append((reservation.info, error))
+        spent = (self._planner.work - began) * _EACH_LOOK
+        self._busy_until = max(self._busy_until, self._now) + spent
+        return plan
 
     def _lapse(self, reservation: Reservation) -> bool:
         """Gives whether the old plan stands for now: a job's pods outlive its Workload briefly."""

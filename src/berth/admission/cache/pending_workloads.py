@@ -28,7 +28,8 @@ _Key: TypeAlias = tuple[TotalRequests, int, str, LocalUsage | None]
 Turn: TypeAlias = tuple[bool, float, int, float, str]
 
 _DEEPEST = 200  # How many of a class are looked at for one that is shorter than its first.
-_MOST_PUT_BACK = 12 * 3600.0  # So a long job is passed by none that comes much later.
+_RUN_TIMES_PUT_BACK = 1.5
+_MOST_PUT_BACK = 24 * 3600.0  # So a long job is passed by none that comes much later.
 
 
 class _Class:
@@ -47,7 +48,7 @@ class PendingWorkloads:
 
     def __init__(self) -> None:
         self.sticky: WorkloadInfo | None = None  # It has preempted, and so goes first.
-        # Under shortest-first, a Workload's run time. Its turn comes that much later.
+        # Under shortest-first, a Workload's run time, by which its turn comes later.
         self.expected: Callable[[WorkloadInfo], float] | None = None
         self.awake = 0  # How many classes are not parked.
         self._members: dict[str, tuple[WorkloadInfo, _Place, _Class]] = {}
@@ -254,7 +255,7 @@ class PendingWorkloads:
         """The lower goes first."""
         at = info.queued_at
         if self.expected is not None:
-            seconds = self.expected(info)
+            seconds = _RUN_TIMES_PUT_BACK * self.expected(info)
             at += seconds if seconds < _MOST_PUT_BACK else _MOST_PUT_BACK
         return info is not self.sticky, info.usage_rank, -info.priority, at, info.uid
 
