@@ -94,7 +94,8 @@ class ClusterState:
         self.unserved: set[Kind] = set()  # Kinds that the API server lacks.
         # Each is told of a real pod when it is first seen, pending or bound. Trials tell none.
         self.learners: list[Callable[[Pod], None]] = []
-        self._trackers: list[Tracker] = []
+        self._by_kind: dict[type[Tracker], Tracker] = {}
+        self._trackers = self._by_kind.values()
         self._timed: list[Tracker] = []
         self._counting: list[Tracker] = []  # Those that follow pods.
         # A pod may be seen before its node, or outlive it.
@@ -111,14 +112,13 @@ class ClusterState:
             tracker.advance(now)
 
     def tracks(self, kind: type[Tracker]) -> bool:
-        return any(isinstance(tracker, kind) for tracker in self._trackers)
+        return kind in self._by_kind
 
     def tracker(self, kind: type[T]) -> T:
         """A new one is first told of the nodes and pods that are there, but of no other object."""
-        for tracker in self._trackers:
-            if isinstance(tracker, kind):
-                return tracker
-        self._trackers.append(new := kind(self))
+        if isinstance(known := self._by_kind.get(kind), kind):
+            return known
+        new = self._by_kind[kind] = kind(self)
         if kind.advance is not Tracker.advance:
             self._timed.append(new)
         if kind.assume is not Tracker.assume or kind.forget is not Tracker.forget:

@@ -34,11 +34,15 @@ class Candidates:
         self,
         harms: Harms,
         columns: Indexes,
+        tied: Indexes,
         candidate_in: Callable[[int], Candidate],
         column_of: Callable[[str], int | None],
     ) -> None:
-        """`columns` are those of `harms` that hold a candidate, in order."""
-        self._harms, self._columns = harms, columns
+        """`columns` are those of `harms` that hold a candidate, in order.
+
+        `tied` is their `least_harmful`.
+        """
+        self._harms, self._columns, self._tied = harms, columns, tied
         self._candidate_in, self._column_of = candidate_in, column_of
         self.shortlist_size = len(columns)
 
@@ -53,7 +57,8 @@ class Candidates:
         harms = harms_of(is_victim, priority, started, np.array([e.violations for e in listed]))
         return cls(
             harms,
-            np.arange(len(listed)),
+            columns := np.arange(len(listed)),
+            least_harmful(harms, columns),
             lambda at: Candidate.of(*listed[at]),
             lambda node: next((at for at, each in enumerate(listed) if each.node == node), None),
         )
@@ -77,14 +82,21 @@ class Candidates:
         return [self[position] for position in best.tolist()]
 
     def tied_best(self) -> Indexes:
-        """The positions that tie on every measure: upstream's pickOneNodeForPreemption."""
-        tied, columns = np.arange(len(self)), self._columns
-        for by_column in self._harms:
-            harm = by_column.take(columns)
-            if (least := harm[harm.argmin()]) != harm[harm.argmax()]:
-                is_least = harm == least
-                tied, columns = tied[is_least], columns[is_least]
-        return tied
+        """The positions that tie on every measure."""
+        return self._tied
+
+
+def least_harmful(harms: Harms, columns: Indexes) -> Indexes:
+    """The positions in `columns` that tie for the best: upstream's pickOneNodeForPreemption."""
+    tied = np.arange(len(columns))
+    for by_column in harms:
+        if len(tied) <= 1:
+            break
+        harm = by_column.take(columns)
+        if (least := harm[harm.argmin()]) != harm[harm.argmax()]:
+            is_least = harm == least
+            tied, columns = tied[is_least], columns[is_least]
+    return tied
 
 
 def harms_of(

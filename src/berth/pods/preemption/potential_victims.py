@@ -41,11 +41,10 @@ class PotentialVictims:
         self._group_ids: dict[Hashable, int] = {}
         self._samples: list[Pod] = []
         self._weights: BoundedCache[Hashable, Integers] = BoundedCache(_MOST_WEIGHTS)
-        # A total is good for the rows that have not been listed again since it was summed.
-        self.editions = np.zeros(size, dtype=np.int64)
-        self._totals: BoundedCache[Hashable, tuple[Integers, Integers]] = BoundedCache(
-            _MOST_WEIGHTS
-        )
+        self.edition = 0  # Rises whenever rows are listed.
+        self.editions = np.zeros(size, dtype=np.int64)  # The one at which each row last was.
+        # Each has the edition at which it was summed.
+        self._totals: BoundedCache[Hashable, tuple[Integers, int]] = BoundedCache(_MOST_WEIGHTS)
 
     @property
     def is_spent(self) -> bool:
@@ -56,8 +55,10 @@ class PotentialVictims:
         )
 
     def refresh(self, rows: Mask) -> None:
-        for index in (rows & self.stale).nonzero()[0].tolist():
-            self._list_victims(self._state.nodes.row(index))
+        if stale := (rows & self.stale).nonzero()[0].tolist():
+            self.edition += 1
+            for index in stale:
+                self._list_victims(self._state.nodes.row(index))
 
     def weights(self, weight: Weight) -> Integers:
         """By group."""
@@ -74,11 +75,11 @@ class PotentialVictims:
         if len(rows) <= _FEW_ROWS:
             return self._sum(weight, rows)
         key = weight, self._state.listers.namespaces_version
-        totals, editions = self._totals.get(key) or self._totals.put(
-            key, (np.zeros_like(self.editions), np.zeros_like(self.editions))
-        )
-        if len(changed := (editions != self.editions).nonzero()[0]):
-            totals[changed], editions[changed] = self._sum(weight, changed), self.editions[changed]
+        totals, edition = self._totals.get(key) or (np.zeros_like(self.editions), 0)
+        if edition != self.edition:
+            changed = (self.editions > edition).nonzero()[0]
+            totals[changed] = self._sum(weight, changed)
+            self._totals.put(key, (totals, self.edition))
         return totals.take(rows)
 
     def _sum(self, weight: Weight, rows: Indexes) -> Integers:
@@ -102,7 +103,7 @@ class PotentialVictims:
         if count > len(self.groups):
             self._widen(count)
         self.pods[index], self.counts[index], self.stale[index] = pods, count, False
-        self.editions[index] += 1
+        self.editions[index] = self.edition
         self.groups[:, index] = [*map(self._group_of, pods), *[0] * (len(self.groups) - count)]
         self.priority[:count, index] = [pod.shape.priority for pod in pods]
         self.started[:count, index] = list(map(start_of, pods))

@@ -12,7 +12,7 @@ from berth.pods.bounded_cache import BoundedCache
 from berth.pods.cache.pod_delta import PodDelta, Weight
 from berth.pods.cache.state import ClusterState
 from berth.pods.cache.views import Indexes, Integers, Mask, Values
-from berth.pods.framework.candidates import MEASURES, Candidate, Candidates, harms_of
+from berth.pods.framework.candidates import MEASURES, Candidate, Candidates, harms_of, least_harmful
 from berth.pods.framework.fit_error import first_failures
 from berth.pods.framework.runtime import Plan
 from berth.pods.preemption.potential_victims import PotentialVictims
@@ -21,6 +21,7 @@ from berth.pods.what_if import Nominated, WhatIf
 _NO_VICTIMS = "No preemption victims found for incoming pod"
 _NOT_HELPFUL = "Preemption is not helpful for scheduling"
 _MOST_KEPT = 8
+_FEW_ROWS = 16  # Comparing so many with the best is quicker than finding the best anew.
 
 
 class _AllRemoved(PodDelta):
@@ -88,8 +89,11 @@ class _Findings:
         self._is_victim = np.zeros_like(potential_victims.violating)
         self._is_candidate = np.zeros_like(potential_victims.stale)
         self._harms = np.empty((MEASURES, len(self._is_candidate)))
+        # The candidates that tie for the best, and their harms. With none, they are found anew.
+        self._is_best = np.zeros_like(self._is_candidate)
+        self._least: list[float] = []
         self._searched: Mask
-        self._editions: Integers
+        self._edition: int
         self._positions: tuple[int, int]
 
     def outdated(self, evictable: Mask) -> Indexes | None:
@@ -100,9 +104,12 @@ class _Findings:
         has_widened = len(self._is_victim) != len(potential_victims.groups)
         if rows is None or nominated is None or has_widened:
             return None
-        changed = (self._editions != potential_victims.editions) | (self._searched != evictable)
+        changed = self._searched != evictable
         changed[rows + nominated] = True
-        self._is_candidate &= ~changed
+        if self._edition != potential_victims.edition:
+            changed |= potential_victims.editions > self._edition
+        self._is_candidate = self._is_candidate > changed
+        self._is_best &= self._is_candidate
         outdated: Indexes = (changed & evictable).nonzero()[0]
         return outdated
 
@@ -118,14 +125,25 @@ class _Findings:
         )
         self._is_victim[:slots, rows], self._is_victim[slots:, rows] = is_victim, False
         # A node that only an extender rejected needs no victim, and so gains nothing from one.
-        self._is_candidate[rows] = is_victim.any(axis=0)
+        self._is_candidate[rows] = has_victims = is_victim.any(axis=0)
+        if len(rows) > _FEW_ROWS:
+            self._is_best[:], self._least = False, []
+            return
+        for index in rows[has_victims].tolist():
+            if (harms := self._harms[:, index].tolist()) < self._least:
+                self._is_best[:], self._least = False, []
+            self._is_best[index] = harms == self._least
 
     def conclude(self, evictable: Mask) -> Candidates:
         """All of `evictable` is now up to date."""
-        self._searched, self._editions = evictable, self._potential_victims.editions.copy()
+        self._searched, self._edition = evictable, self._potential_victims.edition
         self._positions = self._state.nodes.position, self._state.nominations.position
         rows = self._is_candidate.nonzero()[0]
-        return Candidates(self._harms, rows, self._candidate_on, self._row_of)
+        if not len(tied := self._is_best[self._is_candidate].nonzero()[0]) and len(rows):
+            tied = least_harmful(self._harms, rows)
+            self._is_best[rows[tied]] = True
+            self._least = self._harms[:, rows[tied[0]]].tolist()
+        return Candidates(self._harms, rows, tied, self._candidate_on, self._row_of)
 
     def _candidate_on(self, index: int) -> Candidate:
         victims = compress(self._potential_victims.pods[index], self._is_victim[:, index].tolist())
