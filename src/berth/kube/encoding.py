@@ -8,6 +8,7 @@ import msgspec
 _DEEPEST = 100
 # Wrapping adds levels, so that whatever passes here also decodes further down the call stack.
 _MARGIN = 50
+_LONG = 2**16  # Such JSON nearly always has many brackets, so counting them would save nothing.
 _TOKEN = re.compile(rb'"(?:[^"\\]|\\.)*+"|[\[\]{}]')
 _skip = msgspec.json.Decoder(msgspec.Raw).decode
 
@@ -28,7 +29,7 @@ def shallow(data: bytes) -> bytes:
     object must not fail a whole list or watch.
     """
     try:
-        if data.count(b"{") + data.count(b"[") > 2 * _DEEPEST:
+        if len(data) > _LONG or data.count(b"{") + data.count(b"[") > 2 * _DEEPEST:
             _skip(b"[" * _MARGIN + data + b"]" * _MARGIN)
         return data
     except RecursionError:

@@ -5,6 +5,7 @@ Lists are paged, since one big decode would hold up everything else.
 
 import asyncio
 import logging
+from functools import partial
 from typing import Protocol
 from urllib.parse import urlencode
 
@@ -205,20 +206,29 @@ class Reflector:
 
     async def _list(self, limit: int) -> None:
         uids: set[str] = set()
-        next_page = ""
-        while True:
-            page = await read_page(self._client, self._path, self._query, next_page, limit)
-            for index, item in enumerate(page.items or ()):
-                if index and index % PAGE == 0:
-                    await asyncio.sleep(0)
-                identity = _decode_object(item).metadata
-                uids.add(identity.uid)
-                self._listener.changed(identity, item)
-            if not (next_page := page.metadata.next_page):
-                break
+        read = partial(read_page, self._client, self._path, self._query, limit=limit)
+        page = await read()
+        while page.metadata.next_page:
+            # The server takes as long to write a page as berth to parse one, so they overlap.
+            reading = asyncio.create_task(read(page.metadata.next_page))
+            try:
+                await self._take(page, uids)
+                page = await reading
+            finally:
+                reading.cancel()
+        await self._take(page, uids)
         self._listener.listed(uids)
         self._version, self._uids = page.metadata.resource_version, uids
         self._absent = tuple(each for each in self._absent if each < 500)
+
+    async def _take(self, page: Page, uids: set[str]) -> None:
+        for index, item in enumerate(page.items or ()):
+            # The first two turns of the loop start the next page's request, and send it.
+            if index < 2 or index % PAGE == 0:
+                await asyncio.sleep(0)
+            identity = _decode_object(item).metadata
+            uids.add(identity.uid)
+            self._listener.changed(identity, item)
 
     async def _watch(self) -> None:
         query = self._query | {
