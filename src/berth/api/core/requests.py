@@ -69,9 +69,10 @@ def pod_requests(spec: PodSpec) -> Requests:
     summed = combine(asks)
 
     def total(stand_ins: Nanos) -> dict[str, int]:
-        if all(stand_ins.keys() <= nanos.keys() for _, nanos in asks):
-            return summed
-        return combine(asks, stand_ins)
+        for _, nanos in asks:
+            if not stand_ins.keys() <= nanos.keys():
+                return combine(asks, stand_ins)
+        return summed
 
     return requests_from(spec, total, pod_level_requests(spec.resources, summed))
 
@@ -97,7 +98,7 @@ def requests_from(
 
 def requests_or_limits(resources: Resources, field: str) -> dict[str, int]:
     """The API server's first default: a missing request equals the limit."""
-    nanos = parse_quantities(resources.limits, f"{field}.limits")
+    nanos = parse_quantities(resources.limits, f"{field}.limits") if resources.limits else {}
     nanos |= parse_quantities(resources.requests, f"{field}.requests")
     for name in nanos:
         if name not in STANDARD and not is_scalar(name):
@@ -158,7 +159,5 @@ def largest(*all_nanos: Nanos) -> dict[str, int]:
 def _amounts(nanos: Nanos) -> Amounts:
     # A saturated request is one more than a saturated node has, so that it never fits.
     return tuple(
-        (name, to_amount(name, nanos[name], MAX_AMOUNT + 1))
-        for name in sorted(nanos)
-        if nanos[name]
+        [(name, to_amount(name, n, MAX_AMOUNT + 1)) for name, n in sorted(nanos.items()) if n]
     )

@@ -17,7 +17,7 @@ from berth.api.core.constraints import (
     parse_pod_terms,
     parse_spread,
 )
-from berth.api.core.pod_spec import PodResourceClaim, PodSpec, Volume
+from berth.api.core.pod_spec import Container, PodResourceClaim, PodSpec, Volume
 from berth.api.core.pod_volumes import PodVolumes, parse_volumes, tagged
 from berth.api.core.requests import Requests, containers_of, pod_requests
 from berth.api.core.taints import Toleration, check_tolerations
@@ -109,40 +109,73 @@ def _compile(source: bytes, namespace: str) -> Shape:
     for container in spec.containers + spec.init_containers:
         if mounts := container.volume_mounts:  # Plain ones must not tell shapes apart.
             container.volume_mounts = tuple(each for each in mounts if each.bind_mount_options)
-    check_tolerations(spec.tolerations, "tolerations", may_compare=True)
+    # Specs that differ mostly agree in their constraints, or else in their requests.
+    constraining = PodSpec(
+        node_selector=spec.node_selector,
+        affinity=spec.affinity,
+        tolerations=spec.tolerations,
+        topology_spread_constraints=spec.topology_spread_constraints,
+    )
+    choice, preferences, tolerations, terms, spread = _constraints(_encode(constraining), namespace)
     if not -(2**31) <= (spec.priority or 0) < 2**31:
         raise FieldError("priority", f"{spec.priority} does not fit in 32 bits")
-    choice, preferences = parse_node_affinity(
-        spec.node_selector,
-        spec.affinity.node_affinity if spec.affinity else None,
-        "affinity.nodeAffinity",
-    )
-    requests, ports = pod_requests(spec), _host_ports(spec)
-    terms = parse_pod_terms(spec.affinity, namespace)
-    spread = tuple(
-        parse_spread(constraint, f"topologySpreadConstraints[{index}]")
-        for index, constraint in enumerate(spec.topology_spread_constraints)
+    asking = PodSpec(
+        _asks(spec.containers), _asks(spec.init_containers), spec.resources, spec.overhead
     )
     shape = Shape(
         source=_encode(spec) if b'"volumeMounts"' in source else source,
-        requests=_same(requests),
+        requests=_requests(_encode(asking)),
         priority=spec.priority or 0,
         scheduler_name=spec.scheduler_name or DEFAULT_SCHEDULER,
         may_preempt=spec.preemption_policy != "Never",
-        gates=tuple(gate.name for gate in spec.scheduling_gates),
-        node_choice=_same(choice),
-        node_preferences=_same(preferences),
-        tolerations=_same(spec.tolerations),
-        host_ports=ports,
-        images=tuple(tagged(each.image) for each in spec.init_containers + spec.containers),
-        pod_terms=terms if terms is NO_POD_TERMS else _same(terms),
-        spread=_same(spread),
+        gates=tuple([gate.name for gate in spec.scheduling_gates]),
+        node_choice=choice,
+        node_preferences=preferences,
+        tolerations=tolerations,
+        host_ports=_host_ports(spec) if b'"ports"' in source else (),
+        images=tuple([tagged(each.image) for each in spec.init_containers + spec.containers]),
+        pod_terms=terms,
+        spread=spread,
         volumes=None,
         device_claims=spec.resource_claims,
         node_features=_node_features(spec),
         unknown_field=spec.unknown_field,
     )
     return shared(shape)
+
+
+@memoized(1 << 12)
+def _constraints(
+    source: bytes, namespace: str
+) -> tuple[
+    NodeChoice, tuple[NodePreference, ...], tuple[Toleration, ...], PodTerms, tuple[Spread, ...]
+]:
+    spec = _decode(source)
+    check_tolerations(spec.tolerations, "tolerations", may_compare=True)
+    choice, preferences = parse_node_affinity(
+        spec.node_selector,
+        spec.affinity.node_affinity if spec.affinity else None,
+        "affinity.nodeAffinity",
+    )
+    terms = parse_pod_terms(spec.affinity, namespace)
+    spread = tuple(
+        parse_spread(constraint, f"topologySpreadConstraints[{index}]")
+        for index, constraint in enumerate(spec.topology_spread_constraints)
+    )
+    terms = terms if terms is NO_POD_TERMS else _same(terms)
+    return _same(choice), _same(preferences), _same(spec.tolerations), terms, _same(spread)
+
+
+def _asks(containers: tuple[Container, ...]) -> tuple[Container, ...]:
+    """With only the fields that requests are summed from."""
+    return tuple(
+        [Container(resources=e.resources, restart_policy=e.restart_policy) for e in containers]
+    )
+
+
+@memoized(1 << 12)
+def _requests(source: bytes) -> Requests:
+    return _same(pod_requests(_decode(source)))
 
 
 @memoized(1 << 13)
