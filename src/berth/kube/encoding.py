@@ -2,13 +2,16 @@
 
 import re
 from datetime import UTC, datetime
+from functools import cache
+from typing import Any, TypeVar
 
 import msgspec
+
+T = TypeVar("T")
 
 _DEEPEST = 100
 # Wrapping adds levels, so that whatever passes here also decodes further down the call stack.
 _MARGIN = 50
-_LONG = 2**16  # Such JSON nearly always has many brackets, so counting them would save nothing.
 _TOKEN = re.compile(rb'"(?:[^"\\]|\\.)*+"|[\[\]{}]')
 _skip = msgspec.json.Decoder(msgspec.Raw).decode
 
@@ -29,8 +32,8 @@ def shallow(data: bytes) -> bytes:
     object must not fail a whole list or watch.
     """
     try:
-        if len(data) > _LONG or data.count(b"{") + data.count(b"[") > 2 * _DEEPEST:
-            _skip(b"[" * _MARGIN + data + b"]" * _MARGIN)
+        if data.count(b"{") + data.count(b"[") > 2 * _DEEPEST:
+            _skip(_with_margin(data))
         return data
     except RecursionError:
         pass
@@ -45,3 +48,26 @@ def shallow(data: bytes) -> bytes:
                 start = token.end()
             depth -= 1
     return b"".join(kept) + data[start:]
+
+
+def decode_shallow(data: bytes, wire_type: type[T]) -> T:
+    """Decodes `shallow(data)`. Sound JSON takes one pass, which pays where it is long."""
+    try:
+        found = _decoder_with_margin(wire_type).decode(_with_margin(data))
+    except (RecursionError, msgspec.DecodeError):
+        return msgspec.json.decode(shallow(data), type=wire_type)
+    for _ in range(_MARGIN):
+        [found] = found
+    decoded: T = found
+    return decoded
+
+
+def _with_margin(data: bytes) -> bytes:
+    return b"".join((b"[" * _MARGIN, data, b"]" * _MARGIN))
+
+
+@cache
+def _decoder_with_margin(wire_type: Any) -> "msgspec.json.Decoder[Any]":
+    for _ in range(_MARGIN):
+        wire_type = tuple[wire_type]
+    return msgspec.json.Decoder(wire_type)

@@ -15,7 +15,7 @@ from msgspec import Raw, Struct, field
 from berth.api.codec.wire import Identity
 from berth.kube.client.rest import JSON, Client
 from berth.kube.client.retry import Backoff, Refused, RequestFailed
-from berth.kube.encoding import shallow
+from berth.kube.encoding import decode_shallow, shallow
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ async def read_page(
     """A limit of 0 asks for the whole list."""
     encoded = urlencode(query | {"limit": limit} | ({"continue": next_page} if next_page else {}))
     response = await client.request("GET", f"{path}?{encoded}", timeout=_TIMEOUT, accept=accept)
-    page = msgspec.json.decode(shallow(response.checked(410).body), type=Page)
+    page = decode_shallow(response.checked(410).body, Page)
     if not response.ok:
         raise Expired(response.message, page.metadata.next_page)
     return page

@@ -97,6 +97,7 @@ class ClusterState:
         self._by_kind: dict[type[Tracker], Tracker] = {}
         self._trackers = self._by_kind.values()
         self._timed: list[Tracker] = []
+        self._of_nodes: list[Tracker] = []
         self._counting: list[Tracker] = []  # Those that follow pods.
         # A pod may be seen before its node, or outlive it.
         self.nodeless: dict[str, dict[str, Pod]] = {}
@@ -121,6 +122,8 @@ class ClusterState:
         new = self._by_kind[kind] = kind(self)
         if kind.advance is not Tracker.advance:
             self._timed.append(new)
+        if kind.add_node is not Tracker.add_node:
+            self._of_nodes.append(new)
         if kind.assume is not Tracker.assume or kind.forget is not Tracker.forget:
             self._counting.append(new)
         for row in self.nodes:
@@ -140,7 +143,7 @@ class ClusterState:
             self.nodes.replace(row, node)
         self.domain_counts.clear()
         self.version += 1
-        for tracker in self._trackers:
+        for tracker in self._of_nodes:
             tracker.add_node(row)
         if node.name in self.nodeless:
             for pod in self.nodeless.pop(node.name).values():
@@ -151,9 +154,8 @@ class ClusterState:
         assert not self.placed
         self.nodes.fill(nodes)
         self.version += 1
-        for tracker in self._trackers:
-            if type(tracker).add_node is not Tracker.add_node:
-                deque(map(tracker.add_node, self.nodes), maxlen=0)
+        for tracker in self._of_nodes:
+            deque(map(tracker.add_node, self.nodes), maxlen=0)
 
     def set_load(self, node: Node) -> list[ClusterEvent]:
         """`set_node` where only `load` differs, which leaves every cache as it is."""
