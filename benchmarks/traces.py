@@ -1,7 +1,8 @@
 """Queueing policies on two real traces of jobs, as means of ten runs with a minute's jitter."""
 
+import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -12,6 +13,7 @@ import berth
 
 _SEEDS, _JITTER, _HOUR = range(10), 60, 3600
 _POLICIES = "fifo", "best-effort", "easy", "berth"
+_RUN, _LIMIT, _USER = 3, 8, 11  # Fields of SWF, from 0.
 
 
 class _Trace(NamedTuple):
@@ -19,6 +21,16 @@ class _Trace(NamedTuple):
     pools: str | None
     # The mean wait in seconds and the slowdown that an independent model of each policy gives.
     reference: dict[str, tuple[int, float]]
+    change: Callable[[list[str]], None] | None = None  # To each line of an SWF file.
+
+
+def _without_limit(fields: list[str]) -> None:
+    """It runs as long as before."""
+    fields[_RUN], fields[_LIMIT] = min(fields[_RUN], fields[_LIMIT], key=int), "-1"
+
+
+def _without_user(fields: list[str]) -> None:
+    fields[_USER] = "-1"
 
 
 _TRACES = {
@@ -32,6 +44,8 @@ _TRACES = {
         "helios-venus-pools.csv",
         {"fifo": (56_495, 732.2), "best-effort": (4067, 37.9), "easy": (8298, 81.0)},
     ),
+    "KTH, no limits": _Trace("kth-sp2.swf", None, {}, _without_limit),
+    "KTH, one user": _Trace("kth-sp2.swf", None, {}, _without_user),
 }
 # A figure of the policy `berth`, the policy that it is divided by, and the two targets.
 _TARGETS = (
@@ -53,12 +67,23 @@ Runs = dict[tuple[str, str], list[Run]]  # By trace and policy.
 Table = tuple[tuple[str, ...], Iterator[tuple[str, ...]]]
 
 
+def _changed(text: str, change: Callable[[list[str]], None]) -> str:
+    lines = [line.split() for line in text.splitlines()]
+    for fields in lines:
+        if fields and not fields[0].startswith(";"):
+            change(fields)
+    return "\n".join(map(" ".join, lines))
+
+
 def run_once(folder: Path, name: str, policy: str, seed: int) -> Run:
-    trace, started = _TRACES[name], time.process_time()
-    pools = folder / trace.pools if trace.pools else None
-    result = berth.replay(
-        folder / trace.jobs, pools=pools, policy=policy, jitter=_JITTER, seed=seed
-    )
+    trace = _TRACES[name]
+    jobs, pools = folder / trace.jobs, folder / trace.pools if trace.pools else None
+    with tempfile.TemporaryDirectory() as scratch:
+        if trace.change:
+            text, jobs = _changed(jobs.read_text(), trace.change), Path(scratch, trace.jobs)
+            jobs.write_text(text)
+        started = time.process_time()
+        result = berth.replay(jobs, pools=pools, policy=policy, jitter=_JITTER, seed=seed)
     seconds, found = time.process_time() - started, result.policies[policy]
     assert not found.unfinished, found.unfinished_reasons
     return Run(found.mean_wait, found.slowdown, found.large_p99_wait, found.large_max_wait, seconds)
@@ -68,8 +93,9 @@ def tables(folder: Path) -> list[Table]:
     with ProcessPoolExecutor() as pool:
         runs = {
             (name, policy): list(pool.map(partial(run_once, folder, name, policy), _SEEDS))
-            for name in _TRACES
+            for name, trace in _TRACES.items()
             for policy in _POLICIES
+            if not (trace.change and policy == "fifo")
         }
     return tables_of(runs)
 
