@@ -3,7 +3,7 @@
 import re
 from datetime import UTC, datetime
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -53,7 +53,7 @@ def shallow(data: bytes) -> bytes:
 def decode_shallow(data: bytes, wire_type: type[T]) -> T:
     """Decodes `shallow(data)`. Sound JSON takes one pass, which pays where it is long."""
     try:
-        found = _decoder_with_margin(wire_type).decode(_with_margin(data))
+        found = _decoder_with_margin(cast(Any, wire_type)).decode(_with_margin(data))
     except (RecursionError, msgspec.DecodeError):
         return msgspec.json.decode(shallow(data), type=wire_type)
     for _ in range(_MARGIN):
