@@ -1,11 +1,15 @@
 """When a waiting job will start. The expected times are worked out by hand."""
 
 import json
+import math
+import random
+from itertools import islice, repeat
 
 import pytest
 
 import berth
 from berth.admission.backfill.starts import StartNotice
+from berth.admission.backfill.time_left import TimeLeft
 from berth.admission.mode import LIVE
 from berth.cluster.changes import Listed
 from berth.cluster.scheduler import Scheduler
@@ -106,13 +110,20 @@ HOST = "kubernetes.io/hostname"
         ),
     ],
 )
-def test_the_latest_start_is_a_quarter_more_than_the_limits_of_all_before_it(cluster):
-    assert latest(cluster + LINE) == {"b": 1250, "c": 1500, "d": 1550}
+def test_the_latest_start_follows_the_limits_of_all_before_it(cluster):
+    # In the longest run, each takes 17/18 of its limit. The margin adds a quarter.
+    assert latest(cluster + LINE) == {"b": 1181, "c": 1417, "d": 1464}
+
+
+def test_a_large_cluster_gets_one_short_run_and_one_long(monkeypatch):
+    monkeypatch.setattr(estimates, "_MOST_WAITING", 2)
+    told = found([flavor(), *queue("q", 4), *LINE])
+    assert (told["b"][:2], told["c"][:2]) == ((50, 1125), (60, 1350))
 
 
 def test_jobs_of_another_queue_count_where_they_share_nodes():
     cluster = [node("n", 4), flavor(), *queue("q", 4), *queue("other", 4)]
-    assert latest([*cluster, limited("a", 80), job("b", "other", 4)]) == {"b": 100}
+    assert latest([*cluster, limited("a", 80), job("b", "other", 4)]) == {"b": 95}
 
 
 def test_a_limit_on_other_nodes_is_no_basis():
@@ -128,14 +139,45 @@ def test_the_range_follows_the_finished_jobs_that_ran_longer_than_this_one_has()
     done = [finished(f"old{n}", n) for n in (10, 20, NOW + 100, NOW + 200, NOW + 300, NOW + 400)]
     objects = [flavor(), *queue("q", 4), *done, running("a", "q", 4), workload("b", "q", 4)]
     basis = "the run times of 6 finished jobs and no further arrivals, with a margin"
-    # Four runs widen 100 to 400 by half, to 66.7 and 600, before the margin.
-    assert found(objects) == {"b": (33, 750, basis)}
+    # Four runs leave five gaps. The shortest draw is 5/18 into the first, or 27.8 s. The longest is
+    # 13/18 into the last, so the job runs 18/5 times 1,300 s, of which 3,780 are left.
+    (told,) = found(objects).values()
+    assert told == (0, pytest.approx(4725, abs=1), basis)  # Half of 27.8 is below a hundredth.
+    assert told.when == "within 79 min"
+
+
+@pytest.mark.parametrize("age", [0, 3000])
+@pytest.mark.parametrize(
+    "draw",
+    [
+        pytest.param(lambda r: r.uniform(0, 9000), id="even"),
+        pytest.param(lambda r: r.lognormvariate(8, 2), id="long tail"),
+        pytest.param(lambda r: r.choice([100, 20_000]) + r.random(), id="two kinds"),
+    ],
+)
+def test_quantiles_hold_their_share_of_jobs_whatever_the_distribution(draw, age):
+    runs = (each for each in map(draw, repeat(random.Random(0))) if each > age)
+    within = 0
+    for _ in range(2000):
+        left = TimeLeft(age, math.inf, tuple(sorted(islice(runs, 9))), ("like",))
+        within += left.quantile(0.1) <= next(runs) - age <= left.quantile(0.9)
+    assert within / 2000 == pytest.approx(0.8, abs=0.03)
+
+
+def test_unlike_jobs_are_not_all_long_in_one_run():
+    objects = [flavor(), *queue("q", 4)]
+    for n in range(6):
+        for each in finished(f"old{n}", 1000), workload(f"new{n}", "q", 4, at=n):
+            each["metadata"]["labels"] = {"berth/user": f"u{n}"}
+            objects.append(each)
+    told = latest(objects)
+    assert told["new1"] < told["new5"] < 3 * told["new1"]
 
 
 def test_no_range_is_given_behind_a_job_whose_end_is_unknown():
     jobs = limited("a", 40), job("b", "q", 4), job("c", "q", 4), job("huge", "q", 5)
     told = found([flavor(), *queue("q", 4), *jobs])
-    assert told["b"].latest == 50
+    assert told["b"].latest == 48
     for name in "c", "huge":
         assert told[name][:2] == (None, None)
         assert "would still wait" in told[name].basis
@@ -172,7 +214,7 @@ def test_a_run_that_is_cut_short_gives_no_latest_start(monkeypatch):
     monkeypatch.setattr(estimates, "MOST_WORK", 100)
     objects = [flavor(), *queue("q", 4), *(limited(f"j{n}", 100) for n in range(40))]
     told = found(objects)
-    assert told["j1"].latest == 125
+    assert told["j1"].latest == 119
     assert told["j39"].earliest >= 60
     assert told["j39"].latest is None
     monkeypatch.setattr(estimates, "MOST_WORK", 10)
@@ -185,8 +227,8 @@ def test_where_work_is_short_jobs_end_together_and_the_range_only_widens(monkeyp
     exact = found(objects)
     monkeypatch.setattr(estimates, "MOST_WORK", 120)
     coarse = found(objects)
-    assert (exact["j40"].latest, exact["j59"].latest) == (125, 149)
-    assert coarse["j40"].latest > 125
+    assert (exact["j40"].latest, exact["j59"].latest) == (119, 141)
+    assert coarse["j40"].latest > 119
     for name, each in exact.items():
         assert coarse[name].earliest <= each.earliest < each.latest <= coarse[name].latest
 
@@ -194,11 +236,11 @@ def test_where_work_is_short_jobs_end_together_and_the_range_only_widens(monkeyp
 def test_the_terminal_and_the_python_api_agree(tmp_path):
     objects = [flavor(), *queue("q", 4), limited("a", 1000), job("b", "q", 4)]
     told = " ".join(run("explain job/b -f -", objects).split())
-    assert "should start in 3 s to 21 min. That rests on 1 time limit and no further" in told
-    assert "in 3 s to 21 min" in run("queues -", objects)
+    assert "should start in 27 s to 20 min. That rests on 1 time limit and no further" in told
+    assert "in 27 s to 20 min" in run("queues -", objects)
     (path := tmp_path / "all.json").write_text(json.dumps(objects))
     cluster = berth.load(path)
-    assert cluster.explain_job("b").start.latest in (1249, 1250)  # It is some way into a second.
+    assert cluster.explain_job("b").start.latest in (1180, 1181)  # It is some way into a second.
     assert cluster.explain_job("a").start is None
 
 
@@ -232,7 +274,7 @@ def test_short_steps_give_the_same_answers_and_leave_the_scheduler_alone(tmp_pat
     objects = *inputs.objects.values(), *inputs.queues.objects.values()
     forecast = Forecast(scheduler, lambda: objects, NOW, scheduler.admission.starts.waiting())
     assert sum(1 for _ in forecast.steps()) > 20
-    assert [each.latest for each in forecast.estimates.values()] == [1250, 1500, 1550]
+    assert [each.latest for each in forecast.estimates.values()] == [1181, 1417, 1464]
     assert before == (list(scheduler.admission.view.workloads()), dict(scheduler.pods.placed))
 
 

@@ -21,19 +21,8 @@ STOPPING = 30.0  # For one that is being stopped: a pod's default grace period.
 _RUNS_KEPT, _GROUPS_KEPT = 10, 20_000
 _NO_LIMIT = 14 * 86_400.0  # What counts as the limit where only limits count.
 _GROWTH = 4  # Run times have a long tail, so a job that outruns its like is far from done.
-_MARGIN = 2.0  # The fewer the runs, the likelier it is that the next lies outside them all.
-_YOUNGEST = 60.0
 _LONGEST_OVERRUN = 86_400.0
 _DID_NOT_END = ("FailedToStart", "OutOfSync", "OwnerNotFound", "WorkloadSliceReplaced")
-
-
-class Spread(NamedTuple):
-    """How much longer a job may run. About one in ten ends sooner, and at most as many later."""
-
-    short: float
-    long: float  # Infinite with no basis.
-    has_limit: bool = False
-    like: tuple[str, ...] = ()  # The uids of the finished jobs that it goes by.
 
 
 class RunRecord(NamedTuple):
@@ -138,24 +127,9 @@ class RunTimes:
         timing = self.timing(info)
         return timing.limit < math.inf or any(group.seconds for group in timing.wider)
 
-    def time_left(self, info: WorkloadInfo, now: float) -> Spread:
-        """From the like jobs that ran longer than it has so far, or else from its age alone."""
-        timing, age = self.timing(info), now - _began(info, now) if info.charge else 0.0
-        most, has_limit = max(1.0, timing.limit - age), timing.limit < math.inf
-        if timing.is_service and not has_limit:
-            return Spread(math.inf, math.inf)
-        groups = [group for group in timing.wider if group.seconds]
-        for group in groups:
-            if left := [each - age for each in group.seconds if each > age]:
-                margin = 1 + _MARGIN / len(left)
-                short = min(*left, most) / margin
-                long = most if has_limit else max(left) * margin
-                return Spread(short, long, has_limit, group.uids)
-        # Seen at a random moment, four jobs in five are between a tenth and nine tenths done.
-        short, long = max(age, _YOUNGEST) / 9, max(age, _YOUNGEST) * 9 if groups else math.inf
-        if has_limit:
-            short, long = min(short, most / 10), most
-        return Spread(short, long, has_limit, groups[0].uids if groups else ())
+    def age(self, info: WorkloadInfo, now: float) -> float:
+        """For how many seconds it has run."""
+        return now - _began(info, now) if info.charge else 0.0
 
     def predicted_end(self, info: WorkloadInfo, now: float) -> float:
         """Of one that has quota. Infinite with no basis, as when it has far outrun its like.

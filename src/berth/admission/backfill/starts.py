@@ -4,7 +4,8 @@ import math
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from berth.admission.backfill.run_times import RunRecord, RunTimes, Spread
+from berth.admission.backfill.run_times import RunRecord, RunTimes
+from berth.admission.backfill.time_left import TimeLeft, time_left
 from berth.admission.cache.hierarchy import ClusterQueueState, Hierarchy
 from berth.admission.workload.info import WorkloadInfo
 from berth.admission.workload.status_update import StatusUpdate
@@ -56,8 +57,9 @@ class StartQueries:
         record = self._run_times.record(running + waiting)
         return Contenders([e.workload for e in running], [e.workload for e in waiting], record)
 
-    def time_left(self, uid: str, now: float) -> Spread:
-        return self._run_times.time_left(self._workloads[uid], now)
+    def time_left(self, uid: str, now: float) -> TimeLeft:
+        info = self._workloads[uid]
+        return time_left(self._run_times.timing(info), self._run_times.age(info, now))
 
     def _related(self, first: Collection[object]) -> list[ClusterQueueState]:
         """The queues that a chain of cohorts and shared nodes joins to these."""

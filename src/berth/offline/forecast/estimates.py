@@ -1,17 +1,22 @@
-"""A range for each waiting Workload's start, from a short and a long run forward."""
+"""A range for each waiting Workload's start, from several runs forward."""
 
 import math
+import random
 from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import cache, partial
 from typing import NamedTuple
 
-from berth.admission.backfill.run_times import Spread
+from berth.admission.backfill.time_left import TimeLeft
 from berth.api.text import plural, span
 from berth.cluster.scheduler import Scheduler
 from berth.offline.forecast.forward_run import ForwardRun, Present
 
 MOST_WORK = 2500  # For each run, in the units of admission's `work`.
+_RUNS = 9  # A tenth outcome lies between the least and the most of nine, four times in five.
+_MOST_WAITING, _MOST_OBJECTS = 200, 2000  # Beyond these, so many runs would take too long.
 # No run has a job that is cancelled, or one that comes later and goes first.
 _SOONER, _LATER = 0.5, 1.25
+_RESOLUTION = 0.01  # An earliest start below this share of the latest is false precision.
 _WORTH_SAYING = 60  # Seconds, of an earliest start that has no latest.
 
 _NO_BASIS = "no job in its way has a time limit, and none like them has finished"
@@ -33,6 +38,8 @@ class Estimate(NamedTuple):
             return "unknown"
         if self.latest is None:
             return f"in {span(self.earliest)} or more"
+        if not self.earliest:
+            return f"within {span(self.latest)}"
         return "in " + " to ".join(dict.fromkeys(map(span, (self.earliest, self.latest))))
 
     def sentences(self, when: str = "") -> str:
@@ -73,28 +80,29 @@ class Forecast:
             return
         ranges: dict[str, list[float]] = {uid: [] for uid in self.estimates}
         cut: set[str] = set()
-        for is_long in True, False:
-            run = ForwardRun(self._scheduler, present, is_long)
+        for share_of in _draws(present):
+            run = ForwardRun(self._scheduler, present, share_of)
             yield from run.load(at_once)
             yield from run.play(ranges, MOST_WORK)
             for uid in list(ranges):
                 if uid in run.starts:
-                    ranges[uid].append(run.starts[uid])
+                    ranges[uid] += run.starts[uid]
                 elif run.has_met_devices:
                     del ranges[uid]
                     self.estimates[uid] = Estimate(None, None, _DEVICES)
                 elif run.is_cut_short:
-                    ranges[uid].append(run.reached)
+                    ranges[uid] += run.reached
                     cut.add(uid)
-                elif is_long:
+                else:
                     del ranges[uid]
                     self.estimates[uid] = Estimate(None, None, _NEVER)
             if not ranges:
                 return
-        basis = _basis(run.spreads.values())
+        basis = _basis(run.times_left.values())
         for uid, starts in ranges.items():
             earliest, latest = math.floor(min(starts) * _SOONER), math.ceil(max(starts) * _LATER)
             if uid not in cut:
+                earliest = 0 if earliest < latest * _RESOLUTION else earliest
                 self.estimates[uid] = Estimate(earliest, latest, basis)
             elif earliest >= _WORTH_SAYING:
                 self.estimates[uid] = Estimate(earliest, None, basis)
@@ -102,9 +110,30 @@ class Forecast:
                 self.estimates[uid] = Estimate(None, None, _TOO_FAR)
 
 
-def _basis(spreads: Collection[Spread]) -> str:
-    limits = sum(each.has_limit for each in spreads)
-    finished = len({uid for each in spreads for uid in each.like})
+def _draws(present: Present) -> list[Callable[[TimeLeft], float]]:
+    """For each run, the quantile of a job's time left.
+
+    Over the runs, each job has every ninth of its distribution once. Like jobs tend to be long or
+    short together, so they share a draw, and so do all those with nothing but a limit.
+    """
+    running, waiting, _ = present.contenders
+    size = len(present.objects) + len(present.pods) + len(running)
+    if len(waiting) > _MOST_WAITING or size > _MOST_OBJECTS:
+        return [lambda _: 0.9, lambda _: 0.1]
+
+    @cache
+    def order(like: tuple[str, ...]) -> list[int]:
+        return random.Random(" ".join(like)).sample(range(_RUNS), _RUNS)
+
+    def share(run: int, left: TimeLeft) -> float:
+        return (order(left.like)[run] + 0.5) / _RUNS
+
+    return [partial(share, run) for run in range(_RUNS)]
+
+
+def _basis(times_left: Collection[TimeLeft]) -> str:
+    limits = sum(each.limit < math.inf for each in times_left)
+    finished = len({uid for each in times_left for uid in each.like})
     parts = [plural(limits, "time limit")] if limits else []
     if finished:
         parts.append(f"the run times of {plural(finished, 'finished job')}")

@@ -1,14 +1,15 @@
 """One run of a copy of the Scheduler into the future, in which no more jobs arrive."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from berth.admission.backfill.run_times import STOPPING, Spread
+from berth.admission.backfill.run_times import STOPPING
 from berth.admission.backfill.starts import Contenders
+from berth.admission.backfill.time_left import TimeLeft
 from berth.admission.decisions import UpdateWorkload
 from berth.admission.workload.devices import DeviceObject
 from berth.api.core.groupings import Namespace
@@ -39,13 +40,15 @@ class Present(NamedTuple):
 
 
 class ForwardRun(JobPlayer):
-    """Every job runs for the short end of its spread, or every job for the long end."""
+    """Each job runs until the quantile of its time left that `share_of` gives."""
 
-    def __init__(self, like: Scheduler, present: Present, is_long: bool) -> None:
+    def __init__(
+        self, like: Scheduler, present: Present, share_of: Callable[[TimeLeft], float]
+    ) -> None:
         super().__init__(like.blank(mode=_MODE), present.now)
-        self._present, self._is_long = present, is_long
-        self.spreads: dict[str, Spread] = {}  # By uid. No job learns from this run's own ends.
-        self.starts: dict[str, float] = {}  # In seconds from the present.
+        self._present, self._share_of = present, share_of
+        self.times_left: dict[str, TimeLeft] = {}  # By uid. No job learns from this run's own ends.
+        self.starts: dict[str, tuple[float, float]] = {}  # As `reached` was at each.
         self.is_cut_short = self.has_met_devices = False
         self._steps, self._last_end = 0, present.now  # A pod that starts counts as a step.
         self._skipped_from: float | None = None
@@ -75,7 +78,7 @@ class ForwardRun(JobPlayer):
                 yield
         scheduler.next_due(("workloads",))
         for uid in record.terms:
-            self.spreads[uid] = scheduler.admission.starts.time_left(uid, now)
+            self.times_left[uid] = scheduler.admission.starts.time_left(uid, now)
             yield
         for pod in pods if self._has_nodes else ():
             if pod.terminating:
@@ -111,11 +114,10 @@ class ForwardRun(JobPlayer):
             costliest = max(costliest, self._work - before)
 
     @property
-    def reached(self) -> float:
-        """In seconds from the present. Ends that came together count as the first or the last."""
-        if self._is_long or self._skipped_from is None:
-            return self.now - self._present.now
-        return self._skipped_from - self._present.now
+    def reached(self) -> tuple[float, float]:
+        """The first and last of the ends that came together, in seconds from the present."""
+        first = self.now if self._skipped_from is None else self._skipped_from
+        return first - self._present.now, self.now - self._present.now
 
     @property
     def _work(self) -> int:
@@ -123,11 +125,15 @@ class ForwardRun(JobPlayer):
 
     def on_start(self, workload: Workload) -> float:
         uid = workload.metadata.uid
-        self.starts.setdefault(uid, self.reached)
+        first, last = self.reached
+        # The real Scheduler remembers why it holds this job back, and looks again when one ends.
+        if uid in self._awaited and not last and self._events:
+            last = self._events[0][0] - self.now
+        self.starts.setdefault(uid, (first, last))
         self._awaited.discard(uid)
         self._steps += len(self._admitted[uid].pods)
-        spread = self.spreads[uid]
-        if (seconds := spread.long if self._is_long else spread.short) < math.inf:
+        left = self.times_left[uid]
+        if (seconds := left.quantile(self._share_of(left))) < math.inf:
             self._last_end = max(self._last_end, self.now + seconds)
         return seconds
 
