@@ -5,7 +5,7 @@ import json
 import pytest
 
 from testbed import queues, storage
-from testbed.objects import GPU, app, container, manifest, node, pod
+from testbed.objects import GPU, REQUIRED, app, container, manifest, node, pod
 from tests.helpers import run_cli
 
 NODE = node("n1", 20, "99Gi", allocatable={GPU: 20})
@@ -44,6 +44,10 @@ DB = app(
     "StatefulSet", "db", WEB, volumeClaimTemplates=[storage.claim_template("d", "disk", "2Gi")]
 )
 DISKS = [storage.storage_class("disk"), storage.claim("old", "disk", "3Gi")]
+ENDS = pod("web", 1, activeDeadlineSeconds=60)
+TERM = {"topologyKey": "zone", "namespaces": ["other"]}
+AWAY = pod("web", 1, affinity={"podAntiAffinity": {REQUIRED: [TERM]}})
+ACROSS = quota({"pods": 3}, scopes=["CrossNamespacePodAffinity"])
 OF_DISK = "disk.storageclass.storage.k8s.io/requests.storage"
 
 # The file, more of the cluster, the count, and what runs out first.
@@ -62,6 +66,11 @@ CASES = {
     "claims": (DB, [*DISKS, quota({OF_DISK: "10Gi"})], 3, OF_DISK),
     "best effort": (pod("web"), [OLD, quota({"pods": 3}, scopes=["BestEffort"])], 3, "q: pods"),
     "not best effort": (WEB, [quota({"pods": 3}, scopes=["BestEffort"])], 20, "Insufficient cpu"),
+    "it ends": (ENDS, [OLD, quota({"pods": 3}, scopes=["Terminating"])], 3, "q: pods"),
+    "it may not end": (WEB, [OLD, quota({"pods": 3}, scopes=["NotTerminating"])], 2, "q: pods"),
+    "not a pod that ends": (WEB, [quota({"pods": 3}, scopes=["Terminating"])], 20, "cpu"),
+    "it names a namespace": (AWAY, [OLD, ACROSS], 3, "q: pods"),
+    "it names none": (WEB, [ACROSS], 20, "Insufficient cpu"),
     "the default class": (WEB, [USUAL, of_class("In", "usual")], 3, "q: pods"),
     "another class": (WEB, [USUAL, of_class("NotIn", "usual")], 20, "Insufficient cpu"),
     "it comes with the pod": ([WEB, quota({"count/pods": 3})], [], 3, "q: count/pods"),
@@ -92,10 +101,10 @@ def test_a_quota_makes_a_count_exact(capacity, most, is_exact):
 
 
 def test_a_scope_that_cannot_be_judged_is_named(capacity):
-    shown = capacity(WEB, [quota({"pods": 3}, scopes=["Terminating"])]).stdout
+    shown = capacity(WEB, [quota({"pods": 3}, scopes=["Future"])]).stdout
 
     assert "room for 20 more" in shown
-    assert "not counted: ResourceQuota default/q, with the scope Terminating" in shown
+    assert "not counted: ResourceQuota default/q, with the scope Future" in shown
 
 
 def test_a_bad_quota_is_refused(capacity):

@@ -39,7 +39,7 @@ CLAIM_SPEC = fields(
 _RESOURCE_CLAIM = fields("name resourceClaimName resourceClaimTemplateName")
 # Those that berth reads, and those that no scheduler does.
 POD_SPEC = dict.fromkeys(PodSpec.__struct_encode_fields__) | fields(
-    """activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks
+    """automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks
     ephemeralContainers evictionResponders hostAliases hostIPC hostPID hostname hostnameOverride
     imagePullSecrets os readinessGates restartPolicy securityContext serviceAccount
     serviceAccountName setHostnameAsFQDN shareProcessNamespace subdomain

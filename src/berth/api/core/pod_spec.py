@@ -167,6 +167,12 @@ class Affinity(Whole):
     pod_affinity: PodAffinity | None = None
     pod_anti_affinity: PodAffinity | None = None
 
+    def pod_terms(self) -> list[PodAffinityTerm]:
+        terms: list[PodAffinityTerm] = []
+        for each in filter(None, (self.pod_affinity, self.pod_anti_affinity)):
+            terms += (*each.required, *(weighted.pod_affinity_term for weighted in each.preferred))
+        return terms
+
 
 class TopologySpreadConstraint(Whole):
     """How unevenly matching pods may be spread over a topology."""
@@ -217,6 +223,7 @@ class PodSpec(Wire):
     resource_claims: tuple[PodResourceClaim, ...] = ()
     scheduling_group: SchedulingGroup | None = None
     workload_ref: WorkloadReference | None = None
+    active_deadline_seconds: int | None = None
     # berth's own note of a field that it does not know and left out, which may bear on placement.
     unknown_field: str = field(default="", name=UNKNOWN_FIELD)
 

@@ -146,7 +146,7 @@ def covers(scopes: Iterable[Scope], spec: PodSpec) -> bool | None:
 
 
 def is_in_scope(scope: Scope, spec: PodSpec) -> bool | None:
-    """None where berth does not read the field that decides, such as activeDeadlineSeconds."""
+    """None for a scope that berth does not know."""
     match scope.scope_name:
         case "BestEffort" | "NotBestEffort":
             charge = pod_charge(PodSpec(spec.containers, spec.init_containers, spec.resources))
@@ -156,6 +156,11 @@ def is_in_scope(scope: Scope, spec: PodSpec) -> bool | None:
             name = spec.priority_class_name
             is_listed = name in scope.values if scope.operator.endswith("In") else bool(name)
             return is_listed == (scope.operator in ("In", "Exists"))
+        case "Terminating" | "NotTerminating":
+            return (spec.active_deadline_seconds is None) == (scope.scope_name == "NotTerminating")
+        case "CrossNamespacePodAffinity":
+            terms = spec.affinity.pod_terms() if spec.affinity else ()
+            return any(each.namespaces or each.namespace_selector is not None for each in terms)
     return None
 
 
