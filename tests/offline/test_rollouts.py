@@ -655,3 +655,35 @@ def test_a_release_that_bypasses_the_scheduler_is_not_called_safe(ask):
     pinned = web(cpu=9, template={"nodeName": "n1"})
 
     assert summary(ask([node("n1")], [pinned])) == "at risk not-modelled"
+
+
+def local_disks(size):
+    spaces = (storage.capacity(e, "lvm", {HOSTNAME: e}, capacity=size) for e in "ab")
+    return [
+        node("a", 99),
+        node("b", 99),
+        storage.storage_class("lvm"),
+        storage.csi_driver(),
+        *spaces,
+    ]
+
+
+def test_new_volumes_use_up_the_free_space_that_a_driver_reports(ask, tmp_path):
+    db = web("StatefulSet", volumeClaimTemplates=[storage.claim_template("d", "lvm", "4Gi")])
+    for replicas, outcome in (4, "safe"), (5, "fails"):
+        db["spec"]["replicas"] = replicas
+        assert ask(local_disks("9Gi"), [db]).verdict.outcome == outcome
+    (left,) = ask([*local_disks("9Gi"), db]).pending
+    assert "did not have enough free storage" in left.message
+    (path := tmp_path / "disks.json").write_text(json.dumps(local_disks("400Gi")))
+    room = berth.load(path).capacity(tmp_path / "release.json")
+    assert room.count == 98  # For cpu.
+    path.write_text(json.dumps(local_disks("160Gi")))
+    assert berth.load(path).capacity(tmp_path / "release.json").count == 80
+
+
+def test_an_ephemeral_volume_gives_its_space_back(ask):
+    template = {"volumes": [storage.ephemeral("tmp", "lvm", "4Gi")]}
+    old, new = (web(cpu=cpu, template=template, replicas=3) for cpu in (1, 2))
+    result = ask([*local_disks("8Gi"), old], [new])
+    assert (result.verdict.outcome, result.pending) == ("safe", ())

@@ -132,7 +132,10 @@ class Simulator:
             if self.copies_topology_labels:
                 bound = replace(decision.pod, node_name=decision.node)
                 self.update(with_topology_labels(bound, self.scheduler.pods.nodes), "pods")
-            if decision.reservations and volume_claims.is_shared(decision, self.shared_claims):
+            if decision.reservations and (
+                volume_claims.is_shared(decision, self.shared_claims)
+                or self.scheduler.pods.view.has_storage_capacities()
+            ):
                 self.provision(decision)
         elif isinstance(decision, Wait):
             self.decided[decision.pod.uid] = decision

@@ -16,7 +16,7 @@ from berth.api.core.node import Node, Totals
 from berth.api.core.pod import Pod
 from berth.api.core.taints import BLOCKING, Taint, Toleration
 from berth.api.dra.claims import ResourceClaim
-from berth.api.storage.csi import CsiNode
+from berth.api.storage.csi import CsiNode, StorageCapacity
 from berth.api.storage.volumes import Claim, ClaimKey, PersistentVolume, Reach, StorageClass
 from berth.config.scheduler.plugin_args import DynamicArgs
 from berth.pods.cache.state import ClusterState
@@ -210,6 +210,12 @@ class ClusterView:
 
     def csi_node(self, name: str) -> CsiNode | None:
         return self._state.tracker(Storage).csi_nodes.get(name)
+
+    def has_storage_capacities(self) -> bool:
+        return bool(self._state.tracker(Storage).capacities)
+
+    def storage_capacities(self, node: str, storage_class: str) -> list[StorageCapacity]:
+        return self._state.tracker(Storage).capacities_at(node, storage_class)
 
     def volumes_and_classes(self) -> list[PersistentVolume | StorageClass]:
         storage = self._state.tracker(Storage)

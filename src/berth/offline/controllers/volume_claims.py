@@ -61,6 +61,17 @@ def provision(view: ClusterView, bind: Bind, node: Node) -> Iterator[Change]:
                     reach = _reach_from(node, view.csi_node(node.name), claim, storage_class)
                     made = replace(_provisioned(claim, storage_class), reach=reach)
                     yield from map(Updated, _bound_together(made, claim))
+                    yield from _space_changed(view, node.name, storage_class.name, -made.size)
+
+
+def _space_changed(view: ClusterView, node: str, storage_class: str, by: int) -> Iterator[Updated]:
+    """A driver publishes its free space again after each volume that it makes or deletes."""
+    if found := view.storage_capacities(node, storage_class):
+        old = max(found, key=lambda each: (each.size, each.name))
+        total = max(0, old.total + by)
+        size = total if old.size == old.total else min(old.size, total)
+        if old.total or not old.size:  # Otherwise it gives only the largest volume's size.
+            yield Updated(replace(old, size=size, total=total))
 
 
 def is_shared(bind: Bind, shared: Container[ClaimKey]) -> bool:
@@ -84,7 +95,7 @@ def shared_claims(pods: Iterable[Pod]) -> set[ClaimKey]:
     return {ClaimKey(*key) for key, count in uses.items() if count > 1}
 
 
-def delete_ephemeral(view: ClusterView, pod: Pod) -> Iterator[Deleted]:
+def delete_ephemeral(view: ClusterView, pod: Pod) -> Iterator[Deleted | Updated]:
     """The pod is gone, and the volumes that it owned go with it."""
     for use in pod.shape.volumes.claims if pod.shape.volumes else ():
         claim = use.is_ephemeral and view.claim(ClaimKey(pod.namespace, use.claim_name(pod.name)))
@@ -92,6 +103,7 @@ def delete_ephemeral(view: ClusterView, pod: Pod) -> Iterator[Deleted]:
             yield Deleted(claim)
             if volume := view.volume(claim.demand.volume_name):
                 yield Deleted(volume)
+                yield from _space_changed(view, pod.node_name, volume.storage_class, volume.size)
 
 
 def _reach_from(

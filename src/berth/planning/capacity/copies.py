@@ -226,8 +226,12 @@ def caveats(inputs: Inputs, app: App, pod: Pod, engine: PodEngine) -> Iterator[s
     for each in inputs.objects.values():
         if isinstance(each, StorageClass) and each.provisions and _is_among(each, wanted):
             driver = inputs.objects.get((CSI_DRIVER.name, "", each.provisioner))
-            is_reported = isinstance(driver, CsiDriver) and driver.reports_capacity
-            why = "is held against each volume, not their sum" if is_reported else "is not reported"
+            if not (isinstance(driver, CsiDriver) and driver.reports_capacity):
+                why = "is not reported"
+            elif not each.waits_for_pod:
+                why = "no scheduler checks for a class that binds at once"
+            else:
+                continue
             yield f"not counted: the free space of StorageClass {each.name}, which {why}"
 
 

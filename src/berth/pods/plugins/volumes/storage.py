@@ -136,6 +136,12 @@ class Storage(Tracker):
                 changed = False
         return ClusterEvent.STORAGE if changed else None
 
+    def capacities_at(self, node: str, storage_class: str) -> list[StorageCapacity]:
+        capacities, row = self.capacities.get(storage_class), self.state.nodes.by_name.get(node)
+        if capacities is None or row is None:
+            return []
+        return [self._capacity_objects[e] for e in capacities.names_at(row.index, self.state.nodes)]
+
     def add_node(self, row: Row) -> None:
         self._charge(row, 1)
 

@@ -80,7 +80,7 @@ class ReachIndex:
     """Distinct reaches, numbered in the order given."""
 
     def __init__(self, reaches: Sequence[Reach]) -> None:
-        self._reaches = reaches
+        self.reaches = reaches
         self._rows: _NodeRows | None = None
         self._pairs: tuple[Indexes, Indexes]
 
@@ -88,7 +88,7 @@ class ReachIndex:
         """A site and a row, for each row that a site reaches."""
         rows = nodes.memo(_NodeRows, lambda: _NodeRows(nodes))
         if rows is not self._rows:
-            reached, self._rows = rows.of(self._reaches), rows
+            reached, self._rows = rows.of(self.reaches), rows
             counts = np.fromiter(map(len, reached), np.intp, len(reached))
             sites = np.repeat(np.arange(len(reached)), counts)
             self._pairs = sites, np.fromiter(chain.from_iterable(reached), np.intp, len(sites))
@@ -197,6 +197,13 @@ class Capacities:
         sites = self._index()
         sizes, totals = self._sizes.T
         return _highest_in_reach(sites, np.where(sizes >= size, totals, -1), nodes)
+
+    def names_at(self, row: int, nodes: NodeTable) -> list[str]:
+        """Of those that a node reaches."""
+        index = self._index()
+        sites, rows = index.pairs(nodes)
+        reaches = (index.reaches[site] for site in sites[rows == row])
+        return [name for reach in reaches for name in self.by_reach.get(reach, ())]
 
     def _index(self) -> ReachIndex:
         if self._sites is None:
