@@ -8,7 +8,7 @@ import pytest
 from berth.admission.gang import portions
 from berth.cluster.changes import EvictionFailed
 from berth.pods.budget import ONE_ATTEMPT
-from testbed.objects import HOSTNAME, app, container, node, owned_by, pod, taint
+from testbed.objects import GPU, HOSTNAME, app, container, node, owned_by, pod, taint
 from testbed.queues import (
     admission_check,
     flavor,
@@ -132,6 +132,27 @@ def test_pods_that_a_webhook_makes_larger_start_whole_or_not_at_all(sizes, expec
     w.wait(3000)
     assert endings(w, "g") == expected, "and it is not let in again on its template's word"
     assert w.runs[0].first_bound_at == w.runs[0].whole_at
+
+
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize("has_plugin", [True, False])
+def test_pods_tolerate_their_resources_taint_until_one_shows_otherwise(has_plugin, count):
+    """GKE and EKS run ExtendedResourceToleration, so their users' templates have no toleration."""
+    machine = node("n", 8, allocatable={GPU: 8}, taints=[taint(f"{GPU}=present:NoSchedule")])
+    w = World(flavor(), *queue("q", [group(default={"cpu": 8, GPU: 8})]), machine)
+    if has_plugin:
+        given = {"key": GPU, "operator": "Exists", "effect": "NoSchedule"}
+        w.webhook = lambda spec: spec.update(tolerations=[given])
+    pods = pod_set(1, count)
+    pods["template"]["spec"]["containers"] = [container(1, gpus=1)]
+    w.submit(workload("first", "q", [pods]), 10)
+    w.submit(workload("second", "q", [pods]), 10, after=100)
+    w.wait(3000)
+    if has_plugin:
+        assert endings(w, "first") == endings(w, "second") == ["Succeeded"]
+    else:
+        assert (endings(w, "first"), endings(w, "second")) == (["NodeFailures"], [])
+        assert "untolerated taint" in why(w, "second").message
 
 
 def test_a_preemptor_keeps_the_flavors_that_it_preempted_for():

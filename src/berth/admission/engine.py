@@ -42,7 +42,7 @@ from berth.admission.writes import Write
 from berth.api.core.groupings import Namespace
 from berth.api.core.node import Node
 from berth.api.core.pod import Pod
-from berth.api.core.policies import Policy, PriorityClass
+from berth.api.core.policies import ExtendedResourceToleration, Policy, PriorityClass
 from berth.api.core.resource_quotas import NamespaceQuota
 from berth.api.kueue.common import Resource
 from berth.api.kueue.kinds import TYPES
@@ -111,6 +111,8 @@ class AdmissionEngine:
                 unbound_pods=unbound_pods,
                 place_holds=lambda assignment: self._reservations.place_holds(assignment),
             )
+            if mode.assumes_resource_tolerations:
+                self._gangs.templates.learn(ExtendedResourceToleration(), exists=True)
         self._run_times = RunTimes(terms_of)
         self._reservations: Reservations = Reservations(
             cache,

@@ -18,6 +18,7 @@ from berth.admission.workload.info import WorkloadInfo
 from berth.admission.workload_controller import WorkloadController
 from berth.api.core.owners import OwnerKey
 from berth.api.core.pod import Pod
+from berth.api.core.policies import Policy
 from berth.api.kueue.queues import ClusterQueueSpec
 from berth.api.kueue.workload import Admission, Workload
 from berth.config.kueue import AdmissionConfig
@@ -211,6 +212,9 @@ class Explainer:
     def holds_of(self, uid: str) -> list[Pod]:
         """Those of a Workload that has quota."""
         return self._gangs.hold_manager.holds_of(uid) if self._gangs else []
+
+    def assumed_policies(self) -> list[Policy]:
+        return self._gangs.templates.assumed if self._gangs else []
 
     def pods_owned_by(self, job: OwnerKey) -> list[Pod]:
         """As `pods_of`, for a job whose Workload may be gone."""

@@ -20,6 +20,8 @@ class Mode(NamedTuple):
     sees_every_job: bool = True
     # The driver answers questions to extenders. Otherwise none is asked.
     asks_extenders: bool = True
+    # The API server may give pods tolerations for what they ask for, until a pod shows otherwise.
+    assumes_resource_tolerations: bool = True
     # Steps stay short, though a reservation may then be planned too late to bind anyone.
     plans_in_portions: bool = False
 
@@ -33,4 +35,5 @@ AT_ONE_INSTANT = Mode(
     admits_any_kind=True,
     sees_every_job=False,
     asks_extenders=False,
+    assumes_resource_tolerations=False,
 )

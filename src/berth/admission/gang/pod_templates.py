@@ -14,10 +14,15 @@ from berth.admission.workload.info import WorkloadInfo
 from berth.api import names
 from berth.api.caches import memoized
 from berth.api.codec.wire import Owner, Wire, decode
-from berth.api.core.defaulting import Defaulter
+from berth.api.core.defaulting import Defaulter, resource_tolerations
 from berth.api.core.pod import Holder, Pod, PodMetadata
 from berth.api.core.pod_spec import Volume
-from berth.api.core.policies import Policy, PriorityClass, default_priority_class
+from berth.api.core.policies import (
+    ExtendedResourceToleration,
+    Policy,
+    PriorityClass,
+    default_priority_class,
+)
 from berth.api.core.requests import containers_of
 from berth.api.core.resource_quotas import NamespaceQuota, PodAllowance
 from berth.api.core.selectors import share_labels
@@ -72,6 +77,11 @@ class PodTemplates:
         self._unbound_pods = unbound_pods
         self._policies: dict[tuple[type, str, str], Policy] = {}
         self._defaulter: Defaulter | None = None
+
+    @property
+    def assumed(self) -> list[Policy]:
+        """The policies that are no objects of the cluster."""
+        return [e for e in self._policies.values() if isinstance(e, ExtendedResourceToleration)]
 
     def learn(self, policy: Policy, exists: bool) -> None:
         key = type(policy), policy.metadata.namespace, policy.metadata.name
@@ -156,6 +166,9 @@ class PodTemplates:
     ) -> None:
         """A webhook may have changed the pod. From now on it is the model, in any flavor."""
         spec, model, pod_set_info = pod.shape.spec(), template.model.shape, template.pod_set_info
+        if not set(resource_tolerations(spec)).issubset(spec.tolerations):
+            for policy in self.assumed:
+                self.learn(policy, exists=False)
         levels = pod_set_info.domains.levels if pod_set_info.domains else ()
         for key in (*pod_set_info.node_selector, *levels):
             spec.node_selector.pop(key, None)

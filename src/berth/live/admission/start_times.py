@@ -111,3 +111,4 @@ class StartTimes:
         for kind in dict.fromkeys((*of_pods, *own)):
             if kind not in (kinds.POD, WORKLOAD):
                 yield from self._runner.informers[kind].objects()
+        yield from self._scheduler.admission.explainer.assumed_policies()
