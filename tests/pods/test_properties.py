@@ -196,6 +196,33 @@ def test_incremental_engine_answers_as_a_fresh_one(seed, caches):
             assert rejected == set(ours.nodes) - ours.scores.keys()
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_pod_that_differs_in_one_field_gets_no_rule_of_another(seed):
+    history = History(seed, node_count=6)
+    for _ in range(10):
+        history.change_grouping()
+    engine = history.engine
+
+    def rules(pod):
+        plan = engine._plan(pod)
+        return plan.refusal, plan.filters, plan.scores
+
+    for _ in range(8):
+        pod, other = history.new_pod(), history.new_pod()
+        shapes = [
+            replace(pod.shape, **{name: getattr(other.shape, name)})
+            for name in pod.shape.__struct_fields__
+        ]
+        variants = [replace(pod, shape=shape) for shape in shapes]
+        variants += [replace(pod, **{name: getattr(other, name)}) for name in pod.__struct_fields__]
+        for variant in variants:
+            rules(pod)
+            reused = rules(variant)
+            engine._state.groupings += 1  # Which drops every plan, and every part of one.
+            assert reused == rules(variant)
+            engine._state.groupings += 1
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_like_preemptors_find_the_victims_that_a_fresh_search_finds(seed):
     history = History(seed, node_count=1)

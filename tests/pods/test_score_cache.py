@@ -3,6 +3,7 @@ import random
 import numpy as np
 import pytest
 
+from berth.pods.cache.all_rows import AllRows
 from berth.pods.cache.table import NodeTable
 from berth.pods.framework.score_cache import Baseline
 from testbed.objects import node
@@ -28,8 +29,31 @@ def test_a_whole_percent_is_exact_for_a_node_of_any_size(size):
     table = NodeTable()
     table.add(parse(node("a", memory=str(size))))
     borders = [size * percent // 100 + step for percent in range(101) for step in (-1, 0, 1)]
-    amounts = [each * 100 for each in borders if 0 <= each <= size]
+    amounts = [each for each in borders if 0 <= each <= size]
 
-    found = table.quotient(np.array(amounts), table.divisor("memory"))
+    found = table.percent("memory", np.array(amounts))
 
-    assert found.tolist() == [each // size for each in amounts]
+    assert found.tolist() == [each * 100 // size for each in amounts]
+
+
+@pytest.mark.parametrize("size", [1000, 2**46 - 1, 2**56])
+def test_every_view_agrees_on_what_is_left_as_pods_come_and_go(size):
+    generator, table, charges = random.Random(size), NodeTable(), []
+    for number, memory in enumerate([size, size // 3, size // 7, size]):
+        table.add(parse(node(f"n{number}", memory=str(memory))))
+    whole = AllRows(table)
+
+    for _ in range(300):
+        for _ in range(generator.choice([1, 1, 1, 7])):
+            if charges and generator.random() < 0.55:
+                table.charge(*charges.pop(generator.randrange(len(charges))), -1)
+            else:
+                amount = generator.choice([1, size // 9, size // 9, 2**63])
+                charges.append((generator.choice(table.rows), (("memory", amount),)))
+                table.charge(*charges[-1], 1)
+        amount = generator.choice([1, size // 7, size // 7 + 1, size])
+        left = [row.left("memory", "memory", amount) for row in table]
+        lacks = [row.lacks("memory", amount) for row in table]
+        for view in table, whole.up_to_date():
+            assert view.left("memory", "memory", amount).tolist() == left
+            assert np.broadcast_to(view.lacks("memory", amount), 4).tolist() == lacks

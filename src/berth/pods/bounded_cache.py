@@ -17,10 +17,14 @@ class _Entry(Struct, Generic[K, V], eq=False):
     value: V
     cost: int
     is_recent: bool = True  # Used since the last expiry.
+    is_reused: bool = False  # Used since it last went to the back of the line.
 
 
 class BoundedCache(Generic[K, V]):
-    """Drops the entries used least recently once their costs add up to more than the budget.
+    """Drops its oldest entries once their costs add up to more than the budget.
+
+    One that was used meanwhile goes to the back of the line instead. Reading then costs far less
+    than if it kept the entries in their order of use.
 
     It also drops those that go unused from one `expire_caches` to the next.
     """
@@ -28,7 +32,7 @@ class BoundedCache(Generic[K, V]):
     def __init__(self, budget: int, on_drop: Callable[[K, V], None] | None = None) -> None:
         self._entries: dict[K, _Entry[K, V]] = {}
         # By identity, since keys may be deep, and are then slow to hash and compare.
-        self._by_use: OrderedDict[_Entry[K, V], None] = OrderedDict()
+        self._line: OrderedDict[_Entry[K, V], None] = OrderedDict()
         self._room = budget
         self._on_drop = on_drop
         expiring(self, BoundedCache._expire)
@@ -37,17 +41,20 @@ class BoundedCache(Generic[K, V]):
         entry = self._entries.get(key)
         if entry is None:
             return None
-        self._by_use.move_to_end(entry)
-        entry.is_recent = True
+        entry.is_recent = entry.is_reused = True
         return entry.value
 
     def put(self, key: K, value: V, cost: int = 1) -> V:
         if key in self._entries:
             self.drop(key)
-        while cost > self._room and self._by_use:
-            self._remove(next(iter(self._by_use)))
+        while cost > self._room and self._line:
+            if (oldest := next(iter(self._line))).is_reused:
+                oldest.is_reused = False
+                self._line.move_to_end(oldest)
+            else:
+                self._remove(oldest)
         entry = self._entries[key] = _Entry(key, value, cost)
-        self._by_use[entry] = None
+        self._line[entry] = None
         self._room -= cost
         return value
 
@@ -56,13 +63,13 @@ class BoundedCache(Generic[K, V]):
             self._remove(entry)
 
     def _remove(self, entry: _Entry[K, V]) -> None:
-        del self._entries[entry.key], self._by_use[entry]
+        del self._entries[entry.key], self._line[entry]
         self._room += entry.cost
         if self._on_drop is not None:
             self._on_drop(entry.key, entry.value)
 
     def _expire(self) -> None:
-        for entry in list(self._by_use):
+        for entry in list(self._line):
             if entry.is_recent:
                 entry.is_recent = False
             else:
@@ -70,4 +77,4 @@ class BoundedCache(Generic[K, V]):
 
     def clear(self) -> None:
         while self._entries:
-            self._remove(next(iter(self._by_use)))
+            self._remove(next(iter(self._line)))

@@ -152,6 +152,8 @@ def resource_tolerations(spec: PodSpec) -> list[Toleration]:
 def _invalid_resources(spec: PodSpec) -> Iterator[str]:
     for container, _, field in containers_of(spec):
         limits = container.resources.limits
+        if not limits and not any(map(is_extended, container.resources.requests)):
+            continue
         most = parse_quantities(limits, field)
         for name, nanos in (most | parse_quantities(container.resources.requests, field)).items():
             if nanos > most.get(name, nanos):

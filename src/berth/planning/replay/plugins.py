@@ -27,7 +27,6 @@ class GPUSharing(Plugin):
 
     points = ("filter",)
     depends = Depends.ROW
-    reads_whole_pod = False
     fixes_ties = True  # The protocol's rule, whatever the policy.
 
     def __init__(self, args: object, state: ClusterState) -> None:
@@ -48,7 +47,6 @@ class BestFit(Plugin):
     args: tuple[int, int]  # The millicores and the GPUs against which what is left is measured.
     points = ("score",)
     depends = Depends.ROW
-    reads_whole_pod = False
 
     def pre_score(self, pod: Pod) -> GPURequest:
         return ask_of(pod.shape, GPU)
@@ -119,7 +117,6 @@ class FGD(Plugin):
     args: TypicalPods
     points = ("score",)
     depends = Depends.CLUSTER
-    reads_whole_pod = False
     is_relative = True  # Only so as to judge the feasible nodes alone.
 
     def __init__(self, args: TypicalPods, state: ClusterState) -> None:

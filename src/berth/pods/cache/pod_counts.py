@@ -17,6 +17,7 @@ from berth.pods.cache.views import Counts, Indexes, Mask, Values
 
 _TALLY_BYTES = 32 * 2**20
 _FEW_ROWS = 32
+_MOST_RECOUNTED = 256
 
 
 class Domains:
@@ -58,11 +59,14 @@ class DomainCounts:
 
     def __init__(self, domains: Domains, rows: dict[int, int]) -> None:
         self.by_domain: Counts = np.zeros(domains.size, dtype=np.int32)
-        self._cells, self._counted_in = self.by_domain.data, domains.counted_in
-        self.total = 0
+        cells, counted_in = self._cells, self._counted_in = self.by_domain.data, domains.counted_in
         if len(rows) <= _FEW_ROWS:
+            total = 0
             for row, count in rows.items():
-                self.add(row, count)
+                if (domain := counted_in[row]) >= 0:
+                    cells[domain] += count
+                    total += count
+            self.total = total
         else:
             indexes = np.fromiter(rows, np.intp, len(rows))
             counts = np.fromiter(rows.values(), np.int32, len(rows)) * domains.counted[indexes]
@@ -78,11 +82,12 @@ class DomainCounts:
 class Counter:
     """How many pods of some sort are on each node."""
 
-    __slots__ = ("domain_counts", "rows")
+    __slots__ = ("domain_counts", "recounted", "rows")
 
     def __init__(self) -> None:
         self.rows: dict[int, int] = {}
         self.domain_counts: dict[Domains, DomainCounts] = {}
+        self.recounted = 0  # How many rows were added up for counts that were not kept.
 
     def add(self, row: int, change: int) -> None:
         if count := self.rows.get(row, 0) + change:
@@ -102,6 +107,11 @@ class DomainCountsCache:
         )
 
     def of(self, counter: Counter, domains: Domains) -> DomainCounts:
+        """Valid until the counter next changes."""
+        if domains.per_node and counter.recounted + len(counter.rows) < _MOST_RECOUNTED:
+            # To count a few pods again now and then costs less than to keep a long vector.
+            counter.recounted += 1 + len(counter.rows)
+            return DomainCounts(domains, counter.rows)
         counts = self._kept.get((counter, domains))
         if counts is None:
             counts = DomainCounts(domains, counter.rows)

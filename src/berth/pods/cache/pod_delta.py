@@ -11,7 +11,7 @@ from berth.api.core.pod import Pod
 from berth.api.core.requests import Amounts
 from berth.api.core.shape import HostPort
 from berth.pods.cache.listers import Listers
-from berth.pods.cache.views import Columns, Indexes, Nodes, SomeRows, Values
+from berth.pods.cache.views import Columns, Indexes, ManyNodes, SomeRows, Values
 
 
 class Weight(Value, frozen=True):
@@ -73,7 +73,7 @@ class PodDelta:
 class DeltaRows(SomeRows):
     """A view for rules that read only `allocatable` and `requested`, which it gathers once."""
 
-    def __init__(self, whole: Nodes, rows: Indexes) -> None:
+    def __init__(self, whole: ManyNodes, rows: Indexes) -> None:
         super().__init__(whole, rows)
         self.allocatable = Columns(self.allocatable.__getitem__)
         self._unchanged = Columns(self.requested.__getitem__)

@@ -5,7 +5,6 @@ single changed node is judged again without NumPy's cost per call.
 """
 
 import math
-import operator
 from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias
 
@@ -41,17 +40,24 @@ class Nodes(Protocol):
     def offers(self, resource: str) -> Values:
         """Whether the node has any of the resource. Plain True where all do."""
 
-    def divisor(self, resource: str) -> Values:
-        """The allocatable amount, with 1 for 0. It may be a float, which holds it exactly."""
+    def lacks(self, resource: str, amount: int, /) -> Values:
+        """Whether less than this much is free."""
 
-    def quotient(self, amount: Values, divisor: Values, /) -> Values:
-        """`//`, for an amount of up to 100 times the `divisor`."""
+    def left(self, resource: str, column: str, amount: int, /) -> Values:
+        """The allocatable amount less a column of `requested` and this much more, or else 0.
 
-    def minimum(self, first: Values, second: Values, /) -> Values: ...
+        It may be a float, which holds it exactly.
+        """
+
+    def percent(self, resource: str, part: Values, /) -> Values:
+        """A part of the allocatable amount in whole percents, rounded down."""
+
+    def fullness(self, resource: str, amount: int, /) -> Values:
+        """The share that is requested with this much more, up to 1."""
 
     def maximum(self, first: Values, second: Values, /) -> Values: ...
 
-    def truncate(self, value: Values, /) -> Values: ...
+    def truncate(self, score: Values, /) -> Values: ...
 
     def sqrt(self, value: Values, /) -> Values: ...
 
@@ -71,16 +77,23 @@ class Row:
     def offers(self, resource: str) -> bool:
         return self.allocatable[resource] > 0
 
-    def divisor(self, resource: str) -> int:
-        return self.allocatable[resource] or 1
+    def lacks(self, resource: str, amount: int, /) -> bool:
+        return self.allocatable[resource] - self.requested[resource] < amount
 
-    def minimum(self, first: float, second: float, /) -> float:
-        return first if first < second else second
+    def left(self, resource: str, column: str, amount: int, /) -> int:
+        left = self.allocatable[resource] - self.requested[column] - amount
+        return left if left > 0 else 0
+
+    def percent(self, resource: str, part: int, /) -> int:
+        return part * 100 // (self.allocatable[resource] or 1)
+
+    def fullness(self, resource: str, amount: int, /) -> float:
+        size, used = self.allocatable[resource], self.requested[resource] + amount
+        return used / size if used < size else 1.0
 
     def maximum(self, first: float, second: float, /) -> float:
         return first if first > second else second
 
-    quotient = staticmethod(operator.floordiv)
     truncate = staticmethod(math.trunc)
     sqrt = staticmethod(math.sqrt)
 
@@ -104,18 +117,34 @@ class Columns(dict[str, Values]):
 class ArrayFunctions:
     """The functions of `Nodes`, for a view whose values are arrays."""
 
-    minimum = staticmethod(np.minimum)
     maximum = staticmethod(np.maximum)
     sqrt = staticmethod(np.sqrt)
 
-    @staticmethod
-    def quotient(amount: Values, divisor: Values, /) -> Values:
-        is_float = divisor.dtype.kind == "f"  # Floats divide several times as fast.
-        return (amount / divisor).astype(np.int64) if is_float else amount // divisor
+    def divisor(self, resource: str) -> Values:
+        """The allocatable amount, with 1 for 0. It may be a float, which holds it exactly."""
+        raise NotImplementedError
+
+    def free(self: Any, resource: str, column: str, /) -> Values:
+        return self.allocatable[resource] - self.requested[column]
+
+    def lacks(self, resource: str, amount: int, /) -> Values:
+        return self.free(resource, resource) < amount
+
+    def left(self, resource: str, column: str, amount: int, /) -> Values:
+        return np.maximum(self.free(resource, column) - amount, 0)
+
+    def percent(self, resource: str, part: Values, /) -> Values:
+        size = self.divisor(resource)
+        is_float = size.dtype.kind == "f"  # Floats divide several times as fast.
+        return (part * 100 / size).astype(np.int32) if is_float else part * 100 // size
+
+    def fullness(self, resource: str, amount: int, /) -> Values:
+        size = self.divisor(resource)
+        return (size - self.left(resource, resource, amount)) / size
 
     @staticmethod
-    def truncate(value: Values, /) -> Values:
-        return np.asarray(value).astype(np.int64)
+    def truncate(score: Values, /) -> Values:
+        return np.asarray(score).astype(np.int32)
 
 
 class _Gathered:
@@ -128,10 +157,16 @@ class _Gathered:
         return self._columns[resource][self._rows]
 
 
+class ManyNodes(Nodes, Protocol):
+    """A view whose values are arrays."""
+
+    def divisor(self, resource: str) -> Values: ...
+
+
 class SomeRows(ArrayFunctions):
     """The chosen rows of a view of all nodes."""
 
-    def __init__(self, whole: Nodes, rows: Indexes) -> None:
+    def __init__(self, whole: ManyNodes, rows: Indexes) -> None:
         self._whole, self._rows = whole, rows
         self.allocatable: ByResource = _Gathered(whole.allocatable, rows)
         self.requested: ByResource = _Gathered(whole.requested, rows)

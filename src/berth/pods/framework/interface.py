@@ -27,6 +27,17 @@ class Depends(Enum):
     TIME = auto()  # Any object, or the time.
 
 
+class Sees(Enum):
+    """What a plugin's `pre_` methods read of a pod. Pods that are alike in it share the results."""
+
+    REQUESTS = auto()
+    NODE_RULES = auto()  # Node selector and affinity, tolerations, host ports and node features.
+    # Namespace, labels, owner, pod affinity and spread, with the node choice and tolerations.
+    POD_RULES = auto()
+    CLAIMS = auto()  # Anything, of a pod with volumes or devices. Nothing of any other.
+    WHOLE_POD = auto()
+
+
 class Reason(Value, frozen=True):
     """Why a filter rejects a node. With `eviction_helps` it is upstream's Unschedulable status."""
 
@@ -104,9 +115,8 @@ class Plugin:
     depends: ClassVar[Depends | None] = None  # Undeclared means uncached.
     # The events that may help a pod that it rejected: upstream's EventsToRegister.
     retry_on: ClassVar[frozenset[ClusterEvent]] = frozenset(ClusterEvent)
-    # False: its `pre_` methods read only `pod.shape`, so their results serve every pod of a shape.
-    reads_whole_pod: bool = True
-    # True: they read the pod's name or annotations too, so no two pods share a plan.
+    sees: Sees = Sees.WHOLE_POD
+    # True: its `pre_` methods read the pod's name or annotations too, so no two pods share a plan.
     tells_pods_apart: ClassVar[bool] = False
     # False: a node reports only the first of the plugin's reasons that applies to it.
     gives_every_reason: ClassVar[bool] = False

@@ -1,6 +1,8 @@
 """A profile's plugins, and the plan that they make for all the pods that look alike."""
 
 from collections.abc import Callable, Hashable, Mapping
+from operator import attrgetter
+from typing import TypeAlias
 
 from msgspec import Struct
 
@@ -14,10 +16,30 @@ from berth.pods.bounded_cache import BoundedCache
 from berth.pods.budget import cost_of
 from berth.pods.cache.state import ClusterState
 from berth.pods.cache.views import Mask, Nodes
-from berth.pods.framework.interface import Depends, Plugin, Reason, Refusal, Rejections, lack_of
+from berth.pods.framework.interface import (
+    Depends,
+    Plugin,
+    Reason,
+    Refusal,
+    Rejections,
+    Sees,
+    lack_of,
+)
 
 _PLANS = 512
-_SHAPES = 32  # Pods of one shape come in runs, and older entries only fill the processor's cache.
+_PARTS = 256  # Older entries only fill the processor's cache.
+_POD_RULE_PARTS = 4096  # There is one for each workload, and they are slow to make.
+_KEYS: dict[Sees, Callable[[Pod], Hashable]] = {
+    Sees.REQUESTS: attrgetter("shape.requests"),
+    Sees.NODE_RULES: attrgetter(
+        *("shape.node_choice", "shape.node_preferences", "shape.tolerations"),
+        *("shape.host_ports", "shape.node_features"),
+    ),
+    Sees.POD_RULES: attrgetter(
+        *("namespace", "labels", "owner", "shape.pod_terms", "shape.spread"),
+        *("shape.node_choice", "shape.tolerations"),
+    ),
+}
 
 
 # A plugin leads back to the caches that hold these, so the collector must see through them.
@@ -62,7 +84,7 @@ class _Narrowing(Plugin):
 
     def __init__(self, plugin: Plugin, state: ClusterState) -> None:
         super().__init__(None, state)
-        self.name, self.reads_whole_pod = plugin.name, plugin.reads_whole_pod
+        self.name, self.sees = plugin.name, plugin.sees
 
     def filter(self, need: frozenset[str], nodes: Nodes) -> Rejections:
         reason = Reason(f"node(s) didn't satisfy plugin(s) [{self.name}]")
@@ -85,6 +107,30 @@ def _step(ask: Callable[[Pod], Hashable], plugin: Plugin, weight: int = 0) -> _S
     tier = {Depends.NODES: 0, Depends.ROW: 1, None: 2}.get(plugin.depends, 2)
     slot = tier if not weight else 6 if plugin.is_relative else 3 + tier
     return _Step(ask, plugin, weight, slot)
+
+
+# Rules, each behind its step's place in the profile and its slot.
+_Part: TypeAlias = list[tuple[int, int, Rule]]
+
+
+class _Steps:
+    """The steps of the plugins that see the same of a pod, and what they gave for recent pods."""
+
+    def __init__(self, steps: list[_Step], sees: Sees) -> None:
+        self._steps = [(at, step) for at, step in enumerate(steps) if step.plugin.sees is sees]
+        most = _POD_RULE_PARTS if sees is Sees.POD_RULES else _PARTS
+        self.known: BoundedCache[Hashable, _Part] = BoundedCache(most)
+
+    def ask(self, pod: Pod) -> _Part:
+        part = []
+        for at, step in self._steps:
+            if (need := step.ask(pod)) is not None:
+                part.append((at, step.slot, Rule(step.plugin, need, step.weight)))
+        return part
+
+    def ask_once(self, key: Hashable, pod: Pod) -> _Part:
+        part = self.known.get(key)
+        return self.known.put(key, self.ask(pod)) if part is None else part
 
 
 class Framework:
@@ -114,18 +160,16 @@ class Framework:
         self.fixes_ties = any(each.fixes_ties for each in plugins.values())
         self.tells_pods_apart = any(each.tells_pods_apart for each in plugins.values())
         self.kinds = tuple(kind for each in plugins.values() for kind in each.reads)
-        self._steps = [
+        steps = [
             *(_step(each.narrow, _Narrowing(each, state)) for each in narrowers),
             *(_step(each.pre_filter, each) for each in self.at["filter"]),
             *(_step(each.pre_score, each, profile.weights[each.name]) for each in self.at["score"]),
         ]
-        self._whole_pod_steps = [
-            (index, step) for index, step in enumerate(self._steps) if step.plugin.reads_whole_pod
-        ]
+        self._steps = {sees: _Steps(steps, sees) for sees in Sees}
+        self._keyed = [(key, self._steps[sees]) for sees, key in _KEYS.items()]
+        self._of_claims, self._of_whole_pod = self._steps[Sees.CLAIMS], self._steps[Sees.WHOLE_POD]
         self._plans: BoundedCache[Hashable, Plan] = BoundedCache(_PLANS)
-        # The pods of a StatefulSet or an indexed Job share a shape, but no two share labels.
-        self._rules_by_shape: BoundedCache[Shape, list[Rule | None]] = BoundedCache(_SHAPES)
-        self._groupings, self._device_resources = state.groupings, state.device_resources
+        self._groupings = state.groupings
 
     def gate(self, pod: Pod) -> str:
         """Why the pod stays out of the queue, if it does."""
@@ -140,9 +184,8 @@ class Framework:
         if self._groupings != self._state.groupings:
             self._groupings = self._state.groupings
             self._plans.clear()
-            if self._device_resources is not self._state.device_resources:
-                self._device_resources = self._state.device_resources
-                self._rules_by_shape.clear()
+            for steps in self._steps.values():
+                steps.known.clear()
         if pod.shape.has_claims or self.tells_pods_apart:
             return self._build(pod)
         key = pod.shape, pod.namespace, pod.labels, pod.owner, pod.node_name, pod.fault
@@ -153,7 +196,7 @@ class Framework:
         return plan
 
     def _has_claims(self, shape: Shape) -> bool:
-        served = self._device_resources
+        served = self._state.device_resources
         return shape.has_claims or (
             bool(served) and any(name in served for name, _ in shape.requests.plain)
         )
@@ -167,15 +210,15 @@ class Framework:
         filters: list[Rule] = []
         scores: list[Rule] = []
         slots: list[tuple[Rule, ...]] = [()] * 7
-        for step, rule in zip(self._steps, self._rules(pod), strict=True):
-            if rule is not None:
-                # Only a filter shows a need: DynamicResources scores every pod, if only with 0.
-                if self._state.unserved and not rule.weight and (lack := self._lacks(rule.plugin)):
-                    return self._refused(rule.plugin.name, lack)
-                if type(rule.need) is Refusal:
-                    return self._refused(rule.plugin.name, rule.need.text, rule)
-                (scores if rule.weight else filters).append(rule)
-                slots[step.slot] += (rule,)
+        has_claims, unserved = self._has_claims(pod.shape), self._state.unserved
+        for _, slot, rule in self._rules(pod, has_claims):
+            # Only a filter shows a need: DynamicResources scores every pod, if only with 0.
+            if unserved and not rule.weight and (lack := self._lacks(rule.plugin)):
+                return self._refused(rule.plugin.name, lack)
+            if type(rule.need) is Refusal:
+                return self._refused(rule.plugin.name, rule.need.text, rule)
+            (scores if rule.weight else filters).append(rule)
+            slots[slot] += (rule,)
         by_nodes, by_row, each_time = map(Tier, slots[:3], slots[3:6])
         return Plan(
             self,
@@ -188,16 +231,17 @@ class Framework:
             slots[6],
             extenders=self.extenders_for(pod),
             work=work,
-            has_claims=self._has_claims(pod.shape),
+            has_claims=has_claims,
         )
 
-    def _rules(self, pod: Pod) -> list[Rule | None]:
-        known = self._rules_by_shape.get(pod.shape)
-        rules: list[Rule | None] = known or [None] * len(self._steps)
-        for index, step in self._whole_pod_steps if known else enumerate(self._steps):
-            need = step.ask(pod)
-            rules[index] = None if need is None else Rule(step.plugin, need, step.weight)
-        return known or self._rules_by_shape.put(pod.shape, rules)
+    def _rules(self, pod: Pod, has_claims: bool) -> _Part:
+        """In the profile's order."""
+        rules = self._of_whole_pod.ask(pod)
+        rules += self._of_claims.ask(pod) if has_claims else self._of_claims.ask_once(None, pod)
+        for key, steps in self._keyed:
+            rules += steps.ask_once(key(pod), pod)
+        rules.sort()
+        return rules
 
     def _refused(self, plugin: str, why: str, rule: Rule | None = None) -> Plan:
         empty = Tier((), ())

@@ -11,6 +11,7 @@ import numpy as np
 from msgspec import Struct
 
 from berth.pods.bounded_cache import BoundedCache
+from berth.pods.cache.all_rows import AllRows
 from berth.pods.cache.state import ClusterState
 from berth.pods.cache.views import (
     Feasible,
@@ -33,6 +34,7 @@ _ROW_TOTALS_BYTES = 8 * 2**20
 # Up to this many changed rows, plain Python beats NumPy's cost per call.
 _FEW_ROWS = 10
 _MOST_KNOWN = 512
+_MOST_SEEN = 4096
 
 
 class Baseline:
@@ -162,8 +164,9 @@ class ScoreCache:
     """
 
     def __init__(self, state: ClusterState) -> None:
-        self._nodes = state.nodes
+        self._nodes, self._all_rows = state.nodes, AllRows(state.nodes)
         self._row_totals: BoundedCache[Tier, _RowTotals] = BoundedCache(_ROW_TOTALS_BYTES)
+        self._seen: set[int] = set()  # The hashes of the tiers that were lately asked for.
         self._run: _Run | None = None
         self._last_normalized: dict[Plugin, tuple[Rule, Feasible, Values | None]] = {}
 
@@ -174,7 +177,7 @@ class ScoreCache:
         each_time = plan.each_time
         blocked = _blocked(each_time, self._nodes, barred) if each_time.filters else barred
         if each_time.scores:
-            totals = _plus_scores(each_time, self._nodes, totals.copy())
+            totals = totals + _summed_scores(each_time, self._nodes)
         if is_uniform(blocked):
             is_hopeless = blocked or baseline.top() < _FLOOR
         else:
@@ -269,8 +272,15 @@ class ScoreCache:
         if cached is not None and len(cached.values) == len(nodes.rows):
             changed = nodes.changed_since(cached.position)
         if cached is None or changed is None:
-            fresh = _RowTotals(_evaluate(tier, nodes, ~nodes.alive), nodes.position)
-            return self._row_totals.put(tier, fresh, fresh.values.nbytes + 1000)
+            totals = _evaluate(tier, self._all_rows.up_to_date(), ~nodes.alive)
+            fresh = _RowTotals(totals, nodes.position)
+            # Totals that no second pod asks for would only fill the processor's cache.
+            if hash(tier) in self._seen:
+                return self._row_totals.put(tier, fresh, fresh.values.nbytes + 1000)
+            if len(self._seen) >= _MOST_SEEN:
+                self._seen.clear()
+            self._seen.add(hash(tier))
+            return fresh
         if len(changed) <= _FEW_ROWS:
             for index in set(changed):
                 row = nodes.rows[index]
@@ -295,19 +305,28 @@ class ScoreCache:
 
 def _evaluate(tier: Tier, nodes: Nodes, blocked: Values) -> Values:
     blocked = _blocked(tier, nodes, blocked)
-    return _BLOCKED if blocked is True else _plus_scores(tier, nodes, blocked * _BLOCKED)
+    if blocked is True:
+        return _BLOCKED
+    scores = _summed_scores(tier, nodes)
+    if blocked is not False and (is_uniform(scores) or np.count_nonzero(blocked)):
+        return blocked * _BLOCKED + scores
+    return scores.astype(np.int64) if type(scores) is np.ndarray else scores
 
 
 def _blocked(tier: Tier, nodes: Nodes, blocked: Values) -> Values:
     for rule in tier.filters:
         for mask, _ in rule.plugin.filter(rule.need, nodes):
-            blocked = mask if blocked is False else blocked | mask
+            if mask is not False:  # NumPy is ten times as slow with a bool as with a mask.
+                blocked = mask if blocked is False else blocked | mask
     return blocked
 
 
-def _plus_scores(tier: Tier, nodes: Nodes, total: Values) -> Values:
-    """An array is added to in place."""
+def _summed_scores(tier: Tier, nodes: Nodes) -> Values:
+    """An array may be of 32 bits, and may be a plugin's own column."""
+    total: Values = None
     for rule in tier.scores:
         scores = rule.plugin.score(rule.need, nodes)
-        total += scores if rule.weight == 1 else scores * rule.weight
-    return total
+        if rule.weight != 1:
+            scores = (scores if is_uniform(scores) else scores.astype(np.int64)) * rule.weight
+        total = scores if total is None else total + scores
+    return 0 if total is None else total

@@ -1,18 +1,22 @@
 """The NodeResourcesBalancedAllocation plugin, as kube-scheduler's `plugins/noderesources`."""
 
+from collections.abc import Callable
+
 from msgspec import Struct
 
 from berth.api.core.pod import Pod
 from berth.api.core.requests import STANDARD, Amounts
 from berth.config.scheduler.plugin_args import BalanceArgs
+from berth.pods.cache.all_rows import AllRows
 from berth.pods.cache.state import ClusterState
 from berth.pods.cache.views import Integers, Nodes, Values
-from berth.pods.framework.interface import MAX_SCORE, Depends, Plugin
+from berth.pods.framework.interface import MAX_SCORE, Depends, Plugin, Sees
 from berth.pods.plugins.devices.device_counts import DeviceCounts, WithDevices
 from berth.pods.plugins.devices.extended import may_be_served
 
 _HALF = MAX_SCORE // 2
-_FEW_ROWS = 16  # Up to this many, plain Python beats a pass over all nodes.
+_Balances = Callable[[Amounts, Nodes, int], Values]
+_FEW_ROWS = 8  # Up to this many, plain Python beats a pass over all nodes.
 
 
 class _Present(Struct, gc=False):
@@ -31,91 +35,74 @@ class NodeResourcesBalancedAllocation(Plugin):
     args: BalanceArgs
     points = ("preScore", "score")
     depends = Depends.ROW
-    reads_whole_pod = False
+    sees = Sees.REQUESTS
 
     def __init__(self, args: BalanceArgs, state: ClusterState) -> None:
         super().__init__(args, state)
         self._extended = list(filter(may_be_served, args.resources))
-        self.reads_whole_pod = bool(self._extended) and self.features.dra_extended_resource
+        self._counts_devices = bool(self._extended) and self.features.dra_extended_resource
+        if self._counts_devices:
+            self.sees = Sees.WHOLE_POD  # Each new plan brings the counts up to date.
 
     def pre_score(self, pod: Pod) -> Amounts | None:
         amounts = dict(pod.shape.requests.plain)
         if amounts.keys().isdisjoint(self.args.resources):
             return None
-        if self.reads_whole_pod:
+        if self._counts_devices:
             self.state.tracker(DeviceCounts).update(amounts.keys() & self._extended)
-        names = (name for name in self.args.resources if name in STANDARD or name in amounts)
-        return tuple((name, amounts.get(name, 0)) for name in names)
+        names = self.args.resources
+        return tuple([(n, amounts.get(n, 0)) for n in names if n in STANDARD or n in amounts])
 
     def score(self, need: Amounts, nodes: Nodes) -> Values:
         if self._extended and self.state.device_resources:
             nodes = WithDevices(nodes, self.state)
+        is_pair = len(need) == 2 and nodes.offers(need[0][0]) is nodes.offers(need[1][0]) is True
+        balances = _balances_of_two if is_pair else _balances
+        after = balances(need, nodes, 1)
         if not self.features.scores_change_in_balance:
-            return _balances(need, nodes, with_before=False)[0]
-        if nodes is self.state.nodes:
-            after, before = _balances(need, nodes, with_before=False)[0], self._present(need)
-        else:
-            after, before = _balances(need, nodes, with_before=True)
+            return after
+        before = (
+            self._present(need, nodes, balances)
+            if type(nodes) is AllRows
+            else balances(need, nodes, 0)
+        )
         return (after - before + 3 * _HALF) >> 1  # Upstream's 50 + (50 + after - before) / 2.
 
-    def _present(self, need: Amounts) -> Integers:
+    def _present(self, need: Amounts, all_rows: AllRows, balances: _Balances) -> Integers:
         """Every node's balance without the pod, which is redone only where pods came or went."""
-        nodes, nothing = self.state.nodes, _none_of(need)
+        nodes = self.state.nodes
 
         def of_all() -> _Present:
-            return _Present(_balances(nothing, nodes, with_before=False)[0], nodes.position)
+            return _Present(balances(need, all_rows, 0), nodes.position)
 
-        kept = nodes.memo((_Present, nothing), of_all)
+        kept = nodes.memo((_Present, *[name for name, _ in need]), of_all)
         changed = nodes.changed_since(kept.position)
         if changed is None or len(changed) > _FEW_ROWS:
             kept.balances = of_all().balances
         else:
             for index in changed:
-                row = nodes.row(index)
-                kept.balances[index] = _balances(nothing, row, with_before=False)[0]
+                kept.balances[index] = balances(need, nodes.row(index), 0)
         kept.position = nodes.position
         return kept.balances
 
 
-def _none_of(need: Amounts) -> Amounts:
-    return tuple([(name, 0) for name, _ in need])
-
-
-def _balances(need: Amounts, nodes: Nodes, with_before: bool) -> tuple[Values, Values]:
-    """From 0 to 100, with the pod and, if that is asked for, without."""
-    if len(need) == 2 and nodes.offers(need[0][0]) is True and nodes.offers(need[1][0]) is True:
-        after, before = _of_two(need, nodes, with_before)
-    else:
-        after = _deviation(need, nodes)
-        before = _deviation(_none_of(need), nodes) if with_before else 0
-    balance = nodes.truncate((1.0 - after) * MAX_SCORE)
-    return balance, nodes.truncate((1.0 - before) * MAX_SCORE) if with_before else 0
-
-
-def _of_two(need: Amounts, nodes: Nodes, with_before: bool) -> tuple[Values, Values]:
-    """`_deviation` with the pod and without, in the usual case, which runs for every placement."""
+def _balances_of_two(need: Amounts, nodes: Nodes, pods: int) -> Values:
+    """`_balances` in the usual case. The deviation is half the gap, and halving never rounds."""
     (first, first_amount), (second, second_amount) = need
-    first_size, second_size = nodes.divisor(first), nodes.divisor(second)
-    first_used, second_used, minimum = (
-        nodes.requested[first],
-        nodes.requested[second],
-        nodes.minimum,
-    )
-    after = minimum(first_used + first_amount, first_size) / first_size
-    after = after - minimum(second_used + second_amount, second_size) / second_size
-    if not with_before:
-        return abs(after) * 0.5, 0
-    before = minimum(first_used, first_size) / first_size
-    before = before - minimum(second_used, second_size) / second_size
-    return abs(after) * 0.5, abs(before) * 0.5
+    gap = nodes.fullness(first, first_amount * pods) - nodes.fullness(second, second_amount * pods)
+    return nodes.truncate((2.0 - abs(gap)) * _HALF)
 
 
-def _deviation(need: Amounts, nodes: Nodes) -> Values:
+def _balances(need: Amounts, nodes: Nodes, pods: int) -> Values:
+    """From 0 to 100, with so many of the pod added."""
+    return nodes.truncate((1.0 - _deviation(need, nodes, pods)) * MAX_SCORE)
+
+
+def _deviation(need: Amounts, nodes: Nodes, pods: int) -> Values:
     """Each node counts only the resources that it has: of two, half their gap; of one, 0."""
     fractions, offered = [], []
     for name, amount in need:
-        size = nodes.divisor(name)
-        fractions.append(nodes.minimum(nodes.requested[name] + amount, size) / size)
+        fractions.append(nodes.fullness(name, amount * pods))
         offered.append(nodes.offers(name))
     count = gap = total = squares = 0
     for fraction, counts in zip(fractions, offered, strict=True):

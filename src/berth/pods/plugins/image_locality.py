@@ -38,7 +38,6 @@ class ImageLocality(Plugin):
 
     points = ("score",)
     depends = Depends.NODES
-    reads_whole_pod = False
 
     def __init__(self, args: None, state: ClusterState) -> None:
         super().__init__(args, state)

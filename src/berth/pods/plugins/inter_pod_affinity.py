@@ -39,6 +39,7 @@ from berth.pods.framework.interface import (
     Reason,
     Refusal,
     Rejections,
+    Sees,
     lack_of,
 )
 
@@ -178,6 +179,7 @@ class InterPodAffinity(Plugin):
     args: InterPodArgs
     points = ("preFilter", "filter", "preScore", "score")
     depends = Depends.CLUSTER
+    sees = Sees.POD_RULES
     retry_on = OF_PODS_AND_NODES - {ClusterEvent.NODE_ALLOCATABLE, ClusterEvent.NODE_TAINTS}
     is_relative = True
 

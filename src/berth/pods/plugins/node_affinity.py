@@ -15,6 +15,7 @@ from berth.pods.framework.interface import (
     Reason,
     Refusal,
     Rejections,
+    Sees,
     share_of_highest,
 )
 
@@ -28,7 +29,7 @@ class NodeAffinity(Plugin):
     args: AddedAffinity
     points = ("preFilter", "filter", "preScore", "score")
     depends = Depends.NODES
-    reads_whole_pod = False
+    sees = Sees.NODE_RULES
     retry_on = frozenset({ClusterEvent.NODE_LABELS})
     is_relative = True
 

@@ -4,7 +4,7 @@ from berth.api.core.pod import Pod
 from berth.api.core.shape import USER_NAMESPACES_ON_HOST_NETWORK
 from berth.pods.cache.views import Mask, Nodes
 from berth.pods.cluster_events import ClusterEvent
-from berth.pods.framework.interface import Depends, Plugin, Reason, Rejections
+from berth.pods.framework.interface import Depends, Plugin, Reason, Rejections, Sees
 
 _LACKING = Reason("node(s) didn't match Pod's required features")
 _NAMING = "node declared features check failed - unsatisfied requirements: "
@@ -15,7 +15,7 @@ class NodeDeclaredFeatures(Plugin):
 
     points = ("preFilter", "filter")
     depends = Depends.NODES
-    reads_whole_pod = False
+    sees = Sees.NODE_RULES
     retry_on = frozenset({ClusterEvent.NODE_FEATURES})
 
     def pre_filter(self, pod: Pod) -> frozenset[str] | None:

@@ -6,7 +6,7 @@ from berth.pods.cache.pod_delta import DeltaRows, port_column, port_usage
 from berth.pods.cache.state import ClusterState, Tracker
 from berth.pods.cache.views import Indexes, Mask, Nodes, Row
 from berth.pods.cluster_events import ClusterEvent
-from berth.pods.framework.interface import DeltaFilter, Depends, Plugin, Reason, Rejections
+from berth.pods.framework.interface import DeltaFilter, Depends, Plugin, Reason, Rejections, Sees
 
 _TAKEN = Reason("node(s) didn't have free ports for the requested pod ports", eviction_helps=True)
 
@@ -29,7 +29,7 @@ class NodePorts(Plugin):
 
     points = ("preFilter", "filter")
     depends = Depends.ROW
-    reads_whole_pod = False
+    sees = Sees.NODE_RULES
     retry_on = frozenset({ClusterEvent.POD_LEFT})
 
     def __init__(self, args: None, state: ClusterState) -> None:

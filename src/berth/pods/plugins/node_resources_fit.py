@@ -14,12 +14,12 @@ from berth.pods.cache.state import ClusterState
 from berth.pods.cache.views import Indexes, Integers, Mask, Nodes, Values
 from berth.pods.cluster_events import ClusterEvent
 from berth.pods.framework.interface import (
-    MAX_SCORE,
     DeltaFilter,
     Depends,
     Plugin,
     Reason,
     Rejections,
+    Sees,
     Shortage,
 )
 from berth.pods.plugins.devices.device_counts import DeviceCounts, WithDevices
@@ -44,7 +44,7 @@ class NodeResourcesFit(Plugin):
     args: FitArgs
     points = ("preFilter", "filter", "preScore", "score")
     depends = Depends.ROW
-    reads_whole_pod = False
+    sees = Sees.REQUESTS
     retry_on = frozenset({ClusterEvent.NODE_ALLOCATABLE, ClusterEvent.POD_LEFT})
     gives_every_reason = True
 
@@ -55,7 +55,9 @@ class NodeResourcesFit(Plugin):
         )
         self._spreads = args.strategy == "LeastAllocated"
         self._extended = [name for name, _ in args.weights if may_be_served(name)]
-        self.reads_whole_pod = bool(self._extended) and self.features.dra_extended_resource
+        self._counts_devices = bool(self._extended) and self.features.dra_extended_resource
+        if self._counts_devices:
+            self.sees = Sees.WHOLE_POD  # Each new plan brings the counts up to date.
 
     def pre_filter(self, pod: Pod) -> Needs:
         needs = [_POD_SLOT]
@@ -70,13 +72,10 @@ class NodeResourcesFit(Plugin):
         return resource in self.args.ignored_resources or group in self.args.ignored_groups
 
     def filter(self, need: Needs, nodes: Nodes) -> Rejections:
-        allocatable, requested = nodes.allocatable, nodes.requested
         rejections = []
         for name, amount, reason, is_served in need:
-            is_short = allocatable[name] - requested[name] < amount
-            rejections.append(
-                (is_short & (allocatable[name] > 0) if is_served else is_short, reason)
-            )
+            is_short = nodes.lacks(name, amount)
+            rejections.append((is_short & nodes.offers(name) if is_served else is_short, reason))
         return rejections
 
     def delta_filter(self, need: Needs, rows: Indexes) -> DeltaFilter:
@@ -114,13 +113,13 @@ class NodeResourcesFit(Plugin):
 
     def pre_score(self, pod: Pod) -> Shares:
         amounts = dict(pod.shape.requests.scored)
-        if self.reads_whole_pod:
+        if self._counts_devices:
             self.state.tracker(DeviceCounts).update(amounts.keys() & self._extended)
-        return tuple(
-            (name, NON_ZERO.get(name, name), amounts.get(name, 0), weight)
-            for name, weight in self.args.weights
-            if name in STANDARD or (name in amounts and is_scalar(name))
-        )
+        shares = []
+        for name, weight in self.args.weights:
+            if name in STANDARD or (name in amounts and is_scalar(name)):
+                shares.append((name, NON_ZERO.get(name, name), amounts.get(name, 0), weight))
+        return tuple(shares)
 
     def score(self, need: Shares, nodes: Nodes) -> Values:
         if self._extended and self.state.device_resources:
@@ -128,10 +127,9 @@ class NodeResourcesFit(Plugin):
         total: Values = None
         weights: Values = 0
         for name, column, amount, weight in need:
-            size = nodes.allocatable[name]
-            used = nodes.minimum(nodes.requested[column] + amount, size)
-            part = size - used if self._spreads else used
-            score = nodes.quotient(part * MAX_SCORE, nodes.divisor(name))
+            left = nodes.left(name, column, amount)
+            part = left if self._spreads else nodes.allocatable[name] - left
+            score = nodes.percent(name, part)
             counts = nodes.offers(name)
             if self._curve is not None:
                 score = self._curve[score] * counts

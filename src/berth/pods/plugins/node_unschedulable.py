@@ -4,7 +4,7 @@ from berth.api.core.pod import Pod
 from berth.api.core.taints import UNSCHEDULABLE
 from berth.pods.cache.views import Mask, Nodes
 from berth.pods.cluster_events import ClusterEvent
-from berth.pods.framework.interface import Depends, Plugin, Reason, Rejections
+from berth.pods.framework.interface import Depends, Plugin, Reason, Rejections, Sees
 
 _CORDONED = Reason("node(s) were unschedulable")
 
@@ -14,7 +14,7 @@ class NodeUnschedulable(Plugin):
 
     points = ("filter",)
     depends = Depends.NODES
-    reads_whole_pod = False
+    sees = Sees.NODE_RULES
     retry_on = frozenset({ClusterEvent.NODE_TAINTS})
 
     def pre_filter(self, pod: Pod) -> bool | None:

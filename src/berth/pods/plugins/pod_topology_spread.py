@@ -6,10 +6,9 @@ from functools import lru_cache
 import numpy as np
 from msgspec.structs import replace
 
-from berth.api.caches import memoized
 from berth.api.core.constraints import NodeChoice, PodMatcher, Spread, Value
 from berth.api.core.pod import Pod
-from berth.api.core.selectors import HOSTNAME, Labels, Requirement, Selector
+from berth.api.core.selectors import HOSTNAME, Requirement, Selector
 from berth.api.core.taints import BLOCKING, Toleration
 from berth.config.scheduler.plugin_args import SpreadDefaults
 from berth.pods.cache.pod_counts import Domains, Query, count_distinct
@@ -35,6 +34,7 @@ from berth.pods.framework.interface import (
     Plugin,
     Reason,
     Rejections,
+    Sees,
 )
 from berth.pods.plugins.node_affinity import chosen
 from berth.pods.plugins.taint_toleration import count_untolerated
@@ -71,21 +71,13 @@ class _Rule(Value, frozen=True):
 Rules = tuple[_Rule, ...]
 
 
-class _Spreader(Value, frozen=True):
-    """What a pod's rules depend on, besides its constraints."""
-
-    namespace: str
-    labels: Labels
-    node_choice: NodeChoice
-    tolerations: tuple[Toleration, ...]
-
-
 class PodTopologySpread(Plugin):
     """Keeps matching pods even across zones, nodes or any other domain."""
 
     args: SpreadDefaults
     points = ("preFilter", "filter", "preScore", "score")
     depends = Depends.CLUSTER
+    sees = Sees.POD_RULES
     retry_on = OF_PODS_AND_NODES - {ClusterEvent.NODE_ALLOCATABLE}
     is_relative = True
 
@@ -195,15 +187,16 @@ class PodTopologySpread(Plugin):
         return scores
 
     def _rules(self, pod: Pod, hard: bool) -> Rules | None:
-        shape = pod.shape
-        constraints, siblings = shape.spread, None
+        constraints, siblings = pod.shape.spread, None
         if not constraints:
             constraints = self._defaults[hard]
             if not (constraints and (siblings := self.state.listers.siblings(pod))):
                 return None
-        lenient = siblings is not None and self.args.from_system
-        spreader = _Spreader(pod.namespace, pod.labels, shape.node_choice, shape.tolerations)
-        return _rules_for(spreader, constraints, hard, siblings, lenient)
+        wanted = [each for each in constraints if each.hard == hard]
+        is_lenient = siblings is not None and self.args.from_system
+        keys = () if is_lenient else tuple([each.topology_key for each in wanted])
+        rules = [_rule(pod, each, siblings or _own_selector(pod, each), keys) for each in wanted]
+        return tuple(rules) or None
 
     def _counts(self, rule: _Rule) -> tuple[Domains, Counts]:
         domains = self._domains(rule.scope)
@@ -230,22 +223,7 @@ class PodTopologySpread(Plugin):
         return Domains(nodes, column.ids * ~column.among([""]), counted, nodes.alive)
 
 
-@memoized(4096)
-def _rules_for(
-    pod: _Spreader,
-    constraints: tuple[Spread, ...],
-    hard: bool,
-    siblings: Selector | None,
-    lenient: bool,
-) -> Rules | None:
-    """`siblings` is the selector of default constraints, and None for a pod's own."""
-    wanted = [each for each in constraints if each.hard == hard]
-    keys = () if lenient else tuple([each.topology_key for each in wanted])
-    rules = [_rule(pod, each, siblings or _own_selector(pod, each), keys) for each in wanted]
-    return tuple(rules) or None
-
-
-def _own_selector(pod: _Spreader, constraint: Spread) -> Selector | None:
+def _own_selector(pod: Pod, constraint: Spread) -> Selector | None:
     keys = [key for key in constraint.match_label_keys if key in pod.labels]
     if constraint.selector is None or not keys:
         return constraint.selector
@@ -253,15 +231,14 @@ def _own_selector(pod: _Spreader, constraint: Spread) -> Selector | None:
     return Selector.of((*constraint.selector.requirements, *same))
 
 
-def _rule(
-    pod: _Spreader, constraint: Spread, selector: Selector | None, keys: tuple[str, ...]
-) -> _Rule:
+def _rule(pod: Pod, constraint: Spread, selector: Selector | None, keys: tuple[str, ...]) -> _Rule:
     key = constraint.topology_key
     if key == HOSTNAME and not constraint.hard:
         scope = _having(keys)
     else:
-        choice = pod.node_choice if constraint.honor_affinity and pod.node_choice else None
-        scope = _Scope(key, keys, choice, pod.tolerations if constraint.honor_taints else None)
+        shape = pod.shape
+        choice = shape.node_choice if constraint.honor_affinity and shape.node_choice else None
+        scope = _Scope(key, keys, choice, shape.tolerations if constraint.honor_taints else None)
     # Upstream counts no placed pod for an empty selector, nor any terminating one. Yet such pods
     # do move the count.
     matchers = (PodMatcher(selector, frozenset([pod.namespace])),)

@@ -13,6 +13,7 @@ from berth.pods.framework.interface import (
     Plugin,
     Reason,
     Rejections,
+    Sees,
     share_of_highest,
 )
 
@@ -26,7 +27,7 @@ class TaintToleration(Plugin):
 
     points = ("filter", "preScore", "score")
     depends = Depends.NODES
-    reads_whole_pod = False
+    sees = Sees.NODE_RULES
     retry_on = frozenset({ClusterEvent.NODE_TAINTS})
     is_relative = True
 

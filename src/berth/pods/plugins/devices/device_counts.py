@@ -88,18 +88,25 @@ class WithDevices:
     def __init__(self, nodes: Nodes, state: ClusterState) -> None:
         self._nodes, self._served = nodes, state.device_resources
         self.allocatable, self.requested = Columns(self._allocatable), Columns(self._requested)
-        self.minimum, self.maximum = nodes.minimum, nodes.maximum
-        self.quotient, self.truncate, self.sqrt = nodes.quotient, nodes.truncate, nodes.sqrt
+        self.maximum, self.truncate, self.sqrt = nodes.maximum, nodes.truncate, nodes.sqrt
 
     def offers(self, resource: str) -> Values:
         if resource not in self._served:
             return self._nodes.offers(resource)
         return self.allocatable[resource] > 0
 
-    def divisor(self, resource: str) -> Values:
-        if resource not in self._served:
-            return self._nodes.divisor(resource)
-        return self.maximum(self.allocatable[resource], 1)
+    def lacks(self, resource: str, amount: int, /) -> Values:
+        return self.allocatable[resource] - self.requested[resource] < amount
+
+    def left(self, resource: str, column: str, amount: int, /) -> Values:
+        return self.maximum(self.allocatable[resource] - self.requested[column] - amount, 0)
+
+    def percent(self, resource: str, part: Values, /) -> Values:
+        return part * 100 // self.maximum(self.allocatable[resource], 1)
+
+    def fullness(self, resource: str, amount: int, /) -> Values:
+        size = self.maximum(self.allocatable[resource], 1)
+        return (size - self.left(resource, resource, amount)) / size
 
     def _allocatable(self, resource: str) -> Values:
         own = self._nodes.allocatable[resource]

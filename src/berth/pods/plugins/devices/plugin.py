@@ -30,6 +30,7 @@ from berth.pods.framework.interface import (
     Refusal,
     Rejections,
     Reservation,
+    Sees,
     share_of_highest,
 )
 from berth.pods.plugins.devices.allocation_cache import AllocationCache
@@ -137,6 +138,7 @@ class DynamicResources(Plugin):
     reads = (DEVICE_CLASS, RESOURCE_SLICE, RESOURCE_CLAIM, *TAINT_RULES)
     is_relative = True
     depends = Depends.CLUSTER
+    sees = Sees.CLAIMS
     retry_on = frozenset(
         {ClusterEvent.DEVICES, ClusterEvent.NODE_LABELS, ClusterEvent.NODE_ALLOCATABLE}
     )

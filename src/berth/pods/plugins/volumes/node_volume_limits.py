@@ -16,7 +16,7 @@ from berth.pods.cache.pod_delta import PodDelta, Weight
 from berth.pods.cache.state import ClusterState
 from berth.pods.cache.views import Indexes, Mask, Nodes, Values, gather, highest, is_uniform
 from berth.pods.cluster_events import ClusterEvent
-from berth.pods.framework.interface import DeltaFilter, Depends, Plugin, Reason, Rejections
+from berth.pods.framework.interface import DeltaFilter, Depends, Plugin, Reason, Rejections, Sees
 from berth.pods.plugins.volumes.storage import not_found
 from berth.pods.plugins.volumes.usage import VolumeUsage
 
@@ -43,6 +43,7 @@ class NodeVolumeLimits(Plugin):
     points = ("preFilter", "filter")
     reads: tuple[Kind, ...] = (CLAIM, VOLUME, CLASS, CSI_NODE, ATTACHMENT, CSI_DRIVER)
     depends = Depends.CLUSTER
+    sees = Sees.CLAIMS
     retry_on = frozenset({ClusterEvent.POD_LEFT, ClusterEvent.STORAGE})
 
     def __init__(self, args: None, state: ClusterState) -> None:

@@ -18,7 +18,7 @@ from berth.config.scheduler.plugin_args import VolumeBindingArgs
 from berth.pods.cache.state import ClusterState
 from berth.pods.cache.views import Indexes, Mask, Nodes, Row, Values, is_uniform
 from berth.pods.cluster_events import ClusterEvent
-from berth.pods.framework.interface import Depends, Plugin, Reason, Refusal, Rejections
+from berth.pods.framework.interface import Depends, Plugin, Reason, Refusal, Rejections, Sees
 from berth.pods.plugins.node_resources_fit import shape_curve
 from berth.pods.plugins.volumes.reservation import VolumeReservation
 from berth.pods.plugins.volumes.scorer import StorageUse, score_storage
@@ -155,6 +155,7 @@ class VolumeBinding(Plugin):
     points = ("preFilter", "filter", "preScore", "score", "reserve", "preBind")
     reads = (CLAIM, VOLUME, CLASS, CSI_NODE, CSI_DRIVER, CAPACITY)
     depends = Depends.CLUSTER
+    sees = Sees.CLAIMS
     retry_on = frozenset({ClusterEvent.NODE_LABELS, ClusterEvent.STORAGE})
     gives_every_reason = True
 

@@ -14,7 +14,15 @@ from berth.pods.cache.pod_delta import Weight
 from berth.pods.cache.state import ClusterState
 from berth.pods.cache.views import Indexes, Integers, Mask, Nodes
 from berth.pods.cluster_events import ClusterEvent
-from berth.pods.framework.interface import DeltaFilter, Depends, Plugin, Reason, Refusal, Rejections
+from berth.pods.framework.interface import (
+    DeltaFilter,
+    Depends,
+    Plugin,
+    Reason,
+    Refusal,
+    Rejections,
+    Sees,
+)
 from berth.pods.plugins.volumes.storage import not_found
 from berth.pods.plugins.volumes.usage import VolumeUsage
 
@@ -50,6 +58,7 @@ class VolumeRestrictions(Plugin):
     points = ("preFilter", "filter")
     reads = (CLAIM,)
     depends = Depends.CLUSTER
+    sees = Sees.CLAIMS
     retry_on = frozenset({ClusterEvent.POD_LEFT, ClusterEvent.NODE_REMOVED, ClusterEvent.STORAGE})
 
     def __init__(self, args: None, state: ClusterState) -> None:

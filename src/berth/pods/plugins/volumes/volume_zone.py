@@ -9,7 +9,7 @@ from berth.api.storage.volumes import CLAIM, CLASS, VOLUME, Claim
 from berth.pods.cache.state import ClusterState
 from berth.pods.cache.views import Mask, Nodes, Values
 from berth.pods.cluster_events import ClusterEvent
-from berth.pods.framework.interface import Depends, Plugin, Reason, Refusal, Rejections
+from berth.pods.framework.interface import Depends, Plugin, Reason, Refusal, Rejections, Sees
 from berth.pods.plugins.volumes.storage import Storage, not_found
 
 _ELSEWHERE = Reason("node(s) had no available volume zone")
@@ -25,6 +25,7 @@ class VolumeZone(Plugin):
     points = ("preFilter", "filter")
     reads = (CLAIM, VOLUME, CLASS)
     depends = Depends.NODES
+    sees = Sees.CLAIMS
     retry_on = frozenset({ClusterEvent.NODE_LABELS, ClusterEvent.STORAGE})
 
     def __init__(self, args: None, state: ClusterState) -> None:
