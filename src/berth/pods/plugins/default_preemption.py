@@ -1,7 +1,7 @@
 """The DefaultPreemption plugin, as kube-scheduler's `plugins/defaultpreemption`."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -9,11 +9,12 @@ from berth.api.core.disruption_budgets import BUDGET
 from berth.api.core.pod import Pod
 from berth.config.scheduler.plugin_args import PreemptionArgs
 from berth.pods.cache.state import ClusterState, VictimScope
-from berth.pods.cache.views import Indexes, Mask
+from berth.pods.cache.views import Indexes, Mask, Row
 from berth.pods.framework.candidates import Candidates
 from berth.pods.framework.fit_error import no_fit_message
 from berth.pods.framework.interface import Plugin
 from berth.pods.framework.runtime import Plan
+from berth.pods.plugins.node_resources_fit import Needs, NodeResourcesFit
 from berth.pods.preemption.potential_victims import BudgetTracker
 from berth.pods.preemption.search import VictimSearch
 from berth.pods.what_if import WhatIf
@@ -36,7 +37,7 @@ class DefaultPreemption(Plugin):
     def __init__(self, args: PreemptionArgs, state: ClusterState) -> None:
         super().__init__(args, state)
         self._tracker = state.tracker(BudgetTracker)
-        self._search = VictimSearch(state)
+        self._search = VictimSearch(state, _lacks_room)
 
     def search(
         self, pod: Pod, plan: Plan, evictable: Mask, what_if: Callable[[Indexes], WhatIf]
@@ -68,3 +69,17 @@ class DefaultPreemption(Plugin):
                 if is_leaving and other.shape.priority < pod.shape.priority:
                     return "not eligible due to a terminating pod on the nominated node."
         return ""
+
+
+def _lacks_room(plan: Plan, row: Row, leaving: Sequence[Pod]) -> bool:
+    """Whether NodeResourcesFit would reject the node even without these pods."""
+    emptied = Row(row.index, row.node)
+    requested = emptied.requested
+    requested |= row.requested
+    for pod in leaving:
+        for name, amount in pod.usage:
+            requested[name] -= amount
+    for rule in plan.filters:
+        if type(rule.plugin) is NodeResourcesFit:
+            return any(fails for fails, _ in rule.plugin.filter(cast(Needs, rule.need), emptied))
+    return False

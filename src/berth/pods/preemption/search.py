@@ -11,7 +11,7 @@ from berth.api.core.pod import Pod
 from berth.pods.bounded_cache import BoundedCache
 from berth.pods.cache.pod_delta import PodDelta, Weight
 from berth.pods.cache.state import ClusterState
-from berth.pods.cache.views import Indexes, Integers, Mask, Values
+from berth.pods.cache.views import Indexes, Integers, Mask, Row, Values
 from berth.pods.framework.candidates import MEASURES, Candidate, Candidates, harms_of, least_harmful
 from berth.pods.framework.fit_error import first_failures
 from berth.pods.framework.runtime import Plan
@@ -21,7 +21,7 @@ from berth.pods.what_if import Nominated, WhatIf
 _NO_VICTIMS = "No preemption victims found for incoming pod"
 _NOT_HELPFUL = "Preemption is not helpful for scheduling"
 _MOST_KEPT = 8
-_FEW_ROWS = 16  # Comparing so many with the best is quicker than finding the best anew.
+_FEW_ROWS = 4  # Up to this many changed rows, plain Python beats NumPy's cost for each call.
 
 
 class _AllRemoved(PodDelta):
@@ -139,7 +139,7 @@ class _Findings:
         self._searched, self._edition = evictable, self._potential_victims.edition
         self._positions = self._state.nodes.position, self._state.nominations.position
         rows = self._is_candidate.nonzero()[0]
-        if not len(tied := self._is_best[self._is_candidate].nonzero()[0]) and len(rows):
+        if not len(tied := self._is_best.take(rows).nonzero()[0]) and len(rows):
             tied = least_harmful(self._harms, rows)
             self._is_best[rows[tied]] = True
             self._least = self._harms[:, rows[tied[0]]].tolist()
@@ -158,8 +158,11 @@ class _Findings:
 class VictimSearch:
     """Upstream's selectVictimsOnNode, on all nodes at once."""
 
-    def __init__(self, state: ClusterState) -> None:
-        self._state = state
+    def __init__(
+        self, state: ClusterState, lacks_room: Callable[[Plan, Row, Sequence[Pod]], bool]
+    ) -> None:
+        """`lacks_room` is true only of a node that would fail even without these pods."""
+        self._state, self._lacks_room = state, lacks_room
         self._kept: BoundedCache[Hashable, _Findings] = BoundedCache(_MOST_KEPT)
 
     def run(
@@ -183,7 +186,9 @@ class VictimSearch:
         key = self._likeness(pod, plan, potential_victims)
         findings = self._kept.get(key) if key else None
         if findings is not None and (rows := findings.outdated(evictable)) is not None:
-            if found := search(rows, defaultdict(int)):
+            if len(rows) <= _FEW_ROWS:
+                rows = self._with_room(plan, rows, potential_victims)
+            if len(rows) and (found := search(rows, defaultdict(int))):
                 findings.add(*found)
             if candidates := findings.conclude(evictable):
                 return candidates
@@ -196,6 +201,12 @@ class VictimSearch:
         if key:
             self._kept.put(key, findings)
         return findings.conclude(evictable) or reasons
+
+    def _with_room(self, plan: Plan, rows: Indexes, potential_victims: PotentialVictims) -> Indexes:
+        """The node that the last preemptor took seldom has room for the next."""
+        row, pods = self._state.nodes.row, potential_victims.pods
+        left = [at for at in rows.tolist() if not self._lacks_room(plan, row(at), pods[at])]
+        return np.array(left, np.intp)
 
     def _likeness(self, pod: Pod, plan: Plan, potential_victims: PotentialVictims) -> Hashable:
         """What preemptors share if they have the same victims on a node that has not changed.
