@@ -174,6 +174,26 @@ def test_a_queued_pod_is_told_of_its_quota(capacity):
     assert "LocalQueue none doesn't exist" in lost.stdout
 
 
+@pytest.mark.parametrize(
+    ("names", "spec", "nodes"),
+    [
+        (["b"], {}, {"n2"}),
+        (["b", "spot"], {}, {"n2", "n3"}),
+        (["b", "default"], {}, {"n1", "n2"}),
+        (["a", "b"], {"nodeSelector": {ZONE: "a"}}, {"n1"}),
+    ],
+)
+def test_a_queued_pod_is_counted_on_the_nodes_of_its_flavors(capacity, names, spec, nodes):
+    tolerant = {"nodeLabels": {HOSTNAME: "n3"}, "tolerations": [{"operator": "Exists"}]}
+    beside = [queues.flavor(each, nodeLabels={ZONE: each}) for each in "ab"]
+    beside += queues.flavor(), queues.flavor("spot", **tolerant)
+    beside += queues.queue("team", [queues.group(**dict.fromkeys(names, 99))])
+
+    data = as_json(capacity(queues.job("web", "team", 1, pod_spec=spec), "-ojson", beside=beside))
+
+    assert {each["name"] for each in data["nodes"]} == nodes
+
+
 def test_a_job_finds_its_queue_by_default_or_in_its_cron_job(capacity):
     beside = [queues.flavor(), *queues.queue("default", 4), *queues.queue("team", 6)]
     labelled = {"metadata": {"labels": {queues.QUEUE: "team"}}, "spec": JOB["spec"]}

@@ -2,6 +2,7 @@
 
 from berth.offline.inputs.loading import Inputs
 from berth.planning.capacity.copies import measure, settle, with_companions
+from berth.planning.capacity.flavors import in_flavors
 from berth.planning.capacity.pod_template import PodTemplate
 from berth.planning.capacity.quota_room import queue_of, quota_room
 from berth.planning.capacity.whole_jobs import count_whole_jobs
@@ -16,9 +17,14 @@ def count_copies(given: Inputs, template: PodTemplate, now: float, most: int) ->
     inputs.queues.is_in_play |= bool(local_queue)
     cluster, queue, whole = settle(inputs, now), None, None
     if local_queue:
-        quota = quota_room(cluster.run.simulator.scheduler, template.app.template, local_queue)
+        scheduler = cluster.run.simulator.scheduler
+        quota = quota_room(scheduler, template.app.template, local_queue)
         flavors = tuple(Room(*each) for each in quota.flavors)
         queue = QueueRoom(quota.local_queue, quota.cluster_queue, quota.message, flavors)
+        template = template._replace(
+            app=in_flavors(template.app, scheduler, local_queue),
+            whole=template.whole and in_flavors(template.whole, scheduler, local_queue),
+        )
     if template.whole is not None:
         whole = count_whole_jobs(cluster, template.whole, local_queue, most)
     found = measure(cluster, template, most)

@@ -55,6 +55,15 @@ def quota_room(scheduler: Scheduler, pod: Pod, queue: str) -> QuotaRoom:
     return QuotaRoom(queue, about.queue, flavors, "" if flavors else why)
 
 
+def suitable_flavors(scheduler: Scheduler, pod: Pod, queue: str) -> list[list[str]]:
+    """For each resource group that the pod needs, those that it could get if quota allowed."""
+    assignment = _explained(scheduler, queue, [(pod, _MORE_THAN_ANY_QUOTA)]).assignment
+    if assignment is None or _obstacle(assignment):
+        return []
+    groups = _by_group(assignment)
+    return [[e.flavor for e in group if e.reason != "NoMatchingFlavor"] for group in groups]
+
+
 def has_quota(scheduler: Scheduler, queue: str, pod_sets: Sequence[tuple[Pod, int]]) -> bool:
     """Whether so many of each pod fit in unused quota, each kind in one flavor."""
     assignment = _explained(scheduler, queue, pod_sets).assignment
