@@ -687,3 +687,11 @@ def test_an_ephemeral_volume_gives_its_space_back(ask):
     old, new = (web(cpu=cpu, template=template, replicas=3) for cpu in (1, 2))
     result = ask([*local_disks("8Gi"), old], [new])
     assert (result.verdict.outcome, result.pending) == ("safe", ())
+
+
+def test_a_drain_is_at_risk_where_the_snapshot_could_not_show_local_data(ask):
+    cluster = [node("a", 8), node("b", 8), *running(web(replicas=1), "a")]
+    assert ask([HEADER | {"showsPins": True}, *cluster], drain="a").verdict.outcome == "safe"
+    (finding,) = ask([HEADER, *cluster], drain="a").verdict.findings
+    assert (finding.level, finding.subject) == ("at risk", "Snapshot file")
+    assert ask([HEADER, *cluster], drain="a", delete_emptydir_data=True).verdict.outcome == "safe"

@@ -21,6 +21,7 @@ from tests.helpers import run_cli
 
 WEB = {"app": "web"}
 HEADER = {"kind": "Snapshot", "apiVersion": "snapshot.berth/v1", "time": "2026-01-05T09:00:00Z"}
+HEADER["showsPins"] = True
 
 
 def simulate(objects, *flags):

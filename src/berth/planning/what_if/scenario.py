@@ -166,6 +166,9 @@ def _compare(
         if kind in given.unread:
             message = "they could not be read, so one may stand in the way unseen"
             common.append(Finding("at risk", "not-modelled", f"{kind.name} objects", message))
+    if evicts and given.lacks_pins and not changes.deletes_empty_dirs:
+        message = "it is too old to show emptyDir volumes, whose data would be lost; take it again"
+        common.append(Finding("at risk", "not-modelled", "Snapshot file", message))
 
     def bar(title: str) -> Progress:
         return track(title, len(changes.upgraded))
