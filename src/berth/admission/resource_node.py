@@ -50,6 +50,7 @@ class ResourceNode:
         self.local_quota: dict[FlavorResource, int] = {}  # What lendingLimit keeps from others.
         self._lendable: dict[str, int] | None = None
         self._share: Share | None = None  # Until its usage changes.
+        self._shares_without: dict[tuple[tuple[FlavorResource, int], ...], Share] = {}  # As long.
 
     def path(self) -> Iterator["ResourceNode"]:
         """From this one up to the root."""
@@ -152,11 +153,21 @@ class ResourceNode:
     def share(self) -> Share:
         """Kueue's `dominantResourceShare`: thousandths of what is lendable, over the weight."""
         if self._share is None:
-            self._share = self.share_without({})
+            self._share, self._shares_without = self._dominant_share({}), {}
         return self._share
 
     def share_without(self, less: Usage) -> Share:
         """What the share would be if its usage were that much lower."""
+        self.share()
+        if (found := self._shares_without.get(key := tuple(less.items()))) is None:
+            found = self._shares_without[key] = self._dominant_share(less)
+        return found
+
+    def children_from(self, least: Share) -> list["ResourceNode"]:
+        """Those whose share is that high. Every fair search for victims asks, so calls are few."""
+        return [e for e in self.children if (e._share or e.share()) >= least]  # noqa: SLF001
+
+    def _dominant_share(self, less: Usage) -> Share:
         if self.parent is None:
             return Share()
         borrowed: dict[str, int] = {}

@@ -102,11 +102,14 @@ def _within_reach(search: TargetSearch) -> list[ClusterQueueState]:
     ours.add(change)
     least = ours.share()
     ours.add(change, -1)
-    return [
-        each
-        for each in ours.tree.queues
-        if each.share() >= least or each is ours or each.parent is not ours.parent
-    ]
+    parent, queues = ours.parent, ours.tree.queues
+    if parent is None:
+        return queues
+    siblings = (each for each in parent.children_from(least) if each is not ours)
+    found = [ours, *[each for each in siblings if isinstance(each, ClusterQueueState)]]
+    if parent.height == 1 and parent.parent is None:
+        return found
+    return found + [each for each in queues if each.parent is not parent]
 
 
 def _run_first_strategy(
