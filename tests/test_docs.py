@@ -47,6 +47,11 @@ def test_links_resolve(page):
     assert broken == []
 
 
+def test_no_table_has_been_wrapped_like_a_paragraph():
+    lines = (line.strip() for page in PAGES for line in prose(page).splitlines())
+    assert [line for line in lines if "|---" in line and set(line) != set("|-")] == []
+
+
 def test_the_readme_links_to_every_page():
     linked = {target for target, _ in links(ROOT / "README.md")}
     assert {page.resolve() for page in (ROOT / "docs").rglob("*.md")} <= linked

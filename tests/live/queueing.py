@@ -32,7 +32,7 @@ OPERATORS = [
     "workload.codeflare.dev",
 ]
 
-# What docs/reference/admission.md lists.
+# The most that admission may need.
 RULES = [
     rule(GROUP, "*", "get list watch patch"),
     rule(GROUP, "workloads", "create delete"),
