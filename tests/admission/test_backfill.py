@@ -248,8 +248,8 @@ def test_a_wrong_prediction_delays_a_job_and_ends_none():
     assert {run.ending for run in w.runs} == {"Succeeded"}
 
 
-@pytest.mark.parametrize("choice", [None, "shortest-first"])
-def test_a_tenant_that_keeps_its_record_short_cannot_starve_a_large_job(choice):
+@pytest.mark.parametrize(("choice", "start"), [(None, 2300), ("shortest-first", 4300)])
+def test_a_tenant_that_keeps_its_record_short_cannot_starve_a_large_job(choice, start):
     """Each long job comes under a user whose only finished job was short."""
     w, length = world(4, 4, choice=choice), 1000
     for index in range(24):
@@ -259,7 +259,7 @@ def test_a_tenant_that_keeps_its_record_short_cannot_starve_a_large_job(choice):
     submit(w, "first", 4, runs=700, limit=701, at=100)
     submit(w, "big", 4, 2, runs=100, at=110, limit=101)
     w.wait(12 * length)
-    assert 800 < starts(w)["big"] <= 800 + 4 * length
+    assert starts(w)["big"] == start
 
 
 def test_a_user_whose_jobs_run_long_is_soon_believed_no_more():
