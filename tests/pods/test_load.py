@@ -89,6 +89,13 @@ def test_what_counts_as_a_sample(text, counts):
     assert verdicts(engine_with(loaded("n", {CPU: text}))) == {"n": too_high() if counts else 0}
 
 
+def test_a_garbled_sample_spoils_no_other_nodes():
+    nodes = [loaded(f"n{at}", {CPU: text}) for at, (text, _) in enumerate(READINGS.values())]
+    expected = [too_high() if counts else 0 for _, counts in READINGS.values()]
+    found = verdicts(engine_with(*nodes))
+    assert [found[f"n{at}"] for at in range(len(nodes))] == expected
+
+
 def test_a_stamp_is_read_in_the_chosen_zone(monkeypatch):
     hot = loaded("n", {CPU: sample(0.9, NOW)})  # In Shanghai, that was eight hours ago.
     monkeypatch.setenv("TZ", "Asia/Shanghai")

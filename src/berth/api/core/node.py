@@ -1,6 +1,5 @@
 """A node, reduced to what scheduling reads, and the load annotations that Crane puts on it."""
 
-import math
 import re
 from datetime import datetime, tzinfo
 from typing import Any
@@ -135,19 +134,6 @@ def _totals(quantities: tuple[tuple[str, Quantity], ...], at: str) -> Totals:
     return Totals({name: to_amount(name, nanos) for name, nanos in parsed.items()})
 
 
-def parse_sample(text: str, zone: tzinfo) -> tuple[float, float] | None:
-    """A load annotation is a number, a comma and a time. Gives both, unless it is garbled."""
-    number, _, stamp = text.partition(",")
-    try:
-        value = float(number)
-    except ValueError:
-        return None
-    # `float` also takes spaces, words and other scripts' digits. A pattern costs thrice as much.
-    if number.strip("0123456789.+-eE") or not 0 <= value < math.inf:
-        return None
-    return None if (time := _parse_stamp(stamp, zone)) is None else (value, time)
-
-
 def format_stamp(time: float, zone: tzinfo) -> str:
     return datetime.fromtimestamp(time, zone).strftime("%Y-%m-%dT%H:%M:%SZ")
 
@@ -159,7 +145,8 @@ def looks_like_load(key: str, text: str) -> bool:
 
 
 @memoized(4096)
-def _parse_stamp(stamp: str, zone: tzinfo) -> float | None:
+def parse_stamp(stamp: str, zone: tzinfo) -> float | None:
+    """The time of a load annotation, unless it is garbled."""
     if not _STAMP.fullmatch(stamp):
         return None
     try:

@@ -4,15 +4,18 @@ A node is read when its annotations change or one of them expires, and never for
 """
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TypeAlias
 
-from berth.api.core.node import HOT_VALUE, parse_sample
+from msgspec import Struct
+
+from berth.api.core.node import HOT_VALUE
 from berth.api.core.pod import Pod
 from berth.config.scheduler.plugin_args import DynamicArgs
 from berth.pods.cache.table import NodeTable
 from berth.pods.cache.views import Nodes, Row, Values
 from berth.pods.framework.interface import Reason
+from berth.pods.plugins.load.samples import Samples, annotations_of, read_samples
 
 # A sample outlives its period by this much, and the hot value lives this long.
 GRACE = 300.0
@@ -29,20 +32,17 @@ def _too_high(metric: str) -> Reason:
     return Reason(f"Load[{metric}] of node(s) is too high", subject=metric)
 
 
-class NodeLoad:
+class NodeLoad(Struct, gc=False):
     """What one policy reads from one node's annotations."""
 
-    __slots__ = ("due", "hot", "is_ahead", "points", "recent", "stamps", "unknown", "values")
-
-    def __init__(self) -> None:
-        self.values: dict[str, float] = {}  # Of each metric that has a fresh sample.
-        self.stamps: dict[str, float] = {}
-        self.unknown: dict[str, str] = {}  # Why each other metric has no value.
-        self.hot = 0.0
-        self.points = 0  # Crane's score, before the hot value's penalty.
-        self.is_ahead = False
-        self.due = math.inf  # When time alone next changes it.
-        self.recent: list[int] = []  # What the columns sum over the pods that came lately.
+    values: dict[str, float]  # Of each metric that has a fresh sample.
+    stamps: dict[str, float]
+    unknown: dict[str, str]  # Why each other metric has no value.
+    hot: float
+    is_ahead: bool
+    due: float  # When time alone next changes it.
+    points: int = 0  # Crane's score, before the hot value's penalty.
+    recent: list[int] = []  # What the columns sum over the pods that came lately.
 
 
 class LoadColumns:
@@ -62,19 +62,27 @@ class LoadColumns:
         self.loads: dict[str, NodeLoad] = {}
         self.doubtful: dict[str, NodeLoad] = {}  # Those with a metric unknown or from the future.
 
-    def read(self, row: Row, arrivals: dict[str, float], now: float) -> bool:
-        """Returns whether the node may take a pod that it rejected before."""
-        name, load = row.node.name, self._parse(row, now)
-        old, self.loads[name] = self.loads.get(name), load
-        if load.unknown or load.is_ahead:
-            self.doubtful[name] = load
-        else:
-            self.doubtful.pop(name, None)
-        self._start(row, load)
-        for uid, time in arrivals.items():
-            self._count(load, row.pods[uid], time, now, 1)
-        self._publish(row, load)
-        return old is not None and self._has_cooled(old, load)
+    def read(
+        self, rows: Sequence[Row], arrivals: Mapping[str, dict[str, float]], now: float
+    ) -> bool:
+        """Returns whether some node may take a pod that it rejected before."""
+        samples = read_samples(rows, (*self.lifetimes, HOT_VALUE), self.args.zone)
+        has_cooled = False
+        for row in rows:
+            name, load = row.node.name, self._next_load(row, samples, now)
+            if (old := self.loads.get(name)) is not None:
+                has_cooled = has_cooled or self._has_cooled(old, load)
+            self.loads[name] = load
+            if load.unknown or load.is_ahead:
+                self.doubtful[name] = load
+            elif old is not None:
+                self.doubtful.pop(name, None)
+            self._start(row, load)
+            if name in arrivals:
+                for uid, time in arrivals[name].items():
+                    self._count(load, row.pods[uid], time, now, 1)
+            self._publish(row, load)
+        return has_cooled
 
     def add_or_remove(self, row: Row, pod: Pod, time: float, now: float, sign: int) -> None:
         """A pod that came at `time` is added to the node, or taken off it."""
@@ -88,26 +96,29 @@ class LoadColumns:
         for column in [each for each in row.requested if each.startswith(self._prefix)]:
             self._nodes.assign(row, column, 0)
 
-    def _parse(self, row: Row, now: float) -> NodeLoad:
-        load, zone = NodeLoad(), self.args.zone
-        texts = row.node.load.annotations if row.node.load else {}
+    def _next_load(self, row: Row, samples: Samples, now: float) -> NodeLoad:
+        """Takes the row's samples: one for each metric, and then the hot value."""
+        values, stamps, unknown = {}, {}, {}
+        is_ahead, due, latest = False, math.inf, now + SKEW
         for metric, lifetime in self.lifetimes.items():
-            if (text := texts.get(metric)) is None:
-                load.unknown[metric] = "missing"
-            elif (sample := parse_sample(text, zone)) is None:
-                load.unknown[metric] = "garbled"
-            elif now >= (expiry := sample[1] + lifetime):
-                load.unknown[metric] = "stale"
+            value, time = next(samples)
+            if time is None:
+                unknown[metric] = "garbled" if metric in annotations_of(row) else "missing"
+            elif now >= (expiry := time + lifetime):
+                unknown[metric] = "stale"
             else:
-                load.values[metric], load.stamps[metric] = sample
-                if expiry < load.due:
-                    load.due = expiry
-                if sample[1] > now + SKEW:
-                    load.is_ahead, load.due = True, min(load.due, sample[1] - SKEW)
-                    load.stamps[metric] = now  # Or it would seem to show pods yet to come.
-        if (hot := parse_sample(texts.get(HOT_VALUE, ""), zone)) and now < hot[1] + GRACE:
-            load.hot, load.due = hot[0], min(load.due, hot[1] + GRACE)
-        return load
+                if expiry < due:
+                    due = expiry
+                if time > latest:
+                    is_ahead, due = True, min(due, time - SKEW)
+                    time = now  # Or it would seem to show pods yet to come.
+                values[metric], stamps[metric] = value, time
+        hot, time = next(samples)
+        if time is None or now >= time + GRACE:
+            hot = 0.0
+        elif time + GRACE < due:
+            due = time + GRACE
+        return NodeLoad(values, stamps, unknown, hot, is_ahead, due)
 
     def _points(self, values: dict[str, float]) -> float:
         """Crane's float operations, in its order. An unknown metric counts as a full node."""
@@ -155,8 +166,9 @@ class CraneColumns(LoadColumns):
     def hot_value(self, load: NodeLoad) -> float:
         """The annotation lags by a period, so a burst would see none of its own bindings in it."""
         counted = 0
-        for index, (_, count) in enumerate(self.policy.hot_windows):
-            counted += load.recent[index] // count
+        if any(load.recent):
+            for index, (_, count) in enumerate(self.policy.hot_windows):
+                counted += load.recent[index] // count
         return counted if counted >= load.hot else load.hot
 
     def _limits_left(self, load: NodeLoad) -> int:
@@ -174,7 +186,8 @@ class CraneColumns(LoadColumns):
     def _start(self, row: Row, load: NodeLoad) -> None:
         load.recent = [0] * len(self.policy.hot_windows)
         load.points = int(self._points(load.values))
-        self._nodes.assign(row, self._over, self._limits_left(load))
+        if (left := self._limits_left(load)) or self._over in row.requested:
+            self._nodes.assign(row, self._over, left)
 
     def _count(self, load: NodeLoad, pod: Pod, time: float, now: float, sign: int) -> bool:
         matters = False

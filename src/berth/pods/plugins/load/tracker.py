@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 
-from berth.api.core.node import parse_sample
 from berth.api.core.pod import Pod
 from berth.config.scheduler.plugin_args import DynamicArgs
 from berth.pods.cache.state import ClusterState, Tracker
@@ -11,6 +10,7 @@ from berth.pods.cache.views import Row
 from berth.pods.cluster_events import ClusterEvent
 from berth.pods.plugins.load.columns import CraneColumns, LoadColumns
 from berth.pods.plugins.load.estimate import EstimateColumns
+from berth.pods.plugins.load.samples import read_samples
 
 
 class Loads(Tracker):
@@ -41,13 +41,13 @@ class Loads(Tracker):
             return  # Stamps are whole seconds.
         self.now = now
         self._departed.clear()
+        nodes = self.state.nodes
         for columns in self.by_args.values():
             if before is None or now < before:
-                due = list(self.state.nodes.by_name)
+                due = list(nodes)
             else:
-                due = [name for name, load in columns.loads.items() if load.due <= now]
-            for name in due:
-                self.has_cooled |= self._read(columns, self.state.nodes.by_name[name])
+                due = [nodes.by_name[name] for name, e in columns.loads.items() if e.due <= now]
+            self.has_cooled |= self._read(columns, due)
 
     def add_node(self, row: Row) -> None:
         self.reload(row)
@@ -59,7 +59,7 @@ class Loads(Tracker):
             self._arrivals.pop(row.node.name, None)
 
     def reload(self, row: Row) -> ClusterEvent | None:
-        cooled = [self._read(columns, row) for columns in self.by_args.values()]
+        cooled = [self._read(columns, [row]) for columns in self.by_args.values()]
         return ClusterEvent.NODE_LOAD if any(cooled) else None
 
     def assume(self, pod: Pod, row: Row) -> None:
@@ -83,12 +83,13 @@ class Loads(Tracker):
             for columns in self.by_args.values():
                 columns.add_or_remove(row, pod, time, self.now, -1)
 
-    def _read(self, columns: LoadColumns, row: Row) -> bool:
-        if self.now is None:
+    def _read(self, columns: LoadColumns, rows: list[Row]) -> bool:
+        if self.now is None or not rows:
             return False
         self.state.version += 1
-        self.state.nodes.mark_changed(row.index)
-        return columns.read(row, self._arrivals.get(row.node.name, {}), self.now)
+        for row in rows:
+            self.state.nodes.mark_changed(row.index)
+        return columns.read(rows, self._arrivals, self.now)
 
 
 @dataclass(frozen=True)
@@ -140,15 +141,15 @@ def load_reports(loads: Loads, args: DynamicArgs, pod: Pod) -> dict[str, LoadRep
 
 def _report(columns: LoadColumns, row: Row, pod: Pod, now: float) -> LoadReport:
     load, policy = columns.loads[row.node.name], columns.policy
-    texts = row.node.load.annotations if row.node.load else {}
-    metrics = []
-    for name in dict(policy.limits + policy.weights):
-        sample = parse_sample(texts.get(name, ""), columns.args.zone)
+    metrics, names = [], list(dict(policy.limits + policy.weights))
+    for name, (value, time) in zip(
+        names, read_samples([row], names, columns.args.zone), strict=True
+    ):
         metrics.append(
             Metric(
                 name,
-                value=sample[0] if sample else None,
-                age=now - sample[1] if sample else None,
+                value=None if time is None else value,
+                age=None if time is None else now - time,
                 limit=min((limit for each, limit in policy.limits if each == name), default=None),
                 unknown=load.unknown.get(name, "" if name in load.values else "not in syncPolicy"),
                 estimate=columns.added(row, name, pod)
