@@ -1,7 +1,9 @@
 """The Dynamic plugin. Expected values are worked out from Crane's formula."""
 
+import json
 import random
 import struct
+import time
 from datetime import UTC, datetime
 
 import pytest
@@ -13,7 +15,7 @@ from berth.planning.explaining import explain_from_files
 from berth.pods.engine import Bind, Wait
 from testbed.load import METRICS, dynamic_profile, loaded, policy, sample, samples
 from testbed.objects import app, container, node, owned_by, pod, scheduler_config
-from tests.helpers import load, parse
+from tests.helpers import load, parse, run_cli
 
 NOW = 1_800_000_000
 CPU = "cpu_usage_avg_5m"
@@ -139,6 +141,15 @@ def test_recent_bindings_count_at_once_and_then_expire():
     for later, score in (0, 40), (50, 70), (60, 80), (290, 90), (300, 100):
         engine._state.now = NOW + later
         assert verdicts(engine) == {"n": score}
+
+
+def test_a_result_lists_no_plugins_counts_among_a_nodes_resources():
+    ports = [{"containerPort": 80, "hostPort": 80}]
+    objects = DEFAULT_POLICY, loaded("n", samples(time.time(), 0.1))
+    objects += (pod("p", containers=[container(1, ports=ports)]),)
+    written = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+    (found,) = json.loads(run_cli("simulate", "-", "-o", "json", stdin=written).stdout)["nodes"]
+    assert found["requested"] == {"cpu": 1000, "memory": 0, "pods": 1}
 
 
 def test_nothing_is_preempted_for_load():

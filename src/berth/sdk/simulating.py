@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from berth.api.core.requests import NON_ZERO
 from berth.api.errors import InputError, Problem
 from berth.api.kueue.workload import Workload
 from berth.api.registry import APP_KINDS
@@ -126,7 +125,8 @@ def _nodes(run: Simulation) -> tuple[results.NodeUse, ...]:
     found = []
     for node, requested, pods in run.nodes:
         allocatable = dict(node.allocatable)
-        names = sorted({*allocatable, *requested} - {*NON_ZERO.values()})  # Those are for scoring.
+        # Plugins keep counts of their own there. Those have a space, which no resource's name has.
+        names = sorted({*allocatable, *(name for name in requested if " " not in name)})
         found.append(
             results.NodeUse(
                 name=node.name,
