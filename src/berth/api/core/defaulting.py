@@ -14,7 +14,7 @@ from berth.api.caches import expiring
 from berth.api.codec.quantity import NANO, parse_quantities
 from berth.api.codec.wire import Metadata
 from berth.api.core.pod import Pod
-from berth.api.core.pod_spec import PodAffinityTerm, PodSpec
+from berth.api.core.pod_spec import PodSpec
 from berth.api.core.policies import (
     ExtendedResourceToleration,
     LimitRange,
@@ -176,11 +176,7 @@ def _merge_label_keys(spec: PodSpec, labels: Labels) -> None:
     """Spread constraints are left alone: the scheduler merges their keys itself."""
     if spec.affinity is None:
         return
-    terms: list[PodAffinityTerm] = []
-    for affinity in spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity:
-        if affinity is not None:
-            terms += (*affinity.required, *(each.pod_affinity_term for each in affinity.preferred))
-    for term in terms:
+    for term in spec.affinity.pod_terms():
         if term.label_selector is not None:
             term.label_selector.match_expressions += tuple(
                 Expression(key, operator, (labels[key],))
