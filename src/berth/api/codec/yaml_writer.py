@@ -36,4 +36,4 @@ def to_yaml(
 
 
 def to_yaml_stream(documents: Iterable[object]) -> str:
-    return "".join(f"---\n{to_yaml(each)}" for each in documents)
+    return "".join(f"---\n{to_yaml(each, dumper=FastDumper)}" for each in documents)
