@@ -24,16 +24,18 @@ def test_the_best_rows_are_followed_as_totals_rise_and_fall():
             baseline.follow(index, int(totals[index]))
 
 
-@pytest.mark.parametrize("size", [3, 1000, 2**46 - 1, 2**46, 2**56 - 1])
+@pytest.mark.parametrize(
+    "size", [3, 1000, 7910, 3**26, 2**42 - 1, 2**42, 2**42 + 1, 2**46 - 1, 2**46, 2**56 - 1]
+)
 def test_a_whole_percent_is_exact_for_a_node_of_any_size(size):
     table = NodeTable()
     table.add(parse(node("a", memory=str(size))))
     borders = [size * percent // 100 + step for percent in range(101) for step in (-1, 0, 1)]
     amounts = [each for each in borders if 0 <= each <= size]
 
-    found = table.percent("memory", np.array(amounts))
-
-    assert found.tolist() == [each * 100 // size for each in amounts]
+    for view in table, AllRows(table).up_to_date():
+        found = view.percent("memory", np.array(amounts))
+        assert found.tolist() == [each * 100 // size for each in amounts]
 
 
 @pytest.mark.parametrize("size", [1000, 2**46 - 1, 2**56])

@@ -4,10 +4,13 @@ import numpy as np
 from msgspec import Struct
 
 from berth.pods.cache.table import NodeTable
-from berth.pods.cache.views import ArrayFunctions, Values, lowest
+from berth.pods.cache.views import ArrayFunctions, Columns, Values, highest, lowest
 
 _FEW_ROWS = 4  # Up to this many changed rows, plain Python beats building the columns again.
 _MOST_COLUMNS = 32
+# A product with the raised reciprocal is never below the true quotient, and for sizes up to 4Ti it
+# is less than 1 / size above it. So both round down to the same whole percent.
+_RAISED, _MOST_SIZE = 1 + 2**-50, 2**42
 
 
 class _Free(Struct, gc=False):
@@ -29,6 +32,7 @@ class AllRows(ArrayFunctions):
         self.allocatable, self.requested = table.allocatable, table.requested
         self.offers = table.offers
         self._free: dict[tuple[str, str], _Free] = {}
+        self._percents_each = Columns(self._percent_each)
         self._edition, self._position = -1, 0
         self._zeros = np.zeros(0)
 
@@ -39,6 +43,7 @@ class AllRows(ArrayFunctions):
         if self._edition != table.edition:
             self._edition, self._zeros = table.edition, np.zeros(len(table.rows))
             self._free.clear()
+            self._percents_each.clear()
         elif changed is None or len(changed) > _FEW_ROWS:
             self._free.clear()
         else:
@@ -66,6 +71,15 @@ class AllRows(ArrayFunctions):
             # NumPy compares floats with an array three times as fast as with a number.
             np.maximum(left, self._zeros if left.dtype.kind == "f" else 0, out=left)
         return left
+
+    def percent(self, resource: str, part: Values, /) -> Values:
+        if (each := self._percents_each[resource]) is None:
+            return super().percent(resource, part)
+        return self.truncate(part * each)
+
+    def _percent_each(self, resource: str) -> Values:
+        size = self.divisor(resource)
+        return 100 / size * _RAISED if highest(size) <= _MOST_SIZE else None
 
     def _build(self, resource: str, column: str) -> _Free:
         if len(self._free) >= _MOST_COLUMNS:

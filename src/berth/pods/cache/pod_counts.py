@@ -122,6 +122,17 @@ class DomainCountsCache:
             counter.domain_counts[domains] = counts
         return counts
 
+    def occupied(self, counter: Counter, domains: Domains) -> Values:
+        """The nodes whose domain has some of the pods. Plain False where none has."""
+        if len(counter.rows) > _FEW_ROWS:
+            counts = self.of(counter, domains)
+            return counts.total > 0 and domains.to_nodes(counts.by_domain > 0)
+        marks, counted_in, is_any = bytearray(domains.size), domains.counted_in, False
+        for row in counter.rows:
+            if (domain := counted_in[row]) >= 0:
+                marks[domain] = is_any = True
+        return is_any and domains.to_nodes(np.frombuffer(marks, bool))
+
     def release(self, counter: Counter) -> None:
         for domains in tuple(counter.domain_counts):
             self._kept.drop((counter, domains))
@@ -183,8 +194,11 @@ class PodCounts:
             _COUNTER_BYTES, self._drop_counter
         )
 
+    def counter(self, query: Query) -> Counter:
+        return self._counters.get(query) or self._build(query)
+
     def by_domain(self, query: Query, domains: Domains) -> DomainCounts:
-        return self._domain_counts.of(self._counters.get(query) or self._build(query), domains)
+        return self._domain_counts.of(self.counter(query), domains)
 
     def add(self, pod: Pod, row: int, change: int) -> None:
         """Counts the pod in or out."""

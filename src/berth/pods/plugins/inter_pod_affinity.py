@@ -1,7 +1,7 @@
 """The InterPodAffinity plugin, as kube-scheduler's `plugins/interpodaffinity`."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import TypeAlias
 
 import numpy as np
 from msgspec.structs import astuple, replace
@@ -49,13 +49,8 @@ _UNWELCOME = "node(s) didn't satisfy existing pods anti-affinity rules"
 _FEW_TERMS = 16
 
 
-class _MatchingTerm(NamedTuple):
-    """A term of placed pods that matches a pod."""
-
-    term: PodTerm
-    domains: Domains
-    tally: DomainCounts
-    times: int = 1  # How many terms of its key and weight it stands for.
+# A term that bears on a pod, the pods that it counts, and how many like terms it stands for.
+_MatchingTerm: TypeAlias = tuple[PodTerm, Domains, Counter, int]
 
 
 class _Bundle(Counter):
@@ -125,8 +120,7 @@ class _TermCounts:
         return found
 
     def _felt(self, term: PodTerm, counter: Counter, times: int) -> _MatchingTerm:
-        domains = domains_by_label(self._state.nodes, term.topology_key)
-        return _MatchingTerm(term, domains, self._state.domain_counts.of(counter, domains), times)
+        return term, domains_by_label(self._state.nodes, term.topology_key), counter, times
 
 
 class _PlacedTerms(Tracker):
@@ -206,13 +200,14 @@ class InterPodAffinity(Plugin):
 
     def filter(self, need: _Need, nodes: Nodes) -> Rejections:
         rejections = self._not_near(need) if need.terms.affinity else []
+        occupied = self.state.domain_counts.occupied
         for term in need.terms.anti_affinity:
-            domains, tally = self._tally(term, (term.pods,))
-            if tally.total:
-                rejections.append((_occupied(domains, tally), Reason(_TOO_NEAR, True, term)))
+            domains, counter = self._counter(term, (term.pods,))
+            if (taken := occupied(counter, domains)) is not False:
+                rejections.append((taken, Reason(_TOO_NEAR, True, term)))
         if (placed := self._placed.repelling).counters or placed.bundles:
-            for term, domains, tally, _ in placed.matching(need.namespace, need.labels):
-                rejections.append((_occupied(domains, tally), Reason(_UNWELCOME, True, term)))
+            for term, domains, counter, _ in placed.matching(need.namespace, need.labels):
+                rejections.append((occupied(counter, domains), Reason(_UNWELCOME, True, term)))
         return rejections
 
     def delta_filter(self, need: _Need, rows: Indexes) -> DeltaFilter:
@@ -221,9 +216,14 @@ class InterPodAffinity(Plugin):
         for term in need.terms.anti_affinity:
             count, keyed = _around(*self._tally(term, (term.pods,)), rows)
             limits.append((Matching((term.pods,)), count, keyed, Reason(_TOO_NEAR, True, term)))
-        found = self._placed.repelling.matching(need.namespace, need.labels)
+        found = [
+            (term, domains, self.state.domain_counts.of(counter, domains), times)
+            for term, domains, counter, times in self._placed.repelling.matching(
+                need.namespace, need.labels
+            )
+        ]
         # Upstream skips the plugin, nominated pods and all, if nothing else gives it work.
-        if need.terms.affinity or limits or any(each.tally.total for each in found):
+        if need.terms.affinity or limits or any(tally.total for _, _, tally, _ in found):
             keys = [
                 *(term.topology_key for term, *_ in found),
                 *self.state.nominations.repelling_keys,
@@ -254,7 +254,7 @@ class InterPodAffinity(Plugin):
         if need.terms.affinity or (self.state.nominations.repelling_keys and not own):
             return False
         placed = self._placed.repelling.matching(need.namespace, need.labels)
-        return all(each.domains.per_node for each in placed) and all(
+        return all(domains.per_node for _, domains, _, _ in placed) and all(
             domains_by_label(self.state.nodes, term.topology_key).per_node for term in own
         )
 
@@ -292,7 +292,7 @@ class InterPodAffinity(Plugin):
         is_first = not any(tally.total for _, tally in tallies) and self._wants_itself(need)
         return [
             (
-                domains.unkeyed if is_first else ~_occupied(domains, tally),
+                domains.unkeyed if is_first else domains.to_nodes(tally.by_domain == 0),
                 Reason(_NOT_NEAR, False, term),
             )
             for term, (domains, tally) in zip(terms, tallies, strict=True)
@@ -301,8 +301,12 @@ class InterPodAffinity(Plugin):
     def _tally(
         self, term: PodTerm, matchers: tuple[PodMatcher, ...]
     ) -> tuple[Domains, DomainCounts]:
+        domains, counter = self._counter(term, matchers)
+        return domains, self.state.domain_counts.of(counter, domains)
+
+    def _counter(self, term: PodTerm, matchers: tuple[PodMatcher, ...]) -> tuple[Domains, Counter]:
         domains = domains_by_label(self.state.nodes, term.topology_key)
-        return domains, self.state.pod_counts.by_domain(Query(matchers, True), domains)
+        return domains, self.state.pod_counts.counter(Query(matchers, True))
 
     def awaits(self, need: _Need) -> tuple[PodMatcher, ...]:
         return tuple(term.pods for term in need.terms.affinity[:1])
@@ -328,12 +332,11 @@ class InterPodAffinity(Plugin):
         placed = self._placed.scoring
         if not (need.terms.preferred or placed.counters or placed.bundles):
             return None
-        pulls = [
-            _MatchingTerm(term, *self._tally(term, (term.pods,))) for term in need.terms.preferred
-        ]
+        pulls = [(term, *self._counter(term, (term.pods,)), 1) for term in need.terms.preferred]
         pulls += placed.matching(need.namespace, need.labels)
         sums: dict[Domains, Values] = {}
-        for term, domains, tally, times in pulls:
+        for term, domains, counter, times in pulls:
+            tally = self.state.domain_counts.of(counter, domains)
             weight = (term.weight or self.args.hard_affinity_weight) * times
             if weight and tally.total:
                 part = tally.by_domain if weight == 1 else tally.by_domain * weight
@@ -366,10 +369,6 @@ def _as_incoming(term: PodTerm) -> PodTerm:
     if by_label is None or not by_label.matches({}):
         return term
     return replace(term, pods=replace(term.pods, namespace_selector=Selector()))
-
-
-def _occupied(domains: Domains, tally: DomainCounts) -> Values:
-    return domains.to_nodes(tally.by_domain > 0)
 
 
 def _around(domains: Domains, tally: DomainCounts, rows: Indexes) -> tuple[Values, Mask]:
