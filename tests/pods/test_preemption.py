@@ -121,6 +121,17 @@ def test_a_nomination_stays_where_other_nodes_only_tie():
     assert len({engine.decide(400 * n).nomination for n in range(10)}) == 1
 
 
+def test_a_node_that_changes_joins_and_leaves_the_tie_of_a_like_preemptor():
+    cluster = [x for n in "abc" for x in (node(n), low(f"on-{n}", on=n, priority=1))]
+    engine, preemptor = engine_with(*cluster), parse(pod("p", 4, priority=5))
+
+    def best_with(priority):
+        engine.update(parse(low("on-a", priority=priority)))
+        return "".join(each.node for each in engine.assess(preemptor).best_candidates)
+
+    assert list(map(best_with, (1, 2, 1, 0, 2, 0, 9))) == ["abc", "bc", "abc", "a", "bc", "a", "bc"]
+
+
 def test_a_wait_keeps_the_reasons_of_its_message():
     cordoned = node("b") | {"spec": {"unschedulable": True}}
     wait = engine_with(node("a"), cordoned, low("x"), pod("p", 4)).decide(0)

@@ -83,6 +83,9 @@ class NodeResourcesFit(Plugin):
         return lambda delta: self.filter(need, view.under(delta))
 
     def beyond_eviction(self, need: Needs) -> Values:
+        return self.state.nodes.memo((NodeResourcesFit, need), lambda: self._too_small(need))
+
+    def _too_small(self, need: Needs) -> Values:
         too_small = False
         for name, amount, _, is_served in need[1:]:
             size = self.state.nodes.allocatable[name]

@@ -89,7 +89,7 @@ class _Findings:
         self._is_victim = np.zeros_like(potential_victims.violating)
         self._is_candidate = np.zeros_like(potential_victims.stale)
         self._harms = np.empty((MEASURES, len(self._is_candidate)))
-        # The candidates that tie for the best, and their harms. With none, they are found anew.
+        # Which candidates tie for the best, and their harms. With none, they are found anew.
         self._is_best = np.zeros_like(self._is_candidate)
         self._least: list[float] = []
         self._searched: Mask
@@ -109,7 +109,6 @@ class _Findings:
         if self._edition != potential_victims.edition:
             changed |= potential_victims.editions > self._edition
         self._is_candidate = self._is_candidate > changed
-        self._is_best &= self._is_candidate
         outdated: Indexes = (changed & evictable).nonzero()[0]
         return outdated
 
