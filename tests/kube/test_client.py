@@ -64,23 +64,30 @@ def test_what_retry_after_sends_again(plane, faults, status, sent):
     assert len(server.requests) == sent
 
 
-def test_a_list_whose_pages_always_expire_is_read_whole(plane, monkeypatch):
-    monkeypatch.setattr(reflector, "PAGE", 2)
-    uids = {each["metadata"]["uid"] for each in plane.api.create_all(map(node, "abcde"))}
+async def first_list(client):
+    """The names in the order in which they were told, and the uids of the complete list."""
+    names, listed = [], asyncio.Future()
 
     class Listener:
-        def changed(self, *_):
-            pass
+        def changed(self, identity, _):
+            names.append(identity.name)
 
-    async def first_list(client):
-        listener, listed = Listener(), asyncio.Future()
-        listener.listed = listed.set_result
-        running = asyncio.create_task(reflector.Reflector(client, NODES, "", listener).run())
-        listed.add_done_callback(lambda _: running.cancel())
-        return await asyncio.wait_for(listed, 30)
+        def listed(self, uids):
+            listed.set_result((list(names), uids))
 
+    running = asyncio.create_task(reflector.Reflector(client, NODES, "", Listener()).run())
+    listed.add_done_callback(lambda _: running.cancel())
+    return await asyncio.wait_for(listed, 30)
+
+
+def test_a_list_in_pages_is_whole_and_in_order_even_if_they_expire(plane, monkeypatch):
+    monkeypatch.setattr(reflector, "PAGE", 2)
+    monkeypatch.setattr(reflector, "_PAGE_BYTES", 0)
+    uids = {each["metadata"]["uid"] for each in plane.api.create_all(map(node, "abcde"))}
+
+    assert with_client(plane.kubeconfig(), first_list) == (list("abcde"), uids)
     with proxy(plane, lambda _, path: "expire the page" if "continue=" in path else None) as server:
-        assert with_client(server.kubeconfig, first_list) == uids
+        assert with_client(server.kubeconfig, first_list) == (list("ababcde"), uids)
 
 
 def test_a_write_may_take_the_servers_34_seconds(plane):

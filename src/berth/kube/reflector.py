@@ -20,6 +20,7 @@ from berth.kube.encoding import decode_shallow, shallow
 log = logging.getLogger(__name__)
 
 PAGE = 500
+_PAGE_BYTES = 4 * 2**20
 _TIMEOUT = 90.0
 # Short watches are cheap, and the end of one is how a silent connection is noticed.
 _WATCH_SECONDS = 15
@@ -68,6 +69,12 @@ async def read_page(
     if not response.ok:
         raise Expired(response.message, page.metadata.next_page)
     return page
+
+
+def _limit_after(page: Page) -> int:
+    """For each page the server goes through all the objects that are left, so few are quicker."""
+    items = page.items or ()
+    return max(PAGE, _PAGE_BYTES * len(items) // max(1, sum(map(len, items))))
 
 
 class Listener(Protocol):
@@ -206,11 +213,11 @@ class Reflector:
 
     async def _list(self, limit: int) -> None:
         uids: set[str] = set()
-        read = partial(read_page, self._client, self._path, self._query, limit=limit)
-        page = await read()
+        read = partial(read_page, self._client, self._path, self._query)
+        page = await read("", limit)
         while page.metadata.next_page:
             # The server takes as long to write a page as berth to parse one, so they overlap.
-            reading = asyncio.create_task(read(page.metadata.next_page))
+            reading = asyncio.create_task(read(page.metadata.next_page, _limit_after(page)))
             try:
                 await self._take(page, uids)
                 page = await reading
