@@ -2,6 +2,7 @@
 
 import pytest
 
+from berth.api.kinds import NAMESPACE
 from berth.pods.engine import AttemptError, Wait
 from berth.pods.framework.interface import Depends, Plugin, Reason
 from berth.pods.plugins import PLUGINS
@@ -230,3 +231,19 @@ def test_a_binding_says_whether_only_the_time_woke_its_pod():
 
     binds = engine.decide(420.0), engine.decide(420.0)
     assert {each.pod.name: each.was_flushed for each in binds} == {"first": False, "second": True}
+
+
+def test_without_namespaces_a_pod_waits_only_while_a_placed_pod_may_repel_it():
+    engine = engine_with(node("n", 8))
+    engine.set_served(NAMESPACE, False)
+    engine.update(parse(pod("before", labels={"app": "db"})))
+    assert decisions(engine) == [("before", "n")]
+
+    repelling = parse(pod("repelling", nodeName="n", affinity=apart(IN_PROD)))
+    engine.update(repelling)
+    engine.update(parse(pod("during", cpu=2, labels={"app": "db"})))
+    assert decisions(engine) == [("during", None)]
+
+    engine.remove(repelling)
+    engine.update(parse(pod("after", cpu=2, labels={"app": "db"})))
+    assert ("after", "n") in decisions(engine)

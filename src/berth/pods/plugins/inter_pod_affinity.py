@@ -144,6 +144,14 @@ class _PlacedTerms(Tracker):
         terms = pod.shape.pod_terms
         self.repelling.add(terms.anti_affinity, terms, row, change)
         self.scoring.add(terms.affinity + terms.preferred, terms, row, change)
+        unserved = self.state.unserved
+        if unserved and NAMESPACE in unserved and _selects_namespaces(terms.anti_affinity):
+            self.state.groupings += 1  # Plans refuse the pods that such a term may repel.
+
+
+def _selects_namespaces(terms: Iterable[PodTerm]) -> bool:
+    selectors = (term.pods.namespace_selector for term in terms)
+    return any(each and each.requirements for each in selectors)
 
 
 class _Need(Value, frozen=True):
@@ -183,20 +191,17 @@ class InterPodAffinity(Plugin):
 
     def pre_filter(self, pod: Pod) -> _Need | Refusal:
         unserved = self.state.unserved
-        if unserved and NAMESPACE in unserved and self._selects_namespaces(pod):
+        if unserved and NAMESPACE in unserved and self._needs_namespaces(pod):
             return Refusal(lack_of(NAMESPACE))
         terms = pod.shape.pod_terms
         return _Need(
             pod.namespace, pod.labels, terms if terms is NO_POD_TERMS else _incoming(terms)
         )
 
-    def _selects_namespaces(self, pod: Pod) -> bool:
+    def _needs_namespaces(self, pod: Pod) -> bool:
         own, placed = pod.shape.pod_terms, self._placed.repelling.terms()
         against = (t for t in placed if t.pods.selector and t.pods.selector.matches(pod.labels))
-        selectors = (
-            t.pods.namespace_selector for t in (*own.affinity, *own.anti_affinity, *against)
-        )
-        return any(each and each.requirements for each in selectors)
+        return _selects_namespaces((*own.affinity, *own.anti_affinity, *against))
 
     def filter(self, need: _Need, nodes: Nodes) -> Rejections:
         rejections = self._not_near(need) if need.terms.affinity else []
