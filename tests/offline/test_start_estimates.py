@@ -317,3 +317,35 @@ def test_a_condition_is_rounded_and_is_written_again_only_when_it_moves_far():
 def test_a_round_writes_to_few_workloads_and_the_next_goes_on():
     notices, many = Notices(), {str(n): Estimate(1, 2, "") for n in range(70)}
     assert [len(notices.of(many, 0)) for _ in range(3)] == [50, 20, 0]
+
+
+def replayed(folder, cluster, rows):
+    """By id. Each row has its id, user, processors, submit time, duration and limit."""
+    lines = ["job_id,user,cpu_num,submit_time,duration,time_limit,gpu_num"]
+    (trace := folder / "jobs.csv").write_text("\n".join(lines + [f"{row},0" for row in rows]))
+    (files := folder / "cluster.json").write_text(json.dumps(cluster))
+    result = berth.load(files).replay(trace, estimate_starts=100).policies["configured"]
+    return {each.job: each for each in result.schedule}
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        pytest.param(
+            ["a,u,2,0,9000,9000", "big,u,4,10,10000,20000", "last,u,2,5000,100,50000"],
+            id="it has waited out hold-after",
+        ),
+        pytest.param(
+            [
+                *("old,u,2,0,30000,", "a,u,2,30000,30000,"),
+                *("big,v,4,30010,10000,20000", "last,w,2,55000,100,50000"),
+            ],
+            id="it has waited long enough to trust predictions",
+        ),
+    ],
+)
+def test_a_range_counts_the_reservation_of_a_job_that_has_long_been_blocked(tmp_path, rows):
+    jobs = replayed(tmp_path, [node("n", 4), flavor(), *queue("q", 100)], rows)
+    last = jobs["last"]
+    assert last.start == jobs["big"].end
+    assert 0 < last.estimate.earliest <= last.start - last.submit <= last.estimate.latest

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from berth.admission.assignment import Assignment, CycleEntry
+from berth.admission.backfill.reservation import ReservationRecord
 from berth.admission.backfill.reservations import Reservations
 from berth.admission.backfill.run_times import RunRecord, RunTimes, TermsOf
 from berth.admission.backfill.starts import StartNotice, StartQueries
@@ -65,6 +66,7 @@ Known = (
     | NodeGroups
     | DeviceObject
     | RunRecord
+    | ReservationRecord
     | StartNotice
 )
 
@@ -133,7 +135,9 @@ class AdmissionEngine:
         self._ledger = self._controller.ledger
         usage = self._ledger.entries if self._ledger else {}
         self.view = AdmissionView(cache, self._workloads, usage)  # The read-only queries.
-        self.starts = StartQueries(cache.hierarchy, self._workloads, self._run_times)
+        self.starts = StartQueries(
+            cache.hierarchy, self._workloads, self._run_times, self._reservations
+        )
         self.explainer = Explainer(
             config,
             cache,
@@ -201,6 +205,8 @@ class AdmissionEngine:
                 gangs.learn_pools(obj, exists)
         elif isinstance(obj, RunRecord):
             self._run_times.adopt(obj)
+        elif isinstance(obj, ReservationRecord):
+            self._reservations.adopt(obj, self._workloads)
         elif isinstance(obj, StartNotice):
             if (info := self._workloads.get(obj.uid)) is not None:
                 info.start_notice, self._due[obj.uid] = (obj.is_known, obj.message), None

@@ -35,6 +35,23 @@ class Rules(NamedTuple):
     chances: int = 2
 
 
+class ReservationPast(NamedTuple):
+    """What a reservation knows that no stored object says. The fields are as in `Reservation`."""
+
+    since: float
+    has_lent: bool
+    lent: dict[str, float]  # By the Workload's uid.
+    delayed_at: dict[str, tuple[float, ...]]
+    has_plan: bool
+    holds_nodes: bool
+
+
+class ReservationRecord(NamedTuple):
+    """A change: another engine's reservations, for a copy that has been given its Workloads."""
+
+    by_uid: dict[str, ReservationPast]
+
+
 @dataclass(slots=True, eq=False)
 class Reservation:
     """It binds others only while it has a plan."""

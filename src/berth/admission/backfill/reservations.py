@@ -6,13 +6,20 @@ comes after it may start only if it should be gone in time, or leaves it room ev
 
 import heapq
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import count
 from typing import TypeAlias
 
 from berth.admission.assignment import Assignment, CycleEntry
 from berth.admission.backfill.planner import Outlook, Plan, Planner
-from berth.admission.backfill.reservation import LATE, Reservation, RoomToLeave, Rules
+from berth.admission.backfill.reservation import (
+    LATE,
+    Reservation,
+    ReservationPast,
+    ReservationRecord,
+    RoomToLeave,
+    Rules,
+)
 from berth.admission.backfill.run_times import RunTimes
 from berth.admission.cache.cache import Cache
 from berth.admission.cache.hierarchy import ClusterQueueState, CohortTree
@@ -116,6 +123,33 @@ class Reservations:
             is_held = status.condition(names.ROOM_HELD) is not None
             if is_held or status.condition(names.ROOM_RESERVED):
                 self._restored[info] = is_held
+
+    def record(self, infos: Iterable[WorkloadInfo]) -> ReservationRecord:
+        """Of those of these Workloads that have been found blocked."""
+        found = ReservationRecord({})
+        for each in filter(None, map(self._all.get, infos)):
+            found.by_uid[each.info.uid] = ReservationPast(
+                each.since,
+                each.has_lent,
+                {info.uid: until for info, until in each.lent.items()},
+                {namespace: tuple(times) for namespace, times in each.delayed_at.items()},
+                each.plan is not None,
+                each.info.uid in self._holding,
+            )
+        return found
+
+    def adopt(self, record: ReservationRecord, workloads: Mapping[str, WorkloadInfo]) -> None:
+        """Before the first cycle."""
+        for uid, past in record.by_uid.items():
+            info = workloads[uid]
+            if (queue := self._queues.queue_of(info)) is None or queue not in self._rules:
+                continue
+            new = self._all[info] = Reservation(info, queue, self._rules[queue], past.since)
+            new.has_lent = past.has_lent
+            new.lent = {workloads[e]: until for e, until in past.lent.items() if e in workloads}
+            new.delayed_at = {name: list(times) for name, times in past.delayed_at.items()}
+            if past.has_plan:
+                self._restored[info] = past.holds_nodes
 
     def forget(self, info: WorkloadInfo) -> None:
         """It has left its queue, or asks for something else."""
@@ -221,7 +255,8 @@ class Reservations:
         for info, is_held in restored.items():
             self.changed[info.uid] = None
             if (queue := self._queues.queue_of(info)) is not None and queue in self._rules:
-                new = self._all[info] = Reservation(info, queue, self._rules[queue], -math.inf)
+                new = Reservation(info, queue, self._rules[queue], -math.inf)
+                new = self._all.setdefault(info, new)
                 if is_held and self._gangs is not None:
                     self._gangs.node_reservations.resume(info)
                 first = self._first.get(queue)

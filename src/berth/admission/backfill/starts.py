@@ -4,6 +4,8 @@ import math
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from berth.admission.backfill.reservation import ReservationRecord
+from berth.admission.backfill.reservations import Reservations
 from berth.admission.backfill.run_times import RunRecord, RunTimes
 from berth.admission.backfill.time_left import TimeLeft, time_left
 from berth.admission.cache.hierarchy import ClusterQueueState, Hierarchy
@@ -22,19 +24,25 @@ class StartNotice(NamedTuple):
 
 
 class Contenders(NamedTuple):
-    """The Workloads that bear on the start of some that wait, and what is known of run times."""
+    """The Workloads that bear on the start of some that wait, and what the engine remembers."""
 
     running: list[Workload]  # They have quota.
     waiting: list[Workload]  # Queue by queue, in order.
     record: RunRecord
+    reservations: ReservationRecord
 
 
 class StartQueries:
     """Read-only. The offline package's `forecast` runs the answers forward."""
 
     def __init__(
-        self, hierarchy: Hierarchy, workloads: Mapping[str, WorkloadInfo], run_times: RunTimes
+        self,
+        hierarchy: Hierarchy,
+        workloads: Mapping[str, WorkloadInfo],
+        run_times: RunTimes,
+        reservations: Reservations,
     ) -> None:
+        self._reservations = reservations
         self._hierarchy, self._workloads, self._run_times = hierarchy, workloads, run_times
 
     def waiting(self, since: float = math.inf) -> list[str]:
@@ -55,7 +63,12 @@ class StartQueries:
             return None
         waiting = [info for queue in queues for info in queue.pending.in_order()]
         record = self._run_times.record(running + waiting)
-        return Contenders([e.workload for e in running], [e.workload for e in waiting], record)
+        return Contenders(
+            [e.workload for e in running],
+            [e.workload for e in waiting],
+            record,
+            self._reservations.record(waiting),
+        )
 
     def time_left(self, uid: str, now: float) -> TimeLeft:
         info = self._workloads[uid]

@@ -116,7 +116,7 @@ def _draws(present: Present) -> list[Callable[[TimeLeft], float]]:
     Over the runs, each job has every ninth of its distribution once. Like jobs tend to be long or
     short together, so they share a draw, and so do all those with nothing but a limit.
     """
-    running, waiting, _ = present.contenders
+    running, waiting, *_ = present.contenders
     size = len(present.objects) + len(present.pods) + len(running)
     if len(waiting) > _MOST_WAITING or size > _MOST_OBJECTS:
         return [lambda _: 0.9, lambda _: 0.1]

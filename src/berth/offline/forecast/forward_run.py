@@ -56,7 +56,8 @@ class ForwardRun(JobPlayer):
 
     def load(self, at_once: bool) -> Iterator[None]:
         """Yields often, unless it is to be done `at_once`, which is quicker."""
-        scheduler, (now, objects, pods, (running, waiting, record)) = self.scheduler, self._present
+        scheduler, (now, objects, pods, contenders) = self.scheduler, self._present
+        running, waiting, record, reservations = contenders
         if self._has_nodes:
             own = [each for each in objects if isinstance(each, Object)]
             if at_once:
@@ -77,6 +78,7 @@ class ForwardRun(JobPlayer):
                 scheduler.next_due(("workloads",))  # It catches up a little at a time.
                 yield
         scheduler.next_due(("workloads",))
+        self.update(reservations, "admission")
         for uid in record.terms:
             self.times_left[uid] = scheduler.admission.starts.time_left(uid, now)
             yield
