@@ -80,3 +80,36 @@ def test_a_queued_job_gets_only_the_pods_that_its_resource_quota_allows(check):
     assert nodes_taken(objects) == ["n0"] * 6
     assert "995 pod(s) of Job default/huge are left out" in run("simulate -", objects).stderr
     assert as_data("explain other -n other -f -", objects)["best"] == ["n0"]
+
+
+AWAITS_CHECK = (
+    *(flavor(), admission_check("budget")),
+    *queue("q", 99, admissionChecksStrategy={"admissionChecks": [{"name": "budget"}]}),
+)
+
+
+@pytest.mark.parametrize("volumes", [storage.using("data"), [storage.ephemeral("own", "local")]])
+@pytest.mark.parametrize(("disks", "taken"), [("a", []), ("aa", ["n0"])])
+def test_a_hold_keeps_its_free_volume_from_other_pods(volumes, disks, taken):
+    objects = [*zoned("a"), storage.storage_class("local", storage.NO_PROVISIONER), *AWAITS_CHECK]
+    objects += (storage.volume(f"disk{i}", "local") for i in range(len(disks)))
+    objects += storage.claim("data", "local"), storage.claim("rival", "local")
+    objects += [job("g", "q", 1, pod_spec={"volumes": volumes})]
+    assert nodes_taken([*objects, pod("rival", 1, volumes=storage.using("rival"))]) == taken
+
+
+def test_a_hold_keeps_a_new_claim_from_being_provisioned_elsewhere():
+    objects = [*zoned("ab"), *new_claim("ReadWriteOnce"), *AWAITS_CHECK]
+    gang = job("g", "q", 2, pod_spec=SHARING | {"nodeSelector": {ZONE: "a"}})
+    assert nodes_taken([*objects, gang, pod("other", 1, **SHARING)]) == ["n0"]
+
+
+@pytest.mark.parametrize("mode", ["ReadWriteMany", "ReadWriteOnce"])
+def test_a_jobs_own_pods_get_the_volumes_of_their_holds(mode):
+    objects = [*zoned("aa"), storage.storage_class("local", storage.NO_PROVISIONER), *QUEUE]
+    objects += (storage.volume(f"disk{i}", "local", accessModes=[mode]) for i in range(5))
+    objects += [storage.claim("data", "local", accessModes=[mode])]
+    own = storage.ephemeral("own", "local")
+    own["ephemeral"]["volumeClaimTemplate"]["spec"]["accessModes"] = [mode]
+    gang = job("g", "q", 2, 4, pod_spec={"volumes": [*storage.using("data"), own]})
+    assert nodes_taken([*objects, gang]) == ["n0", "n0", "n1", "n1"]

@@ -111,6 +111,7 @@ class Pod(Struct, frozen=True, gc=False):
     workload: str = ""  # The Workload that it was started for, if it says.
     is_hold: bool = False  # It only keeps room for a pod that is to come.
     held_devices: tuple[tuple[str, Any], ...] = ()  # Of a hold: claims' keys and Allocations.
+    held_volumes: tuple[Any, ...] = ()  # Of a hold: the Choices for its unbound claims.
     holder: Holder | None = None  # Of a hold, and of a pod in the trial of a whole job.
     annotations: bytes = b""  # As JSON, if it has any.
     resource_status: bytes = b""  # A ResourceStatus as JSON, if the kubelet has written one.

@@ -105,6 +105,8 @@ class Holds:
             self._queue.wake_on(ClusterEvent.POD_LEFT, {each.node_name for each in released})
             if any(each.held_devices for each in released):
                 self._queue.wake_on(ClusterEvent.DEVICES)
+            if any(each.held_volumes for each in released):
+                self._queue.wake_on(ClusterEvent.STORAGE)
 
     def wake_pods(self) -> None:
         """Those that `take_hold` kept waiting may now have room."""

@@ -28,6 +28,7 @@ from berth.pods.gang.batches import Batch, Hints, NoRoom, Placement, bulk
 from berth.pods.plugins.devices.inventory import Inventory
 from berth.pods.plugins.devices.plugin import own_devices
 from berth.pods.plugins.node_resources_fit import Needs, NodeResourcesFit
+from berth.pods.plugins.volumes.held import volumes_to_hold
 from berth.pods.plugins.volumes.storage import Storage
 from berth.pods.trial import Trial
 
@@ -321,6 +322,9 @@ class Placer:
                         node_name=outcome.node.name,
                         is_hold=True,
                         held_devices=own_devices(reservations) if reservations else (),
+                        held_volumes=volumes_to_hold(state, pod, reservations)
+                        if reservations
+                        else (),
                     )
                     if victims:
                         found.victims.append((hold, tuple(state.placed[v.uid] for v in victims)))

@@ -59,8 +59,9 @@ class Storage(Tracker):
         return self.classes.get(claim.demand.storage_class or "")
 
     def selected_node(self, claim: Claim) -> str | None:
-        nodes = (each.node for each in self._choices_for(claim) if not each.volume)
-        return next(nodes, claim.selected_node)
+        if claim.selected_node is not None:
+            return claim.selected_node
+        return next((each.node for each in self._choices_for(claim) if not each.volume), None)
 
     def is_being_shared(self, claim: Claim) -> bool:
         """Whether a volume that many nodes can use is being provisioned for the claim."""
@@ -104,7 +105,8 @@ class Storage(Tracker):
         self._choices.setdefault(choice.claim.key, []).append(choice)
         if choice.volume:
             self._promised[choice.volume] += 1
-            self._restock(self.volumes[choice.volume])
+            if volume := self.volumes.get(choice.volume):
+                self._restock(volume)
 
     def release(self, choice: Choice) -> None:
         self._choices[choice.claim.key].remove(choice)
