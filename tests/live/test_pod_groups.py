@@ -14,7 +14,7 @@ from berth.install.manifests.requirements import GRANTS
 from berth.live.pods.metrics import PodMetrics
 from berth.live.runner import Runner
 from berth.pods.decisions import GroupAttempt
-from testbed import devices
+from testbed import devices, storage
 from testbed.api import eventually
 from testbed.binaries import chosen
 from testbed.objects import node, pod
@@ -169,6 +169,35 @@ def test_no_pod_is_bound_until_all_have_their_devices(plane, install):
             wait_bound(plane, "g0", "g1", "g2")
     finally:
         devices.remove_devices(plane.api)
+
+
+@pytest.mark.parametrize(("reach", "count"), [(None, 3), ("a", 0)])
+def test_a_gang_on_several_nodes_shares_a_new_claim(plane, install, reach, count):
+    """The test plays the provisioner and the PV controller."""
+    install("coscheduling")
+    api, modes = plane.api, ["ReadWriteMany"]
+    claim = storage.claim("data", "nas", accessModes=modes)
+    pods = [member("coscheduling", "g", f"g{i}", 4, volumes=storage.using("data")) for i in "012"]
+    api.create_all([*(node(name, 4) for name in "abc"), storage.storage_class("nas"), claim])
+    api.create_all([pod_group("coscheduling", "g", 3), *pods])
+    try:
+        with berth(plane):
+            meta = eventually(
+                lambda: "annotations" in (found := api.get(claim)["metadata"]) and found,
+                "a node to be selected",
+            )
+            assert bound(plane) == {}
+            reference = {key: meta[key] for key in ("namespace", "name", "uid")}
+            api.create(storage.volume("v", "nas", on=reach, accessModes=modes, claimRef=reference))
+            notes = {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
+            api.patch(claim, {"metadata": notes, "spec": {"volumeName": "v"}})
+            if count:
+                wait_bound(plane, "g0", "g1", "g2")
+            else:
+                wait_message(plane, "g2", "didn't match PersistentVolume's node affinity")
+            assert len(set(bound(plane).values())) == count
+    finally:
+        storage.remove_storage(api)
 
 
 def test_attempts_are_counted_under_upstreams_names():

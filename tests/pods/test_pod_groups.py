@@ -13,7 +13,7 @@ from berth.offline.pruning import prune
 from berth.pods.decisions import Bind, GroupAttempt, GroupChanged, Wait
 from testbed.objects import HOSTNAME, ZONE, apart, app, near, node, pod, scheduler_config, term
 from testbed.pod_groups import VERSIONS, member, members, pod_group
-from testbed.storage import NO_PROVISIONER, claim, storage_class, using, volume
+from testbed.storage import DRIVER, NO_PROVISIONER, claim, csi_node, storage_class, using, volume
 from tests.helpers import explanations, outcomes, placements, run_cli
 
 TOO_FEW = "waiting for minCount pods from a gang to appear in scheduling queue"
@@ -341,3 +341,25 @@ def test_no_suggestion_leaves_the_minimum_of_resources_unmet(tmp_path):
     found = json.loads(run_cli("explain", "g0", "-f", cluster, "-o", "json").stdout)
 
     assert [each["message"] for each in found["suggestions"]] == ["add one more node like a"]
+
+
+@pytest.mark.parametrize(
+    ("mode", "keys", "zones", "count"),
+    [
+        ("ReadWriteMany", None, "aab", 3),
+        ("ReadOnlyMany", None, "aab", 3),
+        ("ReadWriteMany", [ZONE], "aaa", 3),
+        ("ReadWriteMany", [ZONE], "aab", 0),
+        ("ReadWriteOnce", None, "aaa", 0),
+    ],
+)
+def test_a_gang_that_shares_a_new_claim_goes_as_far_as_its_volume(mode, keys, zones, count):
+    objects = [storage_class("nas"), claim("data", "nas", accessModes=[mode])]
+    for index, zone in enumerate(zones):
+        objects.append(node(f"n{index}", 4, labels={ZONE: zone}))
+        if keys:
+            objects.append(drivers := csi_node(f"n{index}", {DRIVER: None}))
+            drivers["spec"]["drivers"][0]["topologyKeys"] = keys
+    pods = [member("volcano", "g", f"g{index}", 4, volumes=using("data")) for index in range(3)]
+
+    assert len(placed(*objects, pod_group("volcano", "g", 3), *pods)) == count

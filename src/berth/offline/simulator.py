@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from berth.api.core.pod import Pod
 from berth.api.storage.volumes import ClaimKey
-from berth.cluster.changes import Change, Deleted, Engine, Updated
+from berth.cluster.changes import Change, Deleted, Engine, PreBindEnded, Updated
 from berth.cluster.scheduler import PARTS, Decision, Evict, Part, PodFault, Scheduler
 from berth.offline.controllers import disruption, resource_claims, volume_claims
 from berth.offline.controllers.topology_labels import with_topology_labels
@@ -146,8 +146,9 @@ class Simulator:
             for victim in decision.victims:
                 self.evict(victim, decision)
         elif isinstance(decision, GroupAttempt):
-            for each in decision.decisions:
-                self.carry_out(each)
+            if self._prepare_together([e for e in decision.decisions if isinstance(e, Bind)]):
+                for each in decision.decisions:
+                    self.carry_out(each)
         elif isinstance(decision, Evict):
             if self.journal is not None:
                 self.journal.append(decision.preemption)
@@ -158,6 +159,24 @@ class Simulator:
             self.shoot_decisions[str(decision.shoot)] = decision
         elif not isinstance(decision, PodFault | GroupChanged):  # The pods' Waits say as much.
             self.queue_store.carry_out(decision)
+
+    def _prepare_together(self, binds: list[Bind]) -> bool:
+        """Makes a gang's shared volumes. If one does not reach every pod, all are tried again."""
+        pods, is_ready = self.scheduler.pods, True
+        for bind in binds:
+            if bind.reservations and volume_claims.is_shared(bind, self.shared_claims):
+                node = pods.nodes.info(bind.node).node
+                if volume_claims.is_out_of_reach(pods.view, bind, node):
+                    is_ready = False
+                    break
+                self.provision(bind)
+        if not is_ready:
+            for bind in binds:
+                self.scheduler.apply(PreBindEnded(bind.reservations))
+                self.delete(bind.pod, "pods")
+            for bind in binds:
+                self.update(bind.pod, "pods")
+        return is_ready
 
     def provision(self, bind: Bind) -> None:
         pods = self.scheduler.pods

@@ -64,6 +64,18 @@ def provision(view: ClusterView, bind: Bind, node: Node) -> Iterator[Change]:
                     yield from _space_changed(view, node.name, storage_class.name, -made.size)
 
 
+def is_out_of_reach(view: ClusterView, bind: Bind, node: Node) -> bool:
+    """Whether a volume that was made for a pod on another node is of no use to this one."""
+    for reservation in bind.reservations:
+        if isinstance(reservation, VolumeReservation):
+            for choice in reservation.choices:
+                claim = view.claim(choice.claim.key) if choice.node != bind.node else None
+                volume = claim and view.volume(claim.demand.volume_name)
+                if volume and not any(each.matches(node.labels) for each in volume.reach):
+                    return True
+    return False
+
+
 def _space_changed(view: ClusterView, node: str, storage_class: str, by: int) -> Iterator[Updated]:
     """A driver publishes its free space again after each volume that it makes or deletes."""
     if found := view.storage_capacities(node, storage_class):

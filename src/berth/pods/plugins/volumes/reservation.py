@@ -20,8 +20,9 @@ class VolumeReservation(Reservation):
     ) -> None:
         self._storage, self._node, self.timeout = storage, node, timeout
         self.on_change: Callable[[], None] = lambda: None
+        # A pod that shares a claim with one on another node waits for that pod's volume.
         self.choices = [
-            Choice(claim, volume, node, lambda: self.on_change())
+            Choice(claim, volume, storage.selected_node(claim) or node, lambda: self.on_change())
             for claim, volume in volumes.items()
         ]
         for choice in self.choices:
@@ -51,7 +52,7 @@ class VolumeReservation(Reservation):
             return False
         name = claim.key.name
         if isinstance(target, Claim):
-            if claim.selected_node != self._node:
+            if claim.selected_node != choice.node:
                 raise BindingFailed(f'provisioning failed for PVC "{name}"')
         elif not (target.is_for(claim) and target.claim_uid):
             raise BindingFailed(f'ClaimRef got reset for pv "{target.name}"')

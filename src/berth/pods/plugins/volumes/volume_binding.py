@@ -178,8 +178,9 @@ class VolumeBinding(Plugin):
             if claim.is_bound:
                 bound.append(claim)
             elif storage_class and storage_class.waits_for_pod and not claim.demand.volume_name:
-                # A whole job is judged as it will stand once its first pod has had the volume made.
-                is_foreseen = pod.holder is not None and self._storage.is_being_shared(claim)
+                # Pods that start together are judged as if their first had had the volume made.
+                is_one_of_many = pod.holder is not None or pod.group is not None
+                is_foreseen = is_one_of_many and self._storage.is_being_shared(claim)
                 delayed.append(Delayed(claim, storage_class, is_foreseen))
             else:
                 are_all_served = False
