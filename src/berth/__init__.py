@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from berth.api.errors import InputError
     from berth.sdk.cluster import Cluster, connect, load, replay
     from berth.sdk.plans import Consolidation
+    from berth.sdk.queues import Queues
     from berth.sdk.replay_results import JobReplay
     from berth.sdk.results import (
         Capacity,
@@ -48,6 +49,7 @@ __all__ = [
     "NodeUse",
     "PodExplanation",
     "PodOutcome",
+    "Queues",
     "ShootExplanation",
     "Simulation",
     "WorkloadOutcome",
@@ -59,5 +61,6 @@ _HOMES = {
     "Consolidation": "berth.sdk.plans",
     "InputError": "berth.api.errors",
     "JobReplay": "berth.sdk.replay_results",
+    "Queues": "berth.sdk.queues",
     **dict.fromkeys(("Cluster", "connect", "load", "replay"), "berth.sdk.cluster"),
 }

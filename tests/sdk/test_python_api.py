@@ -33,6 +33,7 @@ QUESTIONS = {
     ),
     "pod": (lambda c: c.explain("notebook"), ["explain", "notebook", *FROM_FILES]),
     "job": (lambda c: c.explain_job("train"), ["explain", "job/train", *FROM_FILES]),
+    "queues": (lambda c: c.queues(), ["queues", *FILES]),
     "shoot": (lambda c: c.explain_shoot("api"), ["explain", "shoot/api", *FROM_FILES]),
     "capacity": (lambda c: c.capacity("search.yaml"), ["capacity", "search.yaml", *FROM_FILES]),
 }

@@ -19,6 +19,7 @@ from berth.offline.inputs.release import read_release
 from berth.offline.inputs.version import Asked
 from berth.planning.capacity.pod_template import read_pod_template
 from berth.planning.owners import owner_named
+from berth.planning.queue_reports import survey_queues
 from berth.planning.what_if.edits import nodes_of
 from berth.planning.what_if.scenario import Addition, Scenario, changed_inputs, run_scenario
 from berth.sdk.capacity import DEFAULT_MAX, HIGHEST_MAX, count_copies
@@ -29,6 +30,7 @@ from berth.sdk.explaining import (
 from berth.sdk.explaining_jobs import explain_queued, job_result
 from berth.sdk.loaded import Loaded, loaded, notes_on
 from berth.sdk.plans import Consolidation
+from berth.sdk.queues import Queues, queues_result
 from berth.sdk.replay_results import JobReplay
 from berth.sdk.results import Capacity, JobExplanation, PodExplanation, ShootExplanation, Simulation
 from berth.sdk.simulating import MOST_ADDED_NODES, parse_scaling, simulation_result
@@ -136,6 +138,18 @@ class Cluster:
     def explain_shoot(self, name: str, namespace: str = "") -> ShootExplanation:
         """Judges a Shoot against the seeds, as `berth explain shoot/NAME` does."""
         return explain_shoot(self._source, *_names(namespace, name))
+
+    def queues(self, **changes: Unpack[Changes]) -> Queues:
+        """Gives quota, use and waiting jobs with their starts, as `berth queues` does."""
+        source = self._changed(changes)
+        _warn(
+            [
+                each
+                for each in source.warnings(needs_kueue=True)
+                if each not in self._source.warnings()
+            ]
+        )
+        return queues_result(survey_queues(source.inputs, source.now), self.kubernetes_version)
 
     def capacity(
         self, path: Path, *, max: int = DEFAULT_MAX, **changes: Unpack[Changes]

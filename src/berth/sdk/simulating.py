@@ -59,6 +59,11 @@ def simulation_result(run: Simulation | Comparison) -> results.Simulation:
     )
 
 
+def size_and_flavors(pod_sets: Mapping[str, results.PodSetOutcome]) -> tuple[int, str]:
+    flavors = sorted({name for each in pod_sets.values() for name in each.flavors.values()})
+    return sum(each.count or 0 for each in pod_sets.values()), ", ".join(flavors)
+
+
 def pod_set_outcomes(workload: Workload) -> Mapping[str, results.PodSetOutcome]:
     if (admission := workload.status.reservation) is None:
         return FrozenDict()

@@ -1,24 +1,20 @@
 """Prints the trees of quota."""
 
 from collections.abc import Iterator
-from typing import Any
 
-from berth.admission.engine import AdmissionEngine
-from berth.admission.queries import QuotaLine, WorkloadView
+from berth.admission.queries import QuotaLine
 from berth.api.codec.quantity import format_amount
-from berth.api.kueue.common import canonical
-from berth.api.kueue.queues import ResourceFlavor
 from berth.api.text import plural
 from berth.cli.views.terminal import MOST_ROWS, Terminal, echo_json, say_version
-from berth.cli.views.workloads_view import prospect
 from berth.planning.queue_reports import QueueSurvey
+from berth.sdk.queues import flavor_uses, prospect, queues_result, unqueued
 
 _MOST_WAITING = 10  # For each queue.
 
 
 def show(survey: QueueSurvey, output: str, version: str) -> None:
     if output == "json":
-        echo_json(_as_data(survey) | {"kubernetesVersion": version})
+        echo_json(queues_result(survey, version).to_dict())
         return
     engine = survey.engine
     page, lines = Terminal(), list(engine.view.quota_tree())
@@ -31,10 +27,10 @@ def show(survey: QueueSurvey, output: str, version: str) -> None:
     for name, status in queues.items():
         if not status.is_active:
             page.line(f"ClusterQueue {name} is inactive: {status.message}", "yellow")
-    if flavors := _flavor_users(engine):
+    if flavors := flavor_uses(engine):
         page.table(
             ("FLAVOR", "USED BY"),
-            ((name, ", ".join(users) or "(none)") for name, users in flavors.items()),
+            ((each.name, ", ".join(each.used_by) or "(none)") for each in flavors),
         )
     _show_waiting(page, survey, list(queues))
     _show_namespaces(page, survey, {each.resource for line in lines for each in line.totals})
@@ -49,9 +45,9 @@ def _show_namespaces(page: Terminal, survey: QueueSurvey, covered: set[str]) -> 
         key=lambda each: [-each[1].queued[name] - each[1].unqueued[name] for name in names],
     )
     rows = []
-    for namespace, (queued, unqueued) in uses[:MOST_ROWS]:
-        for at, name in enumerate(each for each in names if queued[each] or unqueued[each]):
-            amounts = queued[name], unqueued[name], queued[name] + unqueued[name]
+    for namespace, (queued, others) in uses[:MOST_ROWS]:
+        for at, name in enumerate(each for each in names if queued[each] or others[each]):
+            amounts = queued[name], others[name], queued[name] + others[name]
             rows.append(("" if at else namespace, name, *(format_amount(name, n) for n in amounts)))
     if rows:
         page.table(("NAMESPACE", "RESOURCE", "QUEUED", "UNQUEUED", "TOTAL"), rows)
@@ -70,22 +66,9 @@ def _rows(line: QuotaLine) -> Iterator[tuple[str | int, ...]]:
         head = "", "", ""
 
 
-def _flavor_users(engine: AdmissionEngine) -> dict[str, list[str]]:
-    flavors = sorted(engine.view.objects(ResourceFlavor).items())
-    return {name: engine.statuses.users_of(each) or [] for name, each in flavors}
-
-
-def _unqueued(engine: AdmissionEngine) -> list[WorkloadView]:
-    return [e for e in engine.view.workloads() if e.waits_in is None and e.state == "pending"]
-
-
-def _why(survey: QueueSurvey, waiting: WorkloadView) -> str:
-    return prospect(survey.outcomes.get(str(waiting.workload)))
-
-
 def _show_waiting(page: Terminal, survey: QueueSurvey, queues: list[str]) -> None:
     lines = [(name, survey.engine.view.pending_in(name)) for name in queues] + [
-        ("(none)", _unqueued(survey.engine))
+        ("(none)", unqueued(survey.engine))
     ]
     shown = [
         (name, place, waiting, survey.starts.get(str(waiting.workload)))
@@ -101,7 +84,7 @@ def _show_waiting(page: Terminal, survey: QueueSurvey, queues: list[str]) -> Non
             (
                 (name, place, str(waiting.workload), waiting.priority)
                 + (start.when if start else "",) * columns
-                + (_why(survey, waiting),)
+                + (prospect(survey, waiting),)
                 for name, place, waiting, start in shown
             ),
         )
@@ -109,55 +92,3 @@ def _show_waiting(page: Terminal, survey: QueueSurvey, queues: list[str]) -> Non
         page.line(f"{'Starts rest on' if is_known else 'A start is unknown where'} {basis}.", "dim")
     if more := sum(len(line) for _, line in lines) - len(shown):
         page.line(f"{more:,} more; -o json lists them all.", "dim")
-
-
-def _as_data(survey: QueueSurvey) -> dict[str, Any]:
-    engine, cohorts, queues = survey.engine, [], []
-    for line in engine.view.quota_tree():
-        quotas = [
-            {"flavor": flavor, "resource": name}
-            | {
-                key: canonical(name, n)
-                for key, n in zip(("used", "quota", "borrowed"), amounts, strict=True)
-            }
-            for flavor, name, *amounts in line.totals
-        ]
-        data = {"name": line.name, "cohort": line.cohort, "quotas": quotas}
-        if line.status:
-            active = {"active": line.status.is_active, "message": line.status.message}
-            queues.append(data | active | _workloads_of(survey, line.name))
-        else:
-            cohorts.append(data)
-    return {
-        "cohorts": cohorts,
-        "clusterQueues": queues,
-        "flavors": [
-            {"name": name, "usedBy": users} for name, users in _flavor_users(engine).items()
-        ],
-        "namespaces": [
-            {"name": namespace}
-            | {
-                key: {name: canonical(name, amount) for name, amount in sorted(amounts.items())}
-                for key, amounts in use._asdict().items()
-            }
-            for namespace, use in survey.namespaces.items()
-        ],
-        "unqueued": [
-            {"name": str(e.workload), "message": _why(survey, e)} for e in _unqueued(engine)
-        ],
-    }
-
-
-def _workloads_of(survey: QueueSurvey, queue: str) -> dict[str, Any]:
-    line, holders = survey.engine.view.pending_in(queue), survey.engine.view.reserving_in(queue)
-    return {
-        "admitted": [str(each.workload) for each in holders if each.state == "admitted"],
-        "reserved": [str(each.workload) for each in holders if each.state != "admitted"],
-        "waiting": [str(each.workload) for each in line],
-        "reasons": {str(each.workload): _why(survey, each) for each in line},
-        "starts": {
-            name: survey.starts[name]._asdict()
-            for name in (str(each.workload) for each in line)
-            if name in survey.starts
-        },
-    }

@@ -1,7 +1,7 @@
 """Prints a simulation: its Workloads, pods and Shoots, and what a what-if changed."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import click
 
@@ -16,12 +16,11 @@ from berth.sdk.results import (
     Drain,
     Garden,
     PodOutcome,
-    PodSetOutcome,
     ShootOutcome,
     Simulation,
     WorkloadOutcome,
 )
-from berth.sdk.simulating import totals
+from berth.sdk.simulating import size_and_flavors, totals
 
 
 def show(result: Simulation, output: str, is_brief: bool = False) -> None:
@@ -34,11 +33,6 @@ def show(result: Simulation, output: str, is_brief: bool = False) -> None:
         click.echo(to_yaml(result.to_dict(), dumper=FastDumper), nl=False)
     else:
         _show_tables(Terminal(), result, is_brief)
-
-
-def size_and_flavors(pod_sets: Mapping[str, PodSetOutcome]) -> tuple[int, str]:
-    flavors = sorted({name for each in pod_sets.values() for name in each.flavors.values()})
-    return sum(each.count or 0 for each in pod_sets.values()), ", ".join(flavors)
 
 
 def _show_tables(page: Terminal, result: Simulation, is_brief: bool) -> None:

@@ -2,16 +2,13 @@
 
 from berth.admission.explanation import MODE_TEXT, FlavorAttempt, TrialAssignment
 from berth.api.codec.quantity import format_amount
-from berth.api.kueue.workload import Workload
-from berth.api.text import plural, some
+from berth.api.text import some
 from berth.cli.views.explanation_view import show_held, show_suggestions
-from berth.cli.views.simulation_view import size_and_flavors
 from berth.cli.views.terminal import Terminal
-from berth.offline.admitting import WorkloadOutcome
 from berth.planning.queue_reports import JobExplanation
 from berth.sdk.explaining import held_room
 from berth.sdk.explaining_jobs import job_result
-from berth.sdk.simulating import pod_set_outcomes
+from berth.sdk.queues import where_admitted
 
 
 def show_explanation(explanation: JobExplanation) -> None:
@@ -41,24 +38,7 @@ def _headline(explanation: JobExplanation) -> str:
         verb = "would be preempted, and then" if explanation.was_preempted else "is"
         return f"{name} {verb} {subject.state}."
     verb = "would be" if explanation.is_new else "is"
-    return f"{name} {verb} {subject.state} {_where(subject.workload)}."
-
-
-def _where(workload: Workload) -> str:
-    assert workload.status.admission is not None
-    queue = workload.status.admission.cluster_queue
-    pods, flavors = size_and_flavors(pod_set_outcomes(workload))
-    return f"in ClusterQueue {queue}: {plural(pods, 'pod')} on {flavors or 'no flavor'}"
-
-
-def prospect(outcome: WorkloadOutcome | None) -> str:
-    """For a Workload that waits in the input. It has no outcome if its job is over or gone."""
-    if outcome is None:
-        return "its job is over or gone"
-    if outcome.state == "pending":
-        return outcome.message
-    start = f"would be {outcome.state} {_where(outcome.workload)}"
-    return f"{start}. {outcome.message}" if outcome.message else start
+    return f"{name} {verb} {subject.state} {where_admitted(subject.workload)}."
 
 
 def _show_assignment(page: Terminal, assignment: TrialAssignment) -> None:
