@@ -12,7 +12,8 @@ from testbed import queues
 from testbed.api import eventually
 from testbed.objects import GPU, container
 from tests.helpers import run_cli
-from tests.live.queueing import installed
+from tests.live.proxy import proxy
+from tests.live.queueing import JOBS, NOW, WORKLOADS, installed
 from tests.live.watching import admin
 
 
@@ -85,3 +86,48 @@ def test_jobs_are_recorded_once_and_replayed(plane, tmp_path):
     files = json.dumps([queues.flavor(), *queues.queue("q", {"cpu": 99, GPU: 99})])
     replayed = run_cli("replay", "--jobs", path, "-f", "-", "-o", "json", stdin=files)
     assert json.loads(replayed.stdout)["jobs"] == 4
+
+
+def test_a_jobs_deadline_and_user_are_recorded_though_it_is_deleted_first(plane, tmp_path):
+    api, path, user = plane.api, tmp_path / "jobs.csv", {"berth/user": "ann"}
+
+    def start(name, *objects):
+        made = [api.create(each) for each in objects]
+        workload = queues.workload(name, "q", 1)
+        workload["metadata"]["ownerReferences"] = [
+            {key: each[key] for key in ("apiVersion", "kind")}
+            | {key: each["metadata"][key] for key in ("name", "uid")}
+            for each in made
+        ]
+        if len(made) > 1:
+            workload["metadata"]["annotations"] = queues.marks(is_group_workload="true")
+        stored = api.call("POST", WORKLOADS, workload)
+        status = queues.admitted_status("q", 1, at=100)
+        api.call("PUT", f"{WORKLOADS}/{name}/status", stored | {"status": status})
+
+    def member(name, seconds):
+        return queues.queued_pod(name, "q", 1, ("group", 2), user, activeDeadlineSeconds=seconds)
+
+    def refuse(method, path):
+        return 403 if "/batch/v1/jobs" in path else None
+
+    with installed(plane):
+        start("early", queues.job("early", "q", labels=user, activeDeadlineSeconds=70))
+        start("group", member("p0", 30), member("p1", 50))
+        with recording(plane, path):
+            start("late", queues.job("late", "q", labels=user, activeDeadlineSeconds=90))
+            for name in "early", "late":
+                api.raw("DELETE", f"{JOBS}/{name}{NOW}")
+            for name in "early", "late", "group":
+                api.raw("DELETE", f"{WORKLOADS}/{name}")
+            eventually(lambda: len(rows(path)) == 3, "the rows")
+        start("hidden", queues.job("hidden", "q", labels=user))
+        with proxy(plane, refuse) as server:
+            limited = run_cli("history", path, "--once", f"--kubeconfig={server.kubeconfig}")
+
+    assert {name[8:]: (row["user"], row["deadline"]) for name, row in rows(path).items()} == {
+        "early": ("default/ann", "70"),
+        "late": ("default/ann", "90"),
+        "group": ("default/ann", "50"),
+    }
+    assert limited.exit_code == 0 and "user of each Job are left out" in limited.stderr

@@ -2,13 +2,15 @@ import json
 
 import pytest
 
+import berth
+from berth.admission.workload.info import JobTerms
 from berth.api.codec.wire import convert
 from berth.api.errors import InputError
 from berth.api.kueue.workload import Workload
-from berth.planning.job_replay.history import row_of
+from berth.planning.job_replay.history import row_of, with_terms
 from berth.planning.job_replay.history_file import open_history
 from berth.planning.job_replay.reading import read_jobs
-from testbed.queues import condition, pod_set, running
+from testbed.queues import condition, flavor, pod_set, queue, running
 
 
 def ended(name, *conditions, **spec):
@@ -81,3 +83,27 @@ def test_a_job_that_met_its_limit_has_ended_and_a_preempted_one_has_not():
 
     assert (row.state, row.duration, row.time_limit) == ("TIMEOUT", 30, 30)
     assert row_of(ended("a", condition("Evicted", reason="Preempted"))) is None
+
+
+@pytest.mark.parametrize(
+    ("first", "short", "start"),
+    [
+        (JobTerms(deadline=1000), JobTerms(deadline=500), 20),
+        (JobTerms(deadline=1000), JobTerms(deadline=5000), 1100),
+        (JobTerms(deadline=1000), JobTerms(is_service=True), 1100),
+        (JobTerms(), JobTerms(deadline=5000), 20),
+    ],
+)
+def test_a_replay_backfills_by_what_the_jobs_said(tmp_path, first, short, start):
+    def row(name, cpu, submit, duration, terms):
+        workload = ended(name, podSets=[pod_set(cpu)])
+        found = row_of(workload)._replace(submit_time=submit, duration=duration)
+        return with_terms(found, workload, terms)
+
+    rows = row("a", 2, 0, 1000, first), row("big", 4, 10, 100, JobTerms())
+    record(trace := tmp_path / "jobs.csv", [*rows, row("short", 2, 20, 100, short)])
+    (files := tmp_path / "queues.json").write_text(json.dumps([flavor(), *queue("q", 4)]))
+
+    schedule = berth.load(files).replay(trace, policy="easy").policies["easy"].schedule
+
+    assert schedule[2].start == start

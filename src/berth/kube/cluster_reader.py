@@ -1,7 +1,7 @@
 """Reads a cluster once, a page at a time, for the commands that only look."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 
 import msgspec
@@ -59,12 +59,18 @@ class ClusterReader:
             if not (next_page := page.metadata.next_page):
                 return
 
-    def follow(self, kind: Kind, listener: Listener, until: Callable[[], Awaitable[None]]) -> None:
+    def follow(
+        self, listeners: Mapping[Kind, Listener], until: Callable[[], Awaitable[None]]
+    ) -> None:
         """Lists and then watches, through any outage, until that returns or raises."""
 
         async def watch() -> None:
-            reflector = Reflector(self._client, kind.path, kind.field_selector, listener)
-            tasks = asyncio.ensure_future(reflector.run()), asyncio.ensure_future(until())
+            reflectors = (
+                Reflector(self._client, kind.path, kind.field_selector, each, kind.label_selector)
+                for kind, each in listeners.items()
+            )
+            tasks = [asyncio.ensure_future(each.run()) for each in reflectors]
+            tasks.append(asyncio.ensure_future(until()))
             try:
                 done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
                 done.pop().result()

@@ -67,15 +67,15 @@ class RunTimes:
         """All that bears on these Workloads."""
         found = RunRecord({}, {})
         for info in infos:
-            found.terms[info.uid] = self._terms_of(info.workload)
+            found.terms[info.uid] = self._terms(info)
             for group in self.timing(info).wider:
                 if group.seconds:
                     found.runs[group.key] = group.seconds, group.uids
         return found
 
     def adopt(self, record: RunRecord) -> None:
-        """Before any Workload is read."""
-        self._given = record.terms
+        """Before its Workloads are read."""
+        self._given |= record.terms
         for key, runs in record.runs.items():
             self._keep(self._group(key), *runs)
 
@@ -85,9 +85,9 @@ class RunTimes:
     def read(self, info: WorkloadInfo) -> Timing:
         """Reads the Workload and its job afresh."""
         workload = info.workload
-        terms = self._given.get(info.uid) or self._terms_of(workload)
+        terms = self._terms(info)
         spec, namespace = workload.spec, workload.metadata.scope
-        user = workload.metadata.labels.get(names.USER, terms.user)
+        user = user_of(workload, terms)
         allowed = spec.maximum_execution_time_seconds or math.inf
         limit = min(allowed, terms.deadline)
         size = tuple([each.quota_requests for each in info.total_requests.pod_sets])
@@ -99,6 +99,9 @@ class RunTimes:
         left = max(1.0, allowed - (workload.status.accumulated_past_execution_time_seconds or 0))
         info.timing = Timing(min(left, limit), left, wider[:2], wider, terms.is_service)
         return info.timing
+
+    def _terms(self, info: WorkloadInfo) -> JobTerms:
+        return self._given.get(info.uid) or self._terms_of(info.workload)
 
     def _group(self, key: Hashable) -> RecentRuns:
         if (group := self._groups.get(key)) is None:
@@ -174,6 +177,10 @@ class RunTimes:
         while began + seconds <= now:
             seconds *= _GROWTH
         return began + math.ceil(seconds) if seconds < math.inf else seconds
+
+
+def user_of(workload: Workload, terms: JobTerms) -> str:
+    return workload.metadata.labels.get(names.USER, terms.user)
 
 
 def _began(info: WorkloadInfo, now: float) -> float:

@@ -1,15 +1,19 @@
 """What a Workload's job says of how long it will run."""
 
 import math
+from collections.abc import Sequence
 
 from msgspec import field
 
 from berth.admission.gang.nominations import FOR_GOOD
 from berth.admission.jobs.manager import JobManager
+from berth.admission.jobs.objects import Member
 from berth.admission.workload.info import JobTerms
 from berth.api import names
 from berth.api.codec.wire import Wire, decode
 from berth.api.errors import FieldError
+from berth.api.jobs.generic import JobObject
+from berth.api.jobs.kinds import SERVING_TYPES
 from berth.api.kueue.workload import Workload
 
 _NONE = JobTerms()
@@ -29,18 +33,29 @@ def terms_of(jobs: JobManager, workload: Workload) -> JobTerms:
     if (key := jobs.key_of(workload.metadata.uid)) is None:
         return _NONE
     if (job := jobs.jobs.get(key.whole)) is not None:
-        is_service = key.is_serving or key.kind in _SERVICES
-        return JobTerms(job.metadata.labels.get(names.USER, ""), job.deadline(), is_service)
+        return job_terms(job)
     members = [jobs.members[pod.uid] for pod in jobs.pods_of(key) if pod.uid in jobs.members]
-    if not (key.is_plain and members):
-        return _NONE
-    pod, notes = members[0].pod, members[0].metadata.annotations
+    return group_terms(list(map(pod_terms, members))) if key.is_plain and members else _NONE
+
+
+def job_terms(job: JobObject) -> JobTerms:
+    is_service = job.kind in SERVING_TYPES or job.kind in _SERVICES
+    return JobTerms(job.metadata.labels.get(names.USER, ""), job.deadline(), is_service)
+
+
+def pod_terms(member: Member) -> JobTerms:
+    pod, notes = member.pod, member.metadata.annotations
     is_service = notes.get(names.SERVING) == "true" or bool(
         pod.owner and pod.owner.kind in FOR_GOOD
     )
     try:
-        limits = [decode(each.data, _Pod).spec.active_deadline_seconds for each in members]
+        limit = decode(member.data, _Pod).spec.active_deadline_seconds
     except FieldError:
-        limits = [None]
-    deadline = max(each if each and each > 0 else math.inf for each in limits)
+        limit = None
+    deadline = limit if limit and limit > 0 else math.inf
     return JobTerms(pod.labels.get(names.USER, ""), deadline, is_service)
+
+
+def group_terms(members: Sequence[JobTerms]) -> JobTerms:
+    """A pod group runs until its last pod ends."""
+    return members[0]._replace(deadline=max(each.deadline for each in members))

@@ -3,18 +3,23 @@
 import asyncio
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import msgspec
 from msgspec import Raw
 
-from berth.api import names
-from berth.api.codec.wire import Identity, decode
+from berth.admission.backfill.run_times import user_of
+from berth.admission.workload.info import JobTerms
+from berth.api.codec.kind import Kind
+from berth.api.codec.wire import Identity, Owner, decode
 from berth.api.errors import FieldError
 from berth.api.kueue.workload import NO_DOMAIN, Workload, template_shape
 from berth.planning.job_replay.history_file import HistoryFile, HistoryRow
+from berth.planning.job_replay.history_terms import OwnerWatch, terms_seen
 from berth.planning.job_replay.pod_sets import RecordedPodSet, is_gpu
+from berth.planning.job_replay.trace import MOST_SECONDS
 
+_WAITS_FOR_JOB = 5.0
 _TIMED_OUT = "DeactivatedDueToMaximumExecutionTimeExceeded"
 
 
@@ -24,31 +29,46 @@ class Recorder:
     def __init__(
         self,
         file: HistoryFile,
+        owner_kinds: Iterable[Kind],
         clock: Callable[[], float],
         warn: Callable[[str], None],
     ) -> None:
         self._file, self._clock, self._warn = file, clock, warn
+        self.owners = {kind.name: OwnerWatch(kind, self._note_owners) for kind in owner_kinds}
         self._running: dict[str, Workload] = {}
+        # Watches are not in step, so a Workload may be seen to end before its job is seen at all.
+        self._ended: dict[str, tuple[Workload, HistoryRow]] = {}
+        self._unread_kinds: set[str] = set()
         self._unreadable: set[str] = set()
         self._news = asyncio.Event()
         self._is_listed = False
         self._failure: OSError | None = None
 
     async def until_listed(self) -> None:
-        await self._until(lambda: self._is_listed)
+        await self._until(lambda: self._is_listed and self._are_owners_listed)
+        self.flush()
 
     async def until_failure(self) -> None:
         await self._until(lambda: False)
 
+    def flush(self) -> None:
+        """Writes the rows whose jobs were never seen: those were gone already."""
+        if self._are_owners_listed:
+            for uid in list(self._ended):
+                self._write(uid)
+        if self._failure is not None:
+            raise self._failure
+
     def changed(self, identity: Identity, data: Raw) -> None:
         was_running = self._running.pop(identity.uid, None)
-        if identity.uid in self._file:
+        if identity.uid in self._file or identity.uid in self._ended:
             return
         try:
             workload = decode(data, Workload)
             if (row := row_of(workload, was_running)) is not None:
-                self._add(row)
+                self._add(workload, row)
             elif workload.may_run:
+                self._terms(workload)  # If its kind is unread, that is said while it can be mended.
                 self._running[identity.uid] = workload
         except FieldError as error:
             self._leave_out(identity, error)
@@ -57,9 +77,11 @@ class Recorder:
         workload = self._running.pop(identity.uid, None)
         if workload is not None and (admitted := workload.status.condition("Admitted")):
             try:
-                self._add(_row(workload, "CANCELLED", admitted.since, self._clock()))
+                self._add(workload, _row(workload, "CANCELLED", admitted.since, self._clock()))
             except FieldError as error:
                 self._leave_out(identity, error)
+        if identity.uid in self._ended:  # A later run could not record it.
+            asyncio.get_running_loop().call_later(_WAITS_FOR_JOB, self._give_up_on, identity.uid)
 
     def listed(self, uids: set[str]) -> None:
         for uid in self._running.keys() - uids:
@@ -77,7 +99,40 @@ class Recorder:
         if self._failure is not None:
             raise self._failure
 
-    def _add(self, row: HistoryRow) -> None:
+    @property
+    def _are_owners_listed(self) -> bool:
+        return all(each.is_listed for each in self.owners.values())
+
+    def _terms(self, workload: Workload) -> JobTerms | None:
+        return terms_seen(workload, self.owners, self._note_unread)
+
+    def _note_unread(self, owner: Owner) -> None:
+        if owner.kind not in self._unread_kinds:
+            self._unread_kinds.add(owner.kind)
+            self._warn(
+                f"the deadline and user of each {owner.kind} are left out: history needs list and"
+                " watch on that kind when it starts, and --config if a JobKinds file describes it"
+            )
+
+    def _note_owners(self) -> None:
+        if self._are_owners_listed:
+            for uid, (workload, _) in list(self._ended.items()):
+                if self._terms(workload) is not None:
+                    self._write(uid)
+            self._news.set()
+
+    def _add(self, workload: Workload, row: HistoryRow) -> None:
+        self._ended[row.uid] = workload, row
+        if self._are_owners_listed and self._terms(workload) is not None:
+            self._write(row.uid)
+
+    def _give_up_on(self, uid: str) -> None:
+        if uid in self._ended:
+            self._write(uid)
+
+    def _write(self, uid: str) -> None:
+        workload, row = self._ended.pop(uid)
+        row = with_terms(row, workload, self._terms(workload) or JobTerms())
         try:
             if self._failure is None:  # A row after half a row would spoil both.
                 self._file.add(row)
@@ -109,6 +164,15 @@ def row_of(workload: Workload, was_running: Workload | None = None) -> HistoryRo
     return None
 
 
+def with_terms(row: HistoryRow, workload: Workload, terms: JobTerms) -> HistoryRow:
+    """Adds what backfill reads from the Workload's job."""
+    return row._replace(
+        user="/".join(filter(None, (workload.metadata.scope, user_of(workload, terms)))),
+        deadline=int(min(terms.deadline, MOST_SECONDS)) if terms.deadline < math.inf else None,
+        service=int(terms.is_service),
+    )
+
+
 def _row(workload: Workload, state: str, start: float, end: float) -> HistoryRow:
     meta, spec, total, pod_sets = workload.metadata, workload.spec, Counter[str](), []
     for each in spec.pod_sets:
@@ -124,7 +188,7 @@ def _row(workload: Workload, state: str, start: float, end: float) -> HistoryRow
         raise FieldError("spec.podSets", "is empty")
     return HistoryRow(
         job_id=str(workload),
-        user="/".join(filter(None, (meta.scope, meta.labels.get(names.USER)))),
+        user=meta.scope,
         vc=f"{meta.scope}/{spec.queue_name}",
         gpu_num=sum(size for name, size in total.items() if is_gpu(name)),
         cpu_num=math.ceil(total["cpu"] / 1000),
@@ -133,6 +197,8 @@ def _row(workload: Workload, state: str, start: float, end: float) -> HistoryRow
         duration=max(0, int(end - start)),
         start_time=int(start),
         time_limit=spec.maximum_execution_time_seconds,
+        deadline=None,
+        service=0,
         priority=spec.priority or 0,
         uid=meta.uid,
         pod_sets=msgspec.json.encode(pod_sets).decode(),

@@ -26,6 +26,8 @@ class HistoryRow(NamedTuple):
     duration: int
     start_time: int
     time_limit: int | None
+    deadline: int | None
+    service: int  # 1 if it was to run until deleted.
     priority: int
     uid: str
     pod_sets: str  # Last, since a row that was cut short shows in it.

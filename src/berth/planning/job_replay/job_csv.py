@@ -12,7 +12,7 @@ from berth.planning.job_replay.trace import MOST_SECONDS, MOST_UNITS, Demand, Jo
 from berth.planning.replay.tables import CsvRow, csv_rows, parse_table, read_table
 
 _REQUIRED = "job_id", "gpu_num", "submit_time", "duration"
-_OPTIONAL = "user", "vc", "cpu_num", "time_limit", "priority", "pod_sets"
+_OPTIONAL = "user", "vc", "cpu_num", "time_limit", "deadline", "service", "priority", "pod_sets"
 _MOST_NODES = 100_000
 _MOST_PRIORITY = 2**31 - 1
 # A spreadsheet would run a cell that starts so. One that only looks guarded is guarded too.
@@ -63,6 +63,8 @@ def _job(row: CsvRow) -> TraceJob:
         _number_or_zero(row, "time_limit", MOST_SECONDS) or None,
         Demand(row.number("gpu_num", MOST_UNITS), cpus, pod_sets=pod_sets),
         _priority(row.text("priority")),
+        _number_or_zero(row, "deadline", MOST_SECONDS) or None,
+        bool(_number_or_zero(row, "service", 1)),
     )
 
 

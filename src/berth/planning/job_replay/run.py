@@ -1,10 +1,13 @@
 """Submits a trace's jobs to the Simulator as Workloads."""
 
+import math
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from berth.admission.backfill.run_times import RunRecord
+from berth.admission.workload.info import JobTerms
 from berth.admission.workload.status_update import moment
 from berth.api import names
 from berth.api.core.groupings import Namespace
@@ -128,6 +131,9 @@ class TracePlayer(JobPlayer):
     def _arrive(self, rank: int, run: JobRun, rest: Iterator[tuple[int, JobRun]]) -> None:
         uid = f"job-{rank:09d}"  # Workloads of one second are in the order of their uids.
         self._runs[uid] = run
+        if run.job.deadline or run.job.is_service:
+            terms = JobTerms("", run.job.deadline or math.inf, run.job.is_service)
+            self.update(RunRecord({uid: terms}, {}), "admission")
         self.update(self._workload(run, uid), "admission")
         if run.is_sampled:
             self._sampled.append(uid)

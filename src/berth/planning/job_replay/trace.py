@@ -34,6 +34,8 @@ class TraceJob(Struct, frozen=True, gc=False):
     limit: int | None
     demand: Demand
     priority: int = 0
+    deadline: int | None = None  # Its activeDeadlineSeconds, which only backfill reads.
+    is_service: bool = False  # Backfill expects no end of it.
 
 
 Entry: TypeAlias = TraceJob | str | None  # A job, why one is dropped, or a row that is no job.
