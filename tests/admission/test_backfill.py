@@ -189,6 +189,18 @@ def test_jobs_that_wait_for_predictions_take_turns_to_empty_the_room():
     assert 130 + 10 * 100 < starts(w)["big"] < starts(w)["next"]
 
 
+@pytest.mark.parametrize("to", ["q", "r"])
+def test_a_job_stops_waiting_for_predictions_once_all_in_its_way_have_limits(to):
+    w = world(4, 4, setup=[*queue("q", 99), *queue("r", 99)])
+    submit(w, "first", 4, runs=1000, limit=1001)
+    submit(w, "finished", 4, runs=200, to=to)
+    submit(w, "predicted", 4, runs=200, at=210, to=to)
+    submit(w, "big", 4, 2, runs=100, at=220, limit=900)
+    submit(w, "long", 4, runs=5000, at=500, limit=6000)
+    w.wait(6000)
+    assert (starts(w)["big"], starts(w)["long"]) == (1000, 1100)
+
+
 def test_a_job_that_can_never_fit_reserves_nothing_and_the_next_does():
     w = blocked_world(quota=99)
     submit(w, "too-wide", 5, runs=1, at=1)

@@ -323,7 +323,7 @@ class Reservations:
         # Time outdates no plan at the instant at which it was made, or each would call for another.
         is_overdue = old is not None and now >= old.until and now > reservation.planned_at
         is_stale = reservation.is_stale or is_overdue
-        if follows_pods and self._gangs and old and old.nodes:
+        if follows_pods and self._gangs and (reservation.is_early or (old and old.nodes)):
             is_stale |= reservation.pod_events != self._gangs.pods.view.event_count
         if not is_stale:
             return old is not None
@@ -348,6 +348,7 @@ class Reservations:
         due = -math.inf if is_held else reservation.trusts_predictions_from
         plan = self._earliest(reservation, options, limited if now < due else predicted)
         reservation.planned_at = now
+        reservation.pod_events = self._gangs.pods.view.event_count if self._gangs else 0
         # It keeps its place meanwhile, or several in a row would each let the room empty.
         reservation.is_early = (
             plan is None
@@ -362,7 +363,6 @@ class Reservations:
             return stands
         reservation.lapses_at = math.inf
         reservation.plan, reservation.is_stale, reservation.gives_way = plan, False, False
-        reservation.pod_events = self._gangs.pods.view.event_count if self._gangs else 0
         reservation.note_delays(now)
         self._follow(reservation, plan, old)
         return True
