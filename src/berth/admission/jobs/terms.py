@@ -3,29 +3,17 @@
 import math
 from collections.abc import Sequence
 
-from msgspec import field
-
 from berth.admission.gang.nominations import FOR_GOOD
 from berth.admission.jobs.manager import JobManager
 from berth.admission.jobs.objects import Member
 from berth.admission.workload.info import JobTerms
 from berth.api import names
-from berth.api.codec.wire import Wire, decode
-from berth.api.errors import FieldError
 from berth.api.jobs.generic import JobObject
 from berth.api.jobs.kinds import SERVING_TYPES
 from berth.api.kueue.workload import Workload
 
 _NONE = JobTerms()
 _SERVICES = "RayCluster", "RayService"  # Beside the kinds that have no flag to suspend them.
-
-
-class _PodSpec(Wire):
-    active_deadline_seconds: int | None = None
-
-
-class _Pod(Wire):
-    spec: _PodSpec = field(default_factory=_PodSpec)
 
 
 def terms_of(jobs: JobManager, workload: Workload) -> JobTerms:
@@ -48,10 +36,7 @@ def pod_terms(member: Member) -> JobTerms:
     is_service = notes.get(names.SERVING) == "true" or bool(
         pod.owner and pod.owner.kind in FOR_GOOD
     )
-    try:
-        limit = decode(member.data, _Pod).spec.active_deadline_seconds
-    except FieldError:
-        limit = None
+    limit = pod.shape.spec().active_deadline_seconds
     deadline = limit if limit and limit > 0 else math.inf
     return JobTerms(pod.labels.get(names.USER, ""), deadline, is_service)
 
