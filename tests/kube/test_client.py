@@ -117,3 +117,12 @@ def test_the_connections_of_a_burst_are_closed_once_they_are_idle(plane, monkeyp
         return [each.is_open for each in opened]
 
     assert with_client(plane.admin_kubeconfig(), burst) == [False] * 4 + [True]
+
+
+def test_a_request_takes_the_spare_connection(plane):
+    async def reuse(client):
+        await client.open_spare()
+        [(spare, _)] = client._idle
+        return (await client.request("GET", NODES)).ok, [each is spare for each, _ in client._idle]
+
+    assert with_client(plane.admin_kubeconfig(), reuse) == (True, [True])

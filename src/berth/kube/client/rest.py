@@ -188,6 +188,12 @@ class Client:
                 return parse(body)
             await backoff.wait()
 
+    async def open_spare(self) -> None:
+        """Opens a connection for a later request. If that fails, the request opens its own."""
+        tls = self._endpoint.tls
+        with suppress(OSError):
+            self._keep(await self._connect(), tls)
+
     def close(self) -> None:
         if self._refreshing is not None:
             self._refreshing.cancel()
@@ -219,12 +225,15 @@ class Client:
             if isinstance(error, OSError):
                 raise NoReply(str(error) or type(error).__name__) from None
             raise
+        self._keep(connection, tls)
+        return response
+
+    def _keep(self, connection: Connection, tls: object) -> None:
         if self._endpoint.tls is tls:
             self._drop_idle(before=(now := time.monotonic()) - _IDLE_TIMEOUT)
             self._idle.append((connection, now))
         else:
             connection.close()  # A client certificate belongs to its connection.
-        return response
 
     async def _connect(self) -> Connection:
         try:

@@ -29,7 +29,7 @@ class PodController(Controller):
         super().__init__(runner)
         scheduler, wake = runner.scheduler, runner.wake
         self.subscribe(client, scheduler.pods.kinds, runner.update, runner.set_served)
-        self._extenders = None
+        self._client, self._extenders = client, None
         if scheduler.pods.extenders:
             from berth.live.pods.extenders.calls import Extenders
 
@@ -45,6 +45,11 @@ class PodController(Controller):
             *(self._binder.unacknowledged, self._binder.unsettled, self._binder.aside),
             *(self._evictor.in_flight, self._evictor.retrying),
         )
+
+    async def watch(self) -> None:
+        # The watches take the lists' connections, and a burst of handshakes would hold up the
+        # first binding.
+        await self._client.open_spare()
 
     def start(self) -> None:
         gc.freeze()  # What was listed is long-lived: no collection need walk it again.
