@@ -50,8 +50,11 @@ def condition(plane, name):
 
 
 def wait_message(plane, name, words):
-    eventually(lambda: words in condition(plane, name).get("message", ""), f"{name}: {words}")
-    return condition(plane, name)
+    def matching():
+        found = condition(plane, name)
+        return words in found.get("message", "") and found
+
+    return eventually(matching, f"{name}: {words}")
 
 
 def events(plane, name=None):
