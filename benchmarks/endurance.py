@@ -10,6 +10,7 @@ from itertools import count, islice
 import msgspec
 import psutil
 
+from berth.api.caches import EXPIRE_EVERY, expire_caches
 from berth.api.codec.wire import Identity
 from berth.api.kinds import Object
 from berth.cluster.changes import Deleted, Updated
@@ -21,7 +22,7 @@ from testbed import objects
 from testbed.objects import HOSTNAME, ZONE, Manifest
 
 _NODES = 500
-_CHURNED = 100_000
+_CHURNED = 300_000
 _RUNNING = 2_000
 _PARKED = 5_000
 _TIMED = 60_000
@@ -117,6 +118,8 @@ def _churn(pods: int) -> list[tuple[int, int]]:
             cluster.put(_node(number // 100 - 1 + _NODES))
         if number % (pods // 5) == 0:
             samples.append((number, psutil.Process().memory_info().rss))
+        if number % (EXPIRE_EVERY * _PODS_A_SECOND) == 0:  # As `berth run` does.
+            expire_caches()
     return samples
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from benchmarks.offline import BERTH, Run, run, write_input
+from benchmarks.offline import BERTH, Run, run_apart, write_input
 from benchmarks.workloads import Setting, scaling_up
 
 TITLES = "what", "a tenth", "50,000 nodes and 1,000,000 pods", "growth", "target"
@@ -20,12 +20,11 @@ def _write(scale: float, path: Path) -> None:
 def _runs(scale: float) -> dict[str, Run]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "input.json"
-        # A child's peak memory starts from its parent's, so this process must stay small.
-        with ProcessPoolExecutor(1) as pool:
+        with ProcessPoolExecutor(1) as pool:  # Its objects are freed with it.
             pool.submit(_write, scale, path).result()
         return {
-            "simulate": run(*BERTH, "simulate", str(path), "-o", "json"),
-            "explain": run(*BERTH, "explain", "pod/pod-0", "-f", str(path)),
+            "simulate": run_apart(*BERTH, "simulate", str(path), "-o", "json"),
+            "explain": run_apart(*BERTH, "explain", "pod/pod-0", "-f", str(path)),
         }
 
 

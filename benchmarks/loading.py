@@ -10,7 +10,7 @@ import msgspec
 import yaml
 
 from benchmarks import workloads
-from benchmarks.offline import run_berth, write_input
+from benchmarks.offline import BERTH, run_apart, run_berth, write_input
 from testbed.objects import Manifest
 
 _STAMP = "2026-01-05T09:00:00Z"
@@ -110,7 +110,7 @@ def report_loading() -> Iterator[tuple[str, str, str]]:
             for number, item in enumerate(_dump()):
                 file.write(b"," * bool(number) + msgspec.json.encode(item))
             file.write(b"]}")
-        _, seconds, peak = run_berth("simulate", str(path), "-o", "json")
+        _, seconds, peak, _ = run_apart(*BERTH, "simulate", str(path), "-o", "json")
         size = path.stat().st_size / 1e6
         yield (
             f"JSON, 5,000 nodes and 150,000 pods, {size:.0f} MB",

@@ -1,11 +1,13 @@
 """Times `berth simulate` as a user runs it."""
 
+import multiprocessing
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,6 +39,12 @@ def run(*command: str) -> Run:
     assert status == 0, f"{command} failed"
     seconds = time.perf_counter() - started
     return Run(output, seconds, usage.ru_maxrss * 1024, usage.ru_utime + usage.ru_stime)
+
+
+def run_apart(*command: str) -> Run:
+    """A child's peak memory starts from its parent's, so this one has a fresh parent."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(run, *command).result()
 
 
 def run_berth(*arguments: str) -> tuple[bytes, float, int]:

@@ -16,6 +16,7 @@ H = TypeVar("H", bound=Hashable)
 # For a cache with an entry for each node or each controller. Their pods may come in any order, so
 # with fewer entries nearly every one would be worked out again.
 WHOLE_CLUSTER = 1 << 17
+EXPIRE_EVERY = 60.0  # Seconds.
 
 _caches: WeakKeyDictionary[Any, Callable[[Any], None]] = WeakKeyDictionary()
 _in_use: WeakValueDictionary[int, Any] = WeakValueDictionary()
@@ -57,7 +58,7 @@ def memoized_for_each_pod(work: F) -> F:
 
 
 def expire_caches() -> None:
-    """For a process that runs for long to call at intervals, between decisions."""
+    """For a process that runs for long to call every `EXPIRE_EVERY`, between decisions."""
     for cache, expire in list(_caches.items()):
         expire(cache)
 

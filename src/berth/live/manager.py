@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
-from berth.api.caches import expire_caches
+from berth.api.caches import EXPIRE_EVERY, expire_caches
 from berth.config.options import Options
 from berth.kube.auth.credentials import Credentials
 from berth.kube.client.rest import Client
@@ -20,7 +20,6 @@ from berth.live.tasks import SideLoop
 
 log = logging.getLogger(__name__)
 
-_EXPIRE_EVERY = 60.0
 _LOOK_EVERY = 0.1
 
 
@@ -118,7 +117,7 @@ async def _keep_expiring_caches() -> None:
     # glibc keeps the free pages amid its heap, such as a closed connection's, until it is asked.
     trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
     while True:
-        await asyncio.sleep(_EXPIRE_EVERY)
+        await asyncio.sleep(EXPIRE_EVERY)
         expire_caches()
         if trim is not None:
             trim(ctypes.c_size_t(0))
