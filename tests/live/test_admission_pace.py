@@ -59,6 +59,27 @@ def test_after_a_long_cycle_the_watch_is_read_and_pods_get_most_of_the_time():
     assert 11.2 < pace.next_cycle(0, 0, are_pods_busy=True) < 12
 
 
+def test_pods_that_arrive_soon_after_a_long_cycle_get_their_time_too_but_only_once():
+    pace = Pace()
+    pace.note_cycle(10, seconds=0.26)
+    for now in 11, 11.5, 12:
+        pace.end_slice(now, are_pods_busy=True)
+    assert pace.next_cycle(0, 0, are_pods_busy=True) == 12
+
+    pace.end_slice(19, are_pods_busy=False)
+    pace.end_slice(20, are_pods_busy=True)
+    assert pace.next_cycle(0, 0, are_pods_busy=True) == 12
+
+
+def test_writes_stay_few_through_a_short_gap_between_bindings():
+    pace = Pace()
+    assert not pace.is_beside_bindings(10)
+    pace.end_slice(10, are_pods_busy=True)
+    pace.end_slice(10.05, are_pods_busy=False)
+
+    assert pace.is_beside_bindings(10.05) and not pace.is_beside_bindings(11)
+
+
 def test_a_short_cycle_owes_pods_nothing():
     pace = Pace()
     pace.note_cycle(10, seconds=0.005)

@@ -55,7 +55,7 @@ log = logging.getLogger(__name__)
 
 HINT_AFTER = 10.0
 
-_IN_FLIGHT, _BESIDE_BINDINGS = 32, 8
+_IN_FLIGHT, _BESIDE_BINDINGS = 32, 4
 _OF_AUTOSCALERS = *POOL_KINDS, *PROVISIONING_KINDS
 
 
@@ -204,12 +204,13 @@ class AdmissionController(Controller):
         if not self._pace.keeps_decisions(now, len(self._kept), goes_on):
             self._send_kept(now)
         are_pods_busy = self._are_pods_busy(now)
+        self._pace.end_slice(now, are_pods_busy)
+        most = _BESIDE_BINDINGS if self._pace.is_beside_bindings(now) else _IN_FLIGHT
         for urgent in self._decisions, self._jobs:
-            urgent.pump(_BESIDE_BINDINGS if are_pods_busy else _IN_FLIGHT)
+            urgent.pump(most)
         self._owners.pump(_IN_FLIGHT)
         self._requests.pump(_IN_FLIGHT)
         self._pace.note_jobs(now, self._jobs.waiting)
-        self._pace.end_slice(now, are_pods_busy)
         due = min(self._conditions.queue_due(now), self._marks.queue_due(now))
         self._marks.pump(_IN_FLIGHT)
         has_urgent = are_pods_busy or self._jobs.waiting or self._kept
@@ -219,7 +220,7 @@ class AdmissionController(Controller):
             for work_queue in self._queues, self._reasons, self._conditions, self._events:
                 work_queue.pump(4 if is_lull else 1)
         due = min(due, self._stale.release(now, spare=4 if is_lull else 0))
-        self._cluster_queues.pump(_IN_FLIGHT)
+        self._cluster_queues.pump(most)
         for moment in self._pace.gives_way_until, self._next_cycle(now), *self._kept.values():
             if moment > now:
                 due = min(due, moment)

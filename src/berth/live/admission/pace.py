@@ -19,8 +19,11 @@ _MANY_UNFINISHED, _GATHER = 8, 0.1
 _MOST_KEPT, _KEPT_AT_MOST = 2000, 2.0
 # While pods are being placed, trials that fail are followed by a pause this many times as long.
 _GIVES_WAY, _GIVES_WAY_AT_MOST = 12, 0.5
+# Bindings that keep up with arriving pods leave short gaps, in which writes must not pile up.
+_BETWEEN_BINDINGS = 0.2
 # A cycle cannot be cut short. If it overruns a slice, pods get a multiple of that before the next.
-_OWES_PODS, _OWES_PODS_AT_MOST, _TO_READ = 4, 2.0, 0.025
+# Long cycles come in runs, so pods that arrive soon after one get as much.
+_OWES_PODS, _OWES_PODS_AT_MOST, _TO_READ, _SOON = 4, 2.0, 0.025, 2.0
 # While many jobs wait to be written, one that is admitted would start only after them, and might
 # be preempted by one of them. So cycles wait for such a backlog, but not for a lasting one.
 _MANY_JOBS, _WAITS_FOR_JOBS = 100, 15.0
@@ -36,7 +39,8 @@ class Pace:
         self._busy_until = self._trickled_at = self._cycled_at = self._rested_at = -math.inf
         self.gives_way_until = -math.inf
         self._in_vain = 0.0  # The part of this slice that went on trials which found no room.
-        self._owes_pods_until = self._reads_until = -math.inf
+        self._owes_pods_until = self._reads_until = self._overran_at = -math.inf
+        self._owed, self._were_pods_busy, self._pods_busy_at = 0.0, False, -math.inf
         self._kept_since = math.inf
         self._waits_for_jobs_until: float | None = None
 
@@ -54,6 +58,7 @@ class Pace:
         self._in_vain += seconds * is_in_vain
         owed = min((seconds - SLICE) * _OWES_PODS, _OWES_PODS_AT_MOST)
         if owed > 0:  # The pods that came meanwhile are known only once the watch has been read.
+            self._owed, self._overran_at = owed, started + seconds
             self._owes_pods_until = started + seconds + owed
             self._reads_until = started + seconds + min(owed * _TO_READ, 2 * SLICE)
 
@@ -75,7 +80,14 @@ class Pace:
     def end_slice(self, now: float, are_pods_busy: bool) -> None:
         if self._in_vain and are_pods_busy:
             self.gives_way_until = now + min(self._in_vain * _GIVES_WAY, _GIVES_WAY_AT_MOST)
-        self._in_vain = 0.0
+        if are_pods_busy and not self._were_pods_busy and now < self._overran_at + _SOON:
+            self._owes_pods_until = now + self._owed
+        self._in_vain, self._were_pods_busy = 0.0, are_pods_busy
+        if are_pods_busy:
+            self._pods_busy_at = now
+
+    def is_beside_bindings(self, now: float) -> bool:
+        return now < self._pods_busy_at + _BETWEEN_BINDINGS
 
     def note_rest(self, now: float) -> None:
         self._cycled_at = self._rested_at = now
