@@ -101,6 +101,12 @@ def test_swf_with_no_header_and_no_limits(read):
     assert trace.machine == {"": Demand(cpus=6)}
 
 
+def test_swf_may_have_fields_of_its_own_after_the_standard_ones(read):
+    plain = as_swf([Job("1", 0, 9, 4, 60)])
+
+    assert read(f"{plain.rstrip()} {{12,12}} q_1d 1:ppn=4\n").jobs == read(plain).jobs
+
+
 CSV = "job_id,gpu_num,submit_time,duration,pod_sets\n"
 BAD = {
     "a cut cell": (fixed_width(SACCT, 19), 'line 3, column 9 (alloctres)\n  "billing=8,cpu=8,gr+'),

@@ -34,10 +34,13 @@ _NUMBERS = {2: MOST_SECONDS, 4: MOST_SECONDS, 5: MOST_UNITS, 8: MOST_UNITS, 9: M
 
 
 def is_swf(text: str) -> bool:
-    """Whether the first line that is no comment has only numbers, with spaces between them."""
+    """Whether the first line that is no comment has numbers, with spaces between them.
+
+    Some logs add fields of their own after SWF's.
+    """
     lines = (line.partition(";")[0].split() for line in text[: 1 << 20].splitlines())
     fields = next(filter(None, lines), ())
-    return len(fields) > 1 and all(map(_NUMBER.fullmatch, fields))
+    return len(fields) > 1 and all(map(_NUMBER.fullmatch, fields[:_FIELDS]))
 
 
 def read_swf(name: str, text: str) -> JobTrace:
