@@ -5,7 +5,9 @@ the finished Workloads still exist.
 """
 
 import math
+from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterable
+from itertools import accumulate
 from typing import NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -60,6 +62,9 @@ class RunTimes:
 
     def _keep(self, group: RecentRuns, seconds: tuple[float, ...], uids: tuple[str, ...]) -> None:
         group.seconds, group.mean, group.uids = seconds, sum(seconds) / len(seconds), uids
+        runs = group.ascending = tuple(sorted(seconds))
+        sums = enumerate(accumulate(reversed(runs)), 1)
+        group.means_from = tuple([math.ceil(total / count) for count, total in sums][::-1])
         self._kept.pop(group, None)
         self._kept[group] = None
 
@@ -165,10 +170,11 @@ class RunTimes:
         if info.is_evicted or began + limit <= now:
             return now + STOPPING
         for group in groups:
-            if group.seconds:
-                if longer := [each for each in group.seconds if began + each > now]:
-                    return began + min(limit, math.ceil(sum(longer) / len(longer)))
-                if limit == math.inf and began + max(group.seconds) + longest_overrun < now:
+            if runs := group.ascending:
+                if now - began < runs[-1]:
+                    mean = group.means_from[bisect_right(runs, now - began)]
+                    return began + (mean if mean < limit else limit)
+                if limit == math.inf and began + runs[-1] + longest_overrun < now:
                     return math.inf
                 seconds = group.mean
                 break

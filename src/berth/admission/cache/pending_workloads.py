@@ -8,7 +8,7 @@ import heapq
 from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable
-from itertools import chain, count
+from itertools import chain, count, groupby
 from typing import TypeAlias
 
 from berth.admission.resource_node import FlavorResource
@@ -159,15 +159,22 @@ class PendingWorkloads:
         if self.expected is None and not self._by_usage:
             places = [each.places[0] for each in blocked]
             return self._members[min(places)[2]][0] if places else None
-        found = [info for each in blocked for info in self._first_of(each, _DEEPEST)]
+        found = [info for each in blocked for info in self._unlike(self._first_of(each, _DEEPEST))]
         return min(found, key=self.turn, default=None)
 
     def _awake(self, depth: int) -> list[WorkloadInfo]:
         found: list[WorkloadInfo] = []
         for each in self._classes.values():
             if not each.is_parked:
-                found += self._held_back.get(each, ())[:depth] or self._first_of(each, depth)
+                short = self._held_back.get(each)
+                found += self._unlike(short[:depth] if short else self._first_of(each, depth))
         return found
+
+    def _unlike(self, members: list[WorkloadInfo]) -> list[WorkloadInfo]:
+        """Of a class. One that is timed as the member before it never has the earlier turn."""
+        if len(members) < 2 or self.sticky in members:
+            return members
+        return [next(run) for _, run in groupby(members, lambda each: each.timing or each)]
 
     def _first_of(self, class_: _Class, count: int) -> list[WorkloadInfo]:
         members = self._members

@@ -113,6 +113,8 @@ class RecentRuns:
     seconds: tuple[float, ...] = ()
     mean: float = 0.0
     uids: tuple[str, ...] = ()  # Of their Workloads.
+    ascending: tuple[float, ...] = ()
+    means_from: tuple[int, ...] = ()  # Of `ascending` from each position on, rounded up.
 
 
 class Timing(NamedTuple):
