@@ -1,5 +1,6 @@
-"""Queueing policies on two real traces of jobs, as means of ten runs with a minute's jitter."""
+"""Queueing policies on traces of jobs, as means of several runs with a minute's jitter."""
 
+import math
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -11,7 +12,7 @@ from typing import NamedTuple
 
 import berth
 
-_SEEDS, _JITTER, _HOUR = range(10), 60, 3600
+_SEEDS, _FEWER_SEEDS, _JITTER, _HOUR = range(10), range(3), 60, 3600
 _POLICIES = "fifo", "best-effort", "easy", "berth"
 _RUN, _LIMIT, _USER = 3, 8, 11  # Fields of SWF, from 0.
 
@@ -76,7 +77,7 @@ def _changed(text: str, change: Callable[[list[str]], None]) -> str:
 
 
 def run_once(folder: Path, name: str, policy: str, seed: int) -> Run:
-    trace = _TRACES[name]
+    trace = _TRACES.get(name) or _Trace(name, None, {})
     jobs, pools = folder / trace.jobs, folder / trace.pools if trace.pools else None
     with tempfile.TemporaryDirectory() as scratch:
         if trace.change:
@@ -97,15 +98,22 @@ def tables(folder: Path) -> list[Table]:
             for policy in _POLICIES
             if not (trace.change and policy == "fifo")
         }
-    return tables_of(runs)
-
-
-def tables_of(runs: Runs) -> list[Table]:
+        further = {
+            (name, policy): list(pool.map(partial(run_once, folder, name, policy), _FEWER_SEEDS))
+            for name in _further_logs(folder)
+            for policy in _POLICIES[1:]
+        }
     titles = "trace", "policy", "mean wait s", "spread", "slowdown", "large p99 h", "large max h"
+    ratios = (f"{title}, over {other}'s" for title, _, other, _, _ in _TARGETS)
     return [
         ((*titles, "model's wait and slowdown", "CPU s"), _figures(runs)),
-        (("`berth`", *_TRACES, "must", "aim"), _ratios(runs)),
+        (("`berth` on", *ratios), _ratios(runs | further)),
     ]
+
+
+def _further_logs(folder: Path) -> list[str]:
+    known = {each.jobs for each in _TRACES.values()}
+    return sorted({each.name for each in folder.glob("*.swf")} - known)
 
 
 def _mean(runs: list[Run]) -> Run:
@@ -129,10 +137,11 @@ def _figures(runs: Runs) -> Iterator[tuple[str, ...]]:
 
 
 def _ratios(runs: Runs) -> Iterator[tuple[str, ...]]:
-    for title, figure, other, must, aim in _TARGETS:
-        ratios = (
-            getattr(_mean(runs[name, "berth"]), figure) / getattr(_mean(runs[name, other]), figure)
-            for name in _TRACES
-        )
-        cells = (f"{each:.2f}" + " **missed**" * (each > must) for each in ratios)
-        yield f"{title}, over {other}'s", *cells, f"{must:g}", f"{aim:g}"
+    yield "The target, and the aim", *(f"{must:g}, {aim:g}" for *_, must, aim in _TARGETS)
+    for name in dict.fromkeys(name for name, _ in runs):
+        own, cells = _mean(runs[name, "berth"]), []
+        for _, figure, other, must, _ in _TARGETS:
+            theirs = getattr(_mean(runs[name, other]), figure)
+            ratio = getattr(own, figure) / theirs if theirs else math.nan
+            cells.append(f"{ratio:.2f}" + " **missed**" * (ratio > must))
+        yield name, *cells
