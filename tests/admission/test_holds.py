@@ -8,6 +8,7 @@ import pytest
 from berth.admission.gang import portions
 from berth.cluster.changes import EvictionFailed
 from berth.pods.budget import ONE_ATTEMPT
+from testbed import storage
 from testbed.objects import GPU, HOSTNAME, app, container, node, owned_by, pod, taint
 from testbed.queues import (
     admission_check,
@@ -53,6 +54,21 @@ def test_room_is_held_from_admission_until_the_pods_are_bound_across_a_restart()
     assert (w.holds(), w.node_of("rival")) == (["n0", "n1"], "")
     w.wait(9)
     assert (w.holds(), w.runs[0].whole_at) == ([], START + 10)
+
+
+def test_a_pod_first_seen_on_its_holds_node_frees_the_volume_that_it_did_not_take():
+    local = storage.storage_class("local", storage.NO_PROVISIONER)
+    disks = [storage.volume("disk", "local") | storage.AVAILABLE, storage.claim("data", "local")]
+    w = world(4, pods_after=999, setup=[local, *disks])
+    own = {"volumes": [storage.ephemeral("own", "local")]}
+    w.submit(workload("g", "q", [pod_set(1, spec=own)]))
+    w.wait(1)
+    w.apply(pod("rival", 1, volumes=storage.using("data")))
+    w.wait(20)
+    assert (w.holds(), w.node_of("rival")) == (["n0"], "")
+    w.apply(w.pod_of("g", "g-0", nodeName="n0"))
+    w.wait(20)
+    assert (w.holds(), w.node_of("rival")) == ([], "n0")
 
 
 def test_a_restart_finds_room_again_for_every_workload_that_had_it():

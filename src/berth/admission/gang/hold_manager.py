@@ -322,14 +322,14 @@ class HoldManager:
                 self.relieved.append(tree)
 
     def _swap_hold(self, bound: Pod, admitted: AdmittedGang) -> None:
-        """A pod that is first seen on its hold's node frees no room, so it wakes nobody."""
+        """A pod that is first seen on its hold's node frees no room, but may free what was claimed."""
         alike = admitted.info.uid, bound.usage, bound.labels.get(names.POD_SET)
         for each in pods_on(self._pods, (bound.node_name,)):
             if (
                 each.is_hold
                 and (each.workload, each.usage, each.labels.get(names.POD_SET)) == alike
             ):
-                admitted.gang.give_up(each, wakes=bool(each.held_devices))
+                admitted.gang.give_up(each, wakes=bool(each.held_devices or each.held_volumes))
                 return
 
     def _keep_room_of(self, gone: Pod, admitted: AdmittedGang) -> None:
