@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from berth.admission.backfill.run_times import RunTimes
+from berth.admission.backfill.starts import StartNotice
 from berth.admission.jobs.objects import tree_of
 from berth.api.codec.merge_patch import merged
 from testbed.objects import HOSTNAME, apart, container, node, pod, term
@@ -187,6 +188,18 @@ def test_jobs_that_wait_for_predictions_take_turns_to_empty_the_room():
     submit(w, "next", 3, 2, runs=20, at=140, limit=30)
     w.wait(3000)
     assert 130 + 10 * 100 < starts(w)["big"] < starts(w)["next"]
+
+
+def test_a_new_leader_goes_on_with_the_wait_for_predictions():
+    w = world(4, 4)
+    for index in range(60):
+        submit(w, f"small{index}", 4, runs=100, at=60 * index)
+    submit(w, "big", 4, 2, runs=50, at=130, limit=100)
+    w.wait(900)
+    w.update(StartNotice(w.workload("big").metadata.uid, False, "Unknown."), "admission")
+    w.later(1, w.restart)
+    w.wait(2000)
+    assert 130 + 10 * 100 < starts(w)["big"] < 130 + 12 * 100
 
 
 @pytest.mark.parametrize("to", ["q", "r"])

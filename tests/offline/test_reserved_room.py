@@ -29,15 +29,39 @@ def run(command, objects):
     return result.stdout
 
 
+REFUSED = condition("QuotaReserved", False, "Pending", at=1)
+SEEN_WAITING = [REFUSED, condition("berth/StartEstimated", False, at=60)]
+
+
+def finished(made, started):
+    found = workload("done", "q", 4, at=made) | {
+        "status": running("_", "q", 4, at=started)["status"]
+    }
+    found["status"]["conditions"].append(condition("Finished", reason="Succeeded", at=599))
+    return found
+
+
 @pytest.mark.parametrize(
     ("objects", "started"),
     [
         (cluster(), ["long", "short"]),
         (cluster("in-order"), ["short"]),
         (cluster(conditions=[condition("berth/RoomReserved")]), ["short"]),
+        (cluster(conditions=SEEN_WAITING), ["short"]),
+        pytest.param(cluster(conditions=[REFUSED]), ["long", "short"], id="only Kueue saw it wait"),
+        pytest.param(
+            [*cluster(conditions=SEEN_WAITING), finished(made=0, started=590)],
+            ["long", "short"],
+            id="it became the first 10 s ago",
+        ),
+        pytest.param(
+            [*cluster(conditions=SEEN_WAITING), finished(made=2, started=590)],
+            ["short"],
+            id="a later job passed it",
+        ),
     ],
 )
-def test_simulate_keeps_to_a_reservation_that_is_chosen_or_stored(objects, started):
+def test_simulate_keeps_to_a_reservation_that_is_chosen_stored_or_due(objects, started):
     pods = json.loads(run("simulate - -o json", objects))["pods"]
     assert sorted(each["name"].partition("-")[0] for each in pods if each["node"]) == started
 

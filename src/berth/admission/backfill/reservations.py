@@ -11,6 +11,7 @@ from itertools import count
 from typing import TypeAlias
 
 from berth.admission.assignment import Assignment, CycleEntry
+from berth.admission.backfill.earlier_waits import EarlierWaits
 from berth.admission.backfill.planner import Outlook, Plan, Planner
 from berth.admission.backfill.reservation import (
     LATE,
@@ -70,6 +71,7 @@ class Reservations:
         self._lacking_nodes: dict[Reservation, None] = {}  # Only these bind other cohorts.
         # Those that an earlier leader reserved for, until taken up, and whether it held nodes.
         self._restored: dict[WorkloadInfo, bool] = {}
+        self._earlier = EarlierWaits()
         self._failed: dict[ClusterQueueState, tuple[float, set[object]]] = {}
         self._unreviewed: dict[CohortTree, None] = {}
         self._timers: list[tuple[float, int, Reservation]] = []
@@ -119,6 +121,8 @@ class Reservations:
         if workload.is_finished:
             if old is None or not old.is_finished:
                 self._run_times.finished.append(info)
+            if old is None:
+                self._earlier.note_finished(workload)
         elif old is None and not status.reservation:
             is_held = status.condition(names.ROOM_HELD) is not None
             if is_held or status.condition(names.ROOM_RESERVED):
@@ -281,7 +285,9 @@ class Reservations:
         if old and pending.turn(old.info) < pending.turn(info):
             return old
         if (new := self._all.get(info)) is None:
-            since = min(info.queued_at, self._now) if rules.is_chosen else self._now
+            since = self._earlier.first_since(info.workload, queue, self._now)
+            if rules.is_chosen:
+                since = min(info.queued_at, self._now)
             new = self._all[info] = Reservation(info, queue, rules, since)
         self._first[queue] = new
         if old is not None and old.info.uid not in self._holding:
