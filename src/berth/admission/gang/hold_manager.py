@@ -322,7 +322,7 @@ class HoldManager:
                 self.relieved.append(tree)
 
     def _swap_hold(self, bound: Pod, admitted: AdmittedGang) -> None:
-        """A pod that is first seen on its hold's node frees no room, but may free what was claimed."""
+        """A pod that is first seen on its hold's node can free only devices and volumes."""
         alike = admitted.info.uid, bound.usage, bound.labels.get(names.POD_SET)
         for each in pods_on(self._pods, (bound.node_name,)):
             if (
